@@ -1,0 +1,1 @@
+"""contextmode for LangChain."""

@@ -1,0 +1,1 @@
+"""contextmode decides what a model sees."""

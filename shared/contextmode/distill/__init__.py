@@ -1,0 +1,1 @@
+"""What is worth keeping from a conversation: constraints, facts and summaries. No I/O."""

@@ -1,0 +1,222 @@
+"""A message in no framework's form, and its way in from and out to OpenAI-style dicts."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple, get_args
+
+from pydantic import TypeAdapter
+
+from contextmode.errors import InputError
+
+Role = Literal["system", "user", "assistant", "tool"]
+Priority = Literal["constraint", "critical", "background"]
+
+MAX_TEXT_CHARS = 10_000_000
+MAX_STORED_CHARS = 64_000_000
+"""The limit on one message as JSON, attachments and native payload included."""
+MAX_NESTING = 100
+
+_PRIORITIES = get_args(Priority)
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "ai": "assistant",
+    "gpt": "assistant",
+    "model": "assistant",
+    "chatbot": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+_TEXT_PARTS = ("text", "input_text", "output_text")
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+    """JSON text, as the model wrote it."""
+
+
+class Native(NamedTuple):
+    """A framework's own form of a message, kept so that it comes back unchanged."""
+
+    framework: str
+    payload: Any
+    """JSON data, or a function that returns it and is called only if the message is stored."""
+
+    def data(self) -> Any:
+        return self.payload() if callable(self.payload) else self.payload
+
+
+@dataclass(slots=True)
+class Message:
+    """One message. Stored messages are shared between prompts, so treat them as read-only."""
+
+    role: Role
+    text: str = ""
+    name: str | None = None
+    id: str | None = None
+    at: datetime | None = None
+    priority: Priority = "background"
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    parts: tuple[dict[str, Any], ...] = ()
+    """The content as OpenAI-style parts, if it came as a list. `text` is then the text parts, joined."""
+    reasoning: str = ""
+    """Reasoning that the native payload carries. It is counted, but never searched or quoted."""
+    native: Native | None = None
+
+    preface: str = ""
+    """In a prompt only: the memory that goes in front of the content."""
+    shortened: bool = False
+    """In a prompt only: `text`, `parts` and `tool_calls` were cut, and override the native payload."""
+
+    @property
+    def speaker(self) -> str:
+        return self.name or self.role
+
+    def to_openai(self) -> dict[str, Any]:
+        content: Any = self.preface + self.text
+        if self.parts:
+            content = json.loads(to_json(self.parts))
+            if self.preface:
+                content.insert(0, {"type": "text", "text": self.preface})
+        result: dict[str, Any] = {"role": self.role, "content": content}
+        if self.name:
+            result["name"] = self.name
+        if self.tool_calls:
+            result["content"] = content or None
+            result["tool_calls"] = [
+                {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+                for id, name, arguments in self.tool_calls
+            ]
+        if self.role == "tool":
+            result["tool_call_id"] = self.tool_call_id
+        return result
+
+
+MessageLike = Message | Mapping[str, Any]
+
+
+def as_message(data: MessageLike) -> Message:
+    """Check an OpenAI-style dict, which may also carry `id`, `at` and `priority`."""
+    if isinstance(data, Message):
+        return data
+    if not isinstance(data, Mapping):
+        raise InputError(f"A message must be a dict with a role and content, not {type(data).__name__}.")
+    text, parts = _content(data.get("content"))
+    calls = data.get("tool_calls") or ()
+    if legacy := data.get("function_call"):
+        calls = calls or [{"function": legacy}]
+    if not isinstance(calls, list | tuple):
+        raise InputError(f"tool_calls must be a list, not {type(calls).__name__}.")
+    role = as_role(data.get("role"))
+    if calls and role != "assistant":
+        raise InputError(f"Only an assistant message can carry tool_calls, not a {role} message.")
+    name = _optional_text(data.get("name"))
+    return Message(
+        role,
+        text or _optional_text(data.get("refusal")) or "",
+        name,
+        _optional_text(data.get("id")),
+        as_time(data.get("at")),
+        as_priority(data.get("priority")),
+        tuple(map(_tool_call, calls)),
+        # The older function-calling form has no ids: the function's name pairs a result with its call.
+        (_optional_text(data.get("tool_call_id")) or name) if role == "tool" else None,
+        parts,
+    )
+
+
+def as_role(role: object) -> Role:
+    known = _ROLES.get(role.strip().lower()) if isinstance(role, str) else None
+    if known is None:
+        raise InputError(f"Unknown role {role!r}. Use system, user, assistant or tool.")
+    return known
+
+
+def as_priority(priority: Any) -> Priority:
+    if priority is not None and priority not in _PRIORITIES:
+        raise InputError(f"Unknown priority {priority!r}. Use constraint, critical or background.")
+    return priority or "background"
+
+
+def as_time(at: object) -> datetime | None:
+    """A datetime, ISO 8601 text or Unix time as an aware datetime. One with no zone is taken as UTC."""
+    if at is None:
+        return None
+    if not isinstance(at, datetime):
+        try:
+            at = TypeAdapter(datetime).validate_python(at)
+        except ValueError:
+            raise InputError(f"Cannot read {at!r} as a time. Give a datetime or ISO 8601 text.") from None
+    return at if at.tzinfo else at.replace(tzinfo=UTC)
+
+
+def is_text_part(part: Mapping[str, Any]) -> bool:
+    return part.get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)
+
+
+def check_nesting(value: object) -> None:
+    """Refuse data nested deeper than `MAX_NESTING`, which includes data that contains itself."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        containers = {id(item): item for item in level if isinstance(item, dict | list | tuple)}.values()
+        if not containers:
+            return
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    raise InputError(f"The data is nested more than {MAX_NESTING} levels deep.")
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of JSON data with every string changed, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {map_strings(key, change): map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_strings(item, change) for item in value]
+    return value
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def to_json(value: object) -> str:
+    """Compact JSON that any database takes: NUL and lone surrogates are escaped."""
+    try:
+        text = _encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"The data cannot be stored as JSON: {error}") from None
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def _content(content: object) -> tuple[str, tuple[dict[str, Any], ...]]:
+    if content is None or isinstance(content, str):
+        return content or "", ()
+    if not isinstance(content, list | tuple) or not all(isinstance(part, str | dict) for part in content):
+        raise InputError(f"Content must be text, a list of parts or None, not {type(content).__name__}.")
+    check_nesting(content)
+    parts = tuple({"type": "text", "text": part} if isinstance(part, str) else part for part in content)
+    return "\n".join(part["text"] for part in parts if is_text_part(part)), parts
+
+
+def _tool_call(call: object) -> ToolCall:
+    function = call.get("function", call) if isinstance(call, Mapping) else None
+    if not isinstance(call, Mapping) or not isinstance(function, Mapping) or not function.get("name"):
+        raise InputError('A tool call needs the form {"id": ..., "function": {"name": ..., "arguments": ...}}.')
+    arguments = function.get("arguments", function.get("args")) or {}
+    if not isinstance(arguments, str):
+        check_nesting(arguments)
+        arguments = to_json(arguments)
+    name = str(function["name"])
+    return ToolCall(_optional_text(call.get("id")) or name, name, arguments)
+
+
+def _optional_text(value: object) -> str | None:
+    return None if value is None or value == "" else str(value)

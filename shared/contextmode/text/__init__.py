@@ -1,0 +1,1 @@
+"""Sentences, search terms, token counts and redaction: plain functions of text."""

@@ -1,0 +1,30 @@
+"""Where sentences end, in English and Chinese."""
+
+import re
+
+# A full stop ends a sentence only before a space, so "3.14" and "a.b@c.org" stay whole.
+_END = re.compile(r"""[。！？；][。！？”’」』）)"]*+\s*+|[.!?]["'”’)\]]{0,3}+\s++|\n\s*+""")
+_ABBREVIATION = re.compile(
+    r"(?:\b(?i:mr|mrs|ms|dr|prof|st|vs|approx|e\.g|i\.e|jan|feb|apr|aug|sept?|oct|nov|dec)"
+    r"|(?<![\w'’-])[A-HJ-Z]|(?:^|\n) *\d{1,2})\Z"
+)
+_NUMBER_SIGN = re.compile(r"\b[Nn]o\. \d")
+
+
+def split_sentences(text: str) -> list[str]:
+    """Split text into sentences that keep their trailing space, so that they join back into it."""
+    sentences = []
+    start = 0
+    for end in _END.finditer(text):
+        stop = end.start()
+        if text[stop] == "." and "\n" not in end[0] and _continues(text, stop):
+            continue
+        sentences.append(text[start : end.end()])
+        start = end.end()
+    if start < len(text):
+        sentences.append(text[start:])
+    return sentences
+
+
+def _continues(text: str, stop: int) -> bool:
+    return bool(_ABBREVIATION.search(text, max(0, stop - 6), stop) or _NUMBER_SIGN.match(text, stop - 2))
