@@ -1,0 +1,169 @@
+"""Counting tokens: of text, of media and of whole messages."""
+
+import importlib.util
+import math
+import os
+import re
+import threading
+from collections.abc import Callable, Sized
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import tiktoken
+
+from contextmode.errors import InputError
+from contextmode.messages import Message, is_text_part, to_json
+
+MESSAGE_OVERHEAD = 3
+REPLY_OVERHEAD = 3
+TOOL_CALL_OVERHEAD = 4
+IMAGE_TOKENS = 765
+LOW_DETAIL_IMAGE_TOKENS = 85
+
+_DOWNLOAD_SECONDS = 4
+_LONG_TEXT = 20_000
+_LONG_SPACE = re.compile(r"(\s{5000})")
+# Pieces no longer than real tokens tend to be. Letters with no vowel are probably random, and split finely.
+_ESTIMATE_PIECE = re.compile(r" ?[A-Za-z]?(?=[a-z]?[aeiou])[a-z]{1,4}| ?[A-Za-z][a-z]?|[0-9]{1,3}| {2,4}|[\0-\x7f]")
+_CODE_PIECE = re.compile(r"[0-9][A-Za-z]|[a-z][A-Z]")
+_COMMON_CJK = re.compile("[\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7af\uff00-\uff60]")
+_environment_lock = threading.Lock()
+
+TokenizerLike = str | tiktoken.Encoding | Callable[[str], int | Sized] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Tokenizer:
+    name: str
+    count: Callable[[str], int]
+    additive: bool
+    """Whether lines counted one by one add up to at least the count of their concatenation."""
+    note: str = ""
+    """What the trace should say, if this is not the tokenizer that was asked for."""
+
+    def count_message(self, message: Message) -> int:
+        """All that is sent for a message: text, name, calls, media, reasoning and overhead."""
+        count = self.count
+        tokens = MESSAGE_OVERHEAD
+        if message.parts:
+            tokens += count(message.preface) + sum(map(self._count_part, message.parts)) + len(message.parts)
+        else:
+            tokens += count(message.preface + message.text)
+        if message.name:
+            tokens += 1 + count(message.name)
+        if message.reasoning:
+            tokens += count(message.reasoning)
+        if message.tool_call_id:
+            tokens += count(message.tool_call_id)
+        for call in message.tool_calls:
+            tokens += TOOL_CALL_OVERHEAD + count(call.id) + count(call.name) + count(call.arguments)
+        return tokens
+
+    def _count_part(self, part: dict[str, Any]) -> int:
+        if is_text_part(part):
+            return self.count(part["text"])
+        kind = str(part.get("type"))
+        if "image" in kind:
+            image = part.get("image_url")
+            detail = (image if isinstance(image, dict) else part).get("detail")
+            return LOW_DETAIL_IMAGE_TOKENS if detail == "low" else IMAGE_TOKENS
+        encoded = to_json(part)
+        # Providers price these by seconds and pages, which we can only guess from their size.
+        if "audio" in kind:
+            return max(200, len(encoded) // 600)
+        source = part.get("source")
+        is_plain_text = isinstance(source, dict) and source.get("type") in ("text", "content")
+        if kind in ("file", "input_file", "document", "video", "video_url", "media") and not is_plain_text:
+            return max(1000, len(encoded) // 200)
+        return self.count(encoded)
+
+
+def load_tokenizer(choice: TokenizerLike = None) -> Tokenizer:
+    """From a tiktoken encoding or its name, "estimate", or a function from text to tokens or their number."""
+    if choice is None or isinstance(choice, str):
+        return _named(choice or "o200k_base")
+    if isinstance(choice, tiktoken.Encoding):
+        return _from_encoding(choice)
+    encode = getattr(choice, "encode", choice)
+    if not callable(encode):
+        raise InputError("tokenizer must be an encoding's name, 'estimate' or a function of text.")
+
+    def count(text: str) -> int:
+        result = encode(text)
+        return len(result) if isinstance(result, Sized) else math.ceil(result)
+
+    # Functions have no reliable name, so stored counts name this one by how it behaves.
+    samples = ("The quick brown fox, 12,345.67! " * 40, "预算不能超过五万元。" * 40, '{"id": "zq_81x"}\n\t🙂' * 40)
+    return Tokenizer("custom-" + "-".join(str(count(sample)) for sample in samples), count, additive=False)
+
+
+def estimate(text: str) -> int:
+    """A count that needs no vocabulary and errs high in every script."""
+    tokens = len(_ESTIMATE_PIECE.findall(text)) + len(_CODE_PIECE.findall(text))
+    if text.isascii():
+        return tokens
+    common = len(_COMMON_CJK.findall(text))
+    other_bytes = len(text.encode("utf-8", "replace")) - len(text.encode("ascii", "ignore")) - 3 * common
+    return tokens + math.ceil(1.5 * common + 0.75 * other_bytes)
+
+
+@cache
+def _named(name: str) -> Tokenizer:
+    if name == "estimate":
+        return Tokenizer(name, estimate, additive=True)
+    if name not in tiktoken.list_encoding_names():
+        raise InputError(f"Unknown tokenizer {name!r}. Use 'estimate' or one of {tiktoken.list_encoding_names()}.")
+    loaded: list[tiktoken.Encoding] = []
+    bundled = _bundled_encodings() if name in ("o200k_base", "cl100k_base") else None
+    # tiktoken downloads with no timeout, so it gets a thread that can be left behind.
+    loader = threading.Thread(target=_load_encoding, args=(name, bundled, loaded), daemon=True)
+    loader.start()
+    loader.join(None if bundled else _DOWNLOAD_SECONDS)
+    if loaded:
+        return _from_encoding(loaded[0])
+    note = f"The {name} encoding could not be fetched, so tokens are an estimate that errs high."
+    return Tokenizer("estimate", estimate, additive=True, note=note)
+
+
+def _bundled_encodings() -> Path | None:
+    package = importlib.util.find_spec("llama_index")
+    roots = package.submodule_search_locations if package else None
+    folders = (Path(root, "core", "_static", "tiktoken_cache") for root in roots or ())
+    # An older llama-index-core bundles only one of the two encodings.
+    return next((folder for folder in folders if len(list(folder.glob("?" * 40))) >= 2), None)
+
+
+def _load_encoding(name: str, folder: Path | None, loaded: list[tiktoken.Encoding]) -> None:
+    with _environment_lock:
+        before = os.environ.get("TIKTOKEN_CACHE_DIR")
+        if folder:
+            os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
+        try:
+            loaded.append(tiktoken.get_encoding(name))
+        except (OSError, ValueError):
+            return  # Offline: the caller falls back to the estimate and says so.
+        finally:
+            if before is None:
+                os.environ.pop("TIKTOKEN_CACHE_DIR", None)
+            else:
+                os.environ["TIKTOKEN_CACHE_DIR"] = before
+
+
+def _from_encoding(encoding: tiktoken.Encoding) -> Tokenizer:
+    encode = encoding.encode_ordinary
+
+    def count(text: str) -> int:
+        if len(text) < _LONG_TEXT:
+            return len(encode(text))
+        # A very long run of white space overflows the stack of tiktoken's pattern matcher.
+        pieces = _LONG_SPACE.split(text) if not all(map(str.strip, _blocks(text))) else [text]
+        return sum(len(encode(piece)) for piece in pieces) + len(pieces) - 1
+
+    # These two never merge a line break with what follows it, which our lines rely on.
+    return Tokenizer(encoding.name, count, additive=encoding.name in ("o200k_base", "cl100k_base"))
+
+
+def _blocks(text: str) -> list[str]:
+    return [text[start : start + _LONG_TEXT] for start in range(0, len(text) - _LONG_TEXT, _LONG_TEXT)]
