@@ -1,0 +1,1 @@
+"""Measurements on public data sets. Each module runs as `python -m benchmarks.<name>`."""

@@ -1,0 +1,50 @@
+"""contextmode as the benchmarks run it: in one session, or with a session for each sitting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+
+from benchmarks.embeddings import MiniLM
+from contextmode import ContextMode, Policy
+from contextmode.evaluate import Built, Conversation, PolicySystem
+from contextmode.evaluate.checks import ChatMessage, Tools
+from contextmode.evaluate.systems import SessionConversation
+
+FORMS = ("single", "sessions", "new-session")
+"""One session; one for each sitting, asked in the last; the same, asked in a new and empty one."""
+
+_PATIENT_SECONDS = 3600
+
+
+def contextmode(policy: Policy, form: str = "single", embedder: MiniLM | None = None) -> PolicySystem:
+    if embedder:
+        # A busy machine should make the run slower, not change its result.
+        policy = policy.replace(helper_timeout=_PATIENT_SECONDS, query_timeout=_PATIENT_SECONDS)
+    if form == "single":
+        return PolicySystem(policy, {"embedder": embedder})
+    return AcrossSessions(policy.replace(recall="user"), {"embedder": embedder}, form == "new-session")
+
+
+@dataclass(frozen=True)
+class AcrossSessions(PolicySystem):
+    ask_in_new_session: bool = False
+
+    def start(self) -> Conversation:
+        return _Sittings(ContextMode(policy=self.policy, **self.options), self.ask_in_new_session)
+
+
+class _Sittings(SessionConversation):
+    def __init__(self, memory: ContextMode, ask_in_new_session: bool) -> None:
+        super().__init__(memory)
+        self._empty_session = self.session if ask_in_new_session else None
+
+    def extend(self, messages: Sequence[ChatMessage]) -> None:
+        for sitting, group in groupby(messages, key=lambda message: message["sitting"]):
+            self.session = self.memory.session(f"sitting-{sitting}", user_id="user")
+            self.session.extend(list(group))
+
+    def build(self, question: str | None, *, tools: Tools, now: datetime | None) -> Built:
+        if self._empty_session is not None:
+            self.session = self._empty_session
+        return super().build(question, tools=tools, now=now)

@@ -1,0 +1,117 @@
+"""The one loop that feeds a transcript to a system, asks it for prompts and judges them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache
+
+from contextmode.errors import BudgetError, InputError
+from contextmode.evaluate.checks import ChatMessage, Count, Tools, count_tokens, text_of, validity_problems
+from contextmode.evaluate.cost import repeated_prefix
+from contextmode.evaluate.probes import Probe, comparable, missing_sentences
+from contextmode.evaluate.results import Miss, ProbeOutcome, Turn
+from contextmode.evaluate.systems import Built, Conversation, System
+from contextmode.messages import as_time
+from contextmode.text.tokens import load_tokenizer
+
+Step = tuple[Turn | ProbeOutcome, Sequence[ChatMessage]]
+"""A verdict, and the prompt that it is about."""
+
+
+def run(
+    system: System,
+    transcript: Sequence[ChatMessage],
+    probes: Sequence[Probe] = (),
+    *,
+    turns: bool = False,
+    tools: Tools = (),
+    count: Count | None = None,
+) -> Iterator[Step]:
+    """Load a transcript into a new conversation, and yield each verdict with its prompt, in order.
+
+    Args:
+        system: What is measured.
+        transcript: Well-formed OpenAI-style dicts, which may carry `at`.
+        probes: Each is asked at its place in the transcript, and leaves no trace there.
+        turns: Also build the prompt for each of the transcript's own model calls.
+        tools: The tool schemas sent with every request.
+        count: From text to its number of tokens; `o200k_base` by default.
+    """
+    stops: list[tuple[int, Probe | None]] = [(after, None) for after in model_calls(transcript) if turns]
+    for probe in probes:
+        if (probe.after or 0) > len(transcript):
+            raise InputError(
+                f"A probe comes after message {probe.after}, but there are only {len(transcript)}."
+            )
+        stops.append((probe.after or len(transcript), probe))
+    with closing(system.start()) as conversation:
+        # Successive prompts repeat most of their messages.
+        judge = _Judge(conversation, system.max_tokens, tools, cache(count or load_tokenizer().count))
+        for after, asked in sorted(stops, key=lambda stop: stop[0]):
+            judge.load(transcript[len(judge.history) : after])
+            yield judge.ask(asked) if asked else judge.take_turn()
+
+
+def model_calls(transcript: Sequence[ChatMessage]) -> list[int]:
+    """For each time that a model was, or is about to be, called: how many messages came before."""
+    roles = [message["role"] for message in transcript]
+    first_user = roles.index("user") if "user" in roles else len(roles)
+    return [
+        after
+        for after, (role, following) in enumerate(zip(roles, [*roles[1:], "assistant"], strict=False), 1)
+        if after > first_user and role != "assistant" and following == "assistant"
+    ]
+
+
+@dataclass
+class _Judge:
+    conversation: Conversation
+    max_tokens: int
+    tools: Tools
+    count: Count
+
+    def __post_init__(self) -> None:
+        self.history: list[ChatMessage] = []
+        self.now: datetime | None = None
+        self.previous_prompt: Sequence[ChatMessage] = ()
+        self.history_tokens = count_tokens([], tools=self.tools, count=self.count)
+        self.counted = 0
+
+    def load(self, messages: Sequence[ChatMessage]) -> None:
+        if not messages:
+            return
+        self.conversation.extend(messages)
+        self.history += messages
+        if latest := next((as_time(m["at"]) for m in reversed(messages) if m.get("at")), None):
+            self.now = latest + timedelta(minutes=1)
+
+    def take_turn(self) -> Step:
+        built, tokens, problems = self._build(None)
+        repeated = repeated_prefix(self.previous_prompt, built.messages, tools=self.tools, count=self.count)
+        self.previous_prompt = built.messages
+        self.history_tokens += count_tokens(self.history[self.counted :], count=self.count)
+        self.counted = len(self.history)
+        return Turn(len(self.history), tokens, repeated, self.history_tokens, problems), built.messages
+
+    def ask(self, probe: Probe) -> Step:
+        built, tokens, problems = self._build(probe.question)
+        why = built.why_missing or (lambda _: "The system gives no reason.")
+        lacking = missing_sentences(probe.evidence, built.messages) if built.messages else []
+        misses = tuple(Miss(text, why(text)) for text in lacking)
+        return ProbeOutcome(probe, tokens, misses, problems), built.messages
+
+    def _build(self, question: str | None) -> tuple[Built, int, tuple[str, ...]]:
+        try:
+            built = self.conversation.build(question, tools=self.tools, now=self.now)
+        except BudgetError as error:
+            return Built(()), 0, (f"no prompt was built: {error}",)
+        tokens = count_tokens(built.messages, tools=self.tools, count=self.count)
+        problems = validity_problems(built.messages)
+        if tokens > self.max_tokens:
+            problems.append(f"{tokens} tokens are over the budget of {self.max_tokens}")
+        if question:
+            asked = "\n".join(text_of(message) for message in built.messages if message["role"] == "user")
+            if comparable(question) not in comparable(asked):
+                problems.append("the question is not in the prompt")
+        return built, tokens, tuple(problems)
