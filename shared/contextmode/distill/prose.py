@@ -1,0 +1,56 @@
+"""Telling a writer's own prose from what they quote, and cutting it into quotable pieces."""
+
+import re
+from collections.abc import Iterator
+
+from contextmode.text.sentences import split_sentences
+
+LONGEST_QUOTE = 300
+HIDDEN = "\0"
+
+_QUOTE_MARK = re.compile("[\"`>“「『‘]| '")
+_QUOTED = re.compile(
+    r"""```.*?(?:```|\Z)|\"\"\".*?(?:\"\"\"|\Z)|`[^`\n]{1,300}+`|^[ \t]{0,8}>[^\n]*+
+    |(?<!\d)"[^"]{1,2000}+"|“[^“”]{1,2000}+”|「[^「」]{1,2000}+」|『[^『』]{1,2000}+』
+    |(?<=[ :])['‘](?=\w)(?:[^'‘’\n]|(?<=\w)['’](?=[a-z])){1,300}+['’](?!\w)""",
+    re.DOTALL | re.MULTILINE | re.VERBOSE,
+)
+_VISIBLE = re.compile(r"\S")
+# Places to cut a long sentence, best first. None of them is inside a number or an identifier.
+_CUTS = [
+    re.compile(rf"(?s).{{40,}}{place}")
+    for place in (
+        r"(?:[,;:] |，(?!\d)|；)",
+        r"\s(?=(?i:and|but|so|because) )",
+        r"(?<!\d)\s(?=[^\d\s])",
+        r"[\u4e00-\u9fff](?<![零一二两三四五六七八九十百千万亿点年月])(?=[\u4e00-\u9fff])",
+        r"[\s、]",
+    )
+]
+_UNBROKEN = re.compile(r"[!-~]*+.?", re.DOTALL)
+
+
+def hide_quotations(text: str) -> str | None:
+    """The text with code and quotations overwritten by `HIDDEN`, or None if it has no quotation marks."""
+    if _QUOTE_MARK.search(text) is None:
+        return None
+    return _QUOTED.sub(lambda quoted: _VISIBLE.sub(HIDDEN, quoted[0]), text)
+
+
+def split_quotable(text: str) -> list[str]:
+    """Sentences, and the clauses of very long ones. They join back into the text."""
+    sentences = split_sentences(text)
+    if len(text) <= LONGEST_QUOTE:
+        return sentences
+    return [clause for sentence in sentences for clause in _clauses(sentence)]
+
+
+def _clauses(sentence: str) -> Iterator[str]:
+    start = 0
+    while len(sentence) - start > LONGEST_QUOTE:
+        cuts = (cut.match(sentence, start, start + LONGEST_QUOTE) for cut in _CUTS)
+        cut = next(filter(None, cuts), None) or _UNBROKEN.match(sentence, start)
+        end = cut.end() if cut else len(sentence)
+        yield sentence[start:end]
+        start = end
+    yield sentence[start:]

@@ -1,0 +1,286 @@
+"""Finds constraints, preferences and facts in a message, by the rules in `text/languages`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from operator import itemgetter
+from pathlib import Path
+from typing import get_args
+
+from contextmode.distill.prose import HIDDEN, LONGEST_QUOTE, hide_quotations, split_quotable
+from contextmode.distill.rule_files import CueName, Pattern, Rule, RuleBook, read_rule_files
+from contextmode.distill.triggers import Triggers
+from contextmode.records import Action, Record
+
+MOST_RECORDS = 48
+"""Per message. Half are kept for constraints, so that a table of numbers cannot crowd out an allergy."""
+MOST_MENTIONS = 50
+
+_LONGEST_INSTRUCTION = 600
+"""Commands in a longer message are about the task that it sets, not about every later reply."""
+_EDGE = 1000
+"""How much of each end of a long text is searched for cues and mentions."""
+
+# One character for one, so that a position in the folded text is the same position in the original.
+_FOLD = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | str.maketrans(
+    dict(zip("’‘´\u00a0\u3000–￥￡İ", "'''  -¥£I", strict=True))
+)
+_SPACES = re.compile(r"\s{2,}")
+_QUESTION_AHEAD = re.compile(r"[^,;.!。]*+(?<=\?)")
+
+_Span = tuple[int, int]
+
+
+@dataclass(slots=True)
+class _Sentence:
+    """One sentence in several forms. All but `quote` have the same positions."""
+
+    quote: str
+    written: str
+    folded: str
+    lower: str
+    own: str | None
+    """With quotations hidden; None if there are none."""
+    triggered: int
+
+
+@lru_cache(maxsize=32)
+def load_rules(extra_files: tuple[Path, ...] = ()) -> "Rules":
+    """The built-in rules, extended by these TOML files. Raises `InputError` for a file that is unusable."""
+    return Rules(read_rule_files(extra_files))
+
+
+class Rules:
+    """The rules of every language at once, so that a message may mix them. Safe to share between threads."""
+
+    def __init__(self, book: RuleBook) -> None:
+        self._rules = book.rules
+        self._patterns: list[Pattern] = [*book.rules, *book.cues]
+        self._keys = book.keys
+        self._folding = _FOLD | book.variants
+        self._triggers = Triggers(self._patterns)
+        self._cues = dict.fromkeys(get_args(CueName), 0)
+        for position, cue in enumerate(book.cues, len(book.rules)):
+            self._cues[cue.name] |= 1 << position
+        self._roles = {
+            role: _bits([rule.role in (role, "both") for rule in book.rules])
+            for role in ("user", "assistant")
+        }
+        self._framing = self._cues["pasted"] | self._cues["persona"]
+        self._any_voice = _bits([rule.voice == "any" for rule in book.rules])
+        self._instructions = _bits([rule.voice == "instruction" for rule in book.rules])
+        self._constraints = _bits([rule.kind == "constraint" for rule in book.rules])
+        self._warnings = _bits([rule.safety and rule.action == "state" for rule in book.rules])
+
+    def extract(self, text: str, role: str) -> list[Record]:
+        """The records in a "user" or "assistant" message, in the order they were said."""
+        wanted = self._roles.get(role, 0)
+        if len(text) > _LONGEST_INSTRUCTION:
+            wanted &= ~self._instructions
+        allowed, framing = wanted, self._framing if role == "user" else 0
+        folded = self._fold(text)
+        lower, own = folded.lower(), hide_quotations(text)
+        last_line = text.rstrip().rfind("\n") + 1
+        find = self._triggers.find
+        records: list[Record] = []
+        end = 0
+        for piece in split_quotable(text):
+            start, end = end, end + len(piece)
+            if start == last_line:
+                # People paste a menu and then mention their allergy, so the last line may be theirs again.
+                allowed |= wanted & self._warnings if start and len(text) - start <= LONGEST_QUOTE else 0
+            triggered = find(lower[start:end])
+            if not triggered & (allowed | framing) or len(piece) > LONGEST_QUOTE:
+                continue
+            sentence = _sentence(piece, folded[start:end], own and own[start:end], triggered)
+            candidates = triggered & allowed
+            if triggered & framing:
+                allowed &= self._still_allowed(sentence, len(text) - end)
+                candidates &= allowed | ~self._instructions
+            if candidates:
+                records += self._read(sentence, candidates)
+                if len(records) >= MOST_RECORDS // 2:
+                    wanted &= self._constraints
+                    allowed &= self._constraints
+                if len(records) >= MOST_RECORDS:
+                    return records[:MOST_RECORDS]
+        return records
+
+    def mentions(self, text: str) -> list[str]:
+        """Names, titles, places and identifiers that a later "it" may mean, in order and each once."""
+        text = _edges(text)
+        folded = self._fold(text)
+        lower = folded.lower()
+        spans = [
+            match.span(match.lastgroup or 0)
+            for cue in self._select(self._triggers.find(lower) & self._cues["mention"])
+            for match in cue.regex.finditer(folded if cue.cased else lower)
+            if not (cue.veto and cue.veto.search(match[match.lastgroup or 0]))
+        ]
+        found: dict[str, None] = {}
+        reached = 0
+        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if start >= reached and end > start:
+                found[text[start:end]] = None
+                reached = end
+        return list(found)[:MOST_MENTIONS]
+
+    def refers_back(self, question: str) -> bool:
+        """Whether a question leans on earlier turns, as "and how much was it?" does."""
+        return self._says("refers_back", question)
+
+    def asks_advice(self, question: str) -> bool:
+        """Whether the user wants a recommendation, plan or how-to, where their preferences matter."""
+        return self._says("asks_advice", question)
+
+    def signals_error(self, text: str) -> bool:
+        """Whether the user says that the assistant forgot something or got it wrong."""
+        return self._says("signals_error", text)
+
+    def _fold(self, text: str) -> str:
+        return text if text.isascii() else text.translate(self._folding)
+
+    def _select(self, bits: int) -> Iterator[Pattern]:
+        while bits:
+            lowest = bits & -bits
+            bits ^= lowest
+            yield self._patterns[lowest.bit_length() - 1]
+
+    def _says(self, name: CueName, text: str) -> bool:
+        folded = self._fold(_edges(text)).strip()
+        lower = folded.lower()
+        for cue in self._select(self._triggers.find(lower) & self._cues[name]):
+            subject = folded if cue.cased else lower
+            if cue.regex.search(subject) and not (cue.veto and cue.veto.search(subject)):
+                return True
+        return False
+
+    def _cue(
+        self, name: CueName, sentence: _Sentence, start: int = 0, end: int = LONGEST_QUOTE
+    ) -> re.Match[str] | None:
+        """A cue's match in a part of the sentence. Its `^` and `$` are the ends of that part."""
+        if bits := sentence.triggered & self._cues[name]:
+            for cue in self._select(bits):
+                part = (sentence.folded if cue.cased else sentence.lower)[start:end]
+                if (match := cue.regex.search(part)) and not (cue.veto and cue.veto.search(part)):
+                    return match
+        return None
+
+    def _still_allowed(self, sentence: _Sentence, remaining: int) -> int:
+        """The rules that apply after this sentence. Hides the part of it that is pasted text."""
+        if pasted := self._cue("pasted", sentence):
+            kept = (sentence.own or sentence.written)[: pasted.end()]
+            sentence.own = kept.ljust(len(sentence.written), HIDDEN)
+            return self._any_voice
+        return ~self._instructions if self._cue("persona", sentence) else -1
+
+    def _read(self, sentence: _Sentence, candidates: int) -> list[Record]:
+        found: list[tuple[int, Record]] = []
+        claimed: list[_Span] = []
+        while candidates:
+            lowest = candidates & -candidates
+            candidates ^= lowest
+            rule = self._rules[lowest.bit_length() - 1]
+            subject = sentence.folded if rule.cased else sentence.lower
+            match = rule.regex.search(subject)
+            if match is None or (rule.veto and rule.veto.search(subject)):
+                continue
+            while match:
+                self._take(rule, match, sentence, found, claimed)
+                match = (
+                    rule.regex.search(subject, match.end() + 1)
+                    if not match[0]
+                    else rule.regex.search(subject, match.end())
+                )
+                if match and match.start() == len(subject):
+                    break
+        if len(found) > 1:
+            # "It's B-2, not A-1" must withdraw the old value before the new one goes looking for it.
+            found.sort(key=itemgetter(0))
+        return [record for _, record in found]
+
+    def _take(
+        self,
+        rule: Rule,
+        match: re.Match[str],
+        sentence: _Sentence,
+        found: list[tuple[int, Record]],
+        claimed: list[_Span],
+    ) -> None:
+        """Add a match's records, unless an earlier rule has its value or the context cancels it."""
+        valued = "value" in rule.regex.groupindex and match["value"] is not None
+        start, end = match.span("value" if valued else 0)
+        loose = rule.kind in ("preference", "decision", "promise") and rule.action == "state"
+        if loose and any(record.kind == rule.kind for _, record in found):
+            return
+        if claimed and any(low < (start + 1 if loose else end) and start < high for low, high in claimed):
+            return
+        action = self._action(rule, match, sentence, start)
+        if action is None:
+            return
+        if not loose and rule.voice != "instruction":
+            claimed.append(match.span() if rule.standing or action == "withdraw" else (start, end))
+        key = self._key(rule.key, match) if "{" in rule.key else rule.key
+        standing = rule.standing and (rule.safety or not self._cue("passing", sentence))
+        position = -1 if action == "withdraw" and rule.voice == "any" else match.start()
+        for value in _values(rule, sentence, start, end) if valued else (None,):
+            record = Record(rule.kind, sentence.quote, key or None, value, action, standing, rule.safety)
+            found.append((position, record))
+
+    def _action(self, rule: Rule, match: re.Match[str], sentence: _Sentence, value_at: int) -> Action | None:
+        """What a match does, read in its context; None if it is not the speaker's own assertion."""
+        start, end = match.span()
+        quoted = sentence.own is not None and sentence.own[start : start + 1] == HIDDEN
+        if self._cue("imagined", sentence, 0, value_at):
+            return None
+        if rule.voice == "any":
+            if quoted or rule.action != "state":
+                return None if quoted and rule.action != "state" else rule.action
+            action: Action = "state"
+            if self._cue("negation", sentence, 0, start) or self._cue("negation", sentence, 0, value_at):
+                action = "withdraw"
+            elif self._cue("correction", sentence, 0, value_at):
+                action = "correct"
+            return "state" if action != "state" and self._cue("doubt", sentence, 0, start) else action
+        if quoted or self._cue("doubt", sentence, 0, start) or self._cue("asked", sentence, end):
+            return None
+        if rule.action == "withdraw" and (
+            self._cue("hedge", sentence) or "?" in re.split("[,;]", sentence.lower[end:])[0]
+        ):
+            return None
+        return rule.action
+
+    def _key(self, template: str, match: re.Match[str]) -> str:
+        groups = {name: (text or "").lower().strip() for name, text in match.groupdict().items()}
+        key = template.format_map({name: self._keys.get(text, text) for name, text in groups.items()})
+        return " ".join(key.split())
+
+
+def _bits(flags: list[bool]) -> int:
+    return sum(flag << position for position, flag in enumerate(flags))
+
+
+def _edges(text: str) -> str:
+    if len(text) <= 2 * _EDGE:
+        return text
+    return f"{text[:_EDGE].rsplit(' ', 1)[0]}\n{text[-_EDGE:].split(' ', 1)[-1]}"
+
+
+def _sentence(piece: str, folded: str, own: str | None, triggered: int) -> _Sentence:
+    quote = written = piece.strip()
+    folded, own = folded.strip(), own and own.strip()
+    if "  " in folded:
+        written, folded = _SPACES.sub(" ", written), _SPACES.sub(" ", folded)
+        own = own and _SPACES.sub(" ", own)
+    return _Sentence(quote, written, folded, folded.lower(), own, triggered)
+
+
+def _values(rule: Rule, sentence: _Sentence, start: int, end: int) -> list[str]:
+    """The value as written, or each item of it if the rule reads lists."""
+    values = []
+    for separator in rule.separator.finditer(sentence.lower, start, end) if rule.separator else ():
+        values.append(sentence.written[start : separator.start()].strip())
+        start = separator.end()
+    values.append(sentence.written[start:end].strip())
+    return list(filter(None, values))
