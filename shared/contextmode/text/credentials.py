@@ -18,6 +18,8 @@ _KNOWN_KEY = r"""(?x)(?<![\w-])(?:
   | SG\.[\w-]{20,}+\.[\w-]{20,}+                    # SendGrid
   | eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+              # JSON web tokens
 )"""
+# Letters with digits, or a long unbroken run: not a word, a count or a date.
+_ANY_KEY = r"(?=[!-~]{8,}+\Z)(?:(?=.*\d).*[A-Za-z]|[A-Za-z\d]{20})"
 # A key that was cut off before its last line is still a key.
 _PRIVATE_KEY = (
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,8}-----"
@@ -84,6 +86,8 @@ def _value_span(kind: str, match: re.Match[str]) -> tuple[int, int] | None:
     value = _trim(match["bare"])
     if not _is_credential(kind, value) or pattern(_BLANK).match(value) or pattern(_CODE).match(value):
         return None
+    if kind == "key" and not match["link"] and len(value) < 16:
+        return None
     if kind == "password" and not _reads_as_password(value, match["link"] or "", text, start + len(value)):
         return None
     # Only a bounded head has been read so far, which keeps a run of rejected values linear.
@@ -99,8 +103,7 @@ def _is_credential(kind: str, value: str) -> bool:
     if kind == "pin":
         return value.isdigit() and 3 <= len(value) <= 8
     if kind == "key":
-        is_mixed = pattern(r"\d|[a-z][A-Z]{2}").search(value) is not None
-        return is_mixed and pattern(r"[!-~]{8,}+\Z").match(value) is not None
+        return pattern(_ANY_KEY).match(value) is not None
     return bool(value.strip())
 
 
@@ -126,12 +129,14 @@ def _tails() -> tuple[re.Pattern[str], ...]:
     """What may follow a cue: the value straight away, or after a few words such as "for the router"."""
     link = rf"""\\?["']?\]?\*{{0,2}} {{0,8}}(?:=>|:=|[:=](?!=))(?:\*\* )?| ?{any_of("link")} ?:?"""
     value = (
-        r""" {0,8}(?:(?i:basic|bearer) )?"""
+        r""" {0,8}(?:(?<=:)\r?\n(?=[!-9;-~]{0,40}\d))?(?:(?i:basic|bearer) )?"""
         rf"""(?:\\?["'`“‘「](?P<quoted>[^\s"'`”’」,:)][^\n"'`”’」]{{0,400}}?)\\?["'`”’」]"""
         rf"|(?P<bare>{_VALUE_CHARACTER}{{1,100}}+))"
     )
     subject = r"(?: (?:for|to|of|on|at)(?: [\w.@'\x1a-]{1,40}){1,4}?|[\u4e00-\u9fff]{1,4}?)"
-    return pattern(rf"(?P<link>{link})?+{value}"), pattern(rf"{subject}(?P<link>{link}){value}")
+    return pattern(rf"(?:(?P<link>{link})|(?= )|(?<![A-Za-z])){value}"), pattern(
+        rf"{subject}(?P<link>{link}){value}"
+    )
 
 
 @cache

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 _REACH = 48
-_NUMBER_KINDS = ("national_id", "card", "payment", "phone", "ordinary")
+_NUMBER_KINDS = ("national_id", "card", "neutral", "phone", "ordinary", "version")
 
 
 @cache
@@ -37,6 +37,11 @@ def cue_before(text: str, start: int) -> str:
     return kind or ""
 
 
+def is_named_ordinary(text: str, start: int) -> bool:
+    """Whether the words right before `start` name the value, like "order no." but not "order for Ann"."""
+    return _ordinary_name().search(text, max(0, start - _REACH), start) is not None
+
+
 def is_followed_by(kind: str, text: str, end: int) -> bool:
     return _suffix(kind).match(text, end) is not None
 
@@ -46,6 +51,11 @@ def _number_cues() -> re.Pattern[str]:
     cues = "|".join(f"(?P<{kind}>{any_of(kind)})" for kind in _NUMBER_KINDS)
     # The end of a sentence matches with no group, which cancels the cues before it. "No. 5" is not an end.
     return pattern(rf"{cues}|[.!?] +(?=[A-Z][a-z ])|[。！]")
+
+
+@cache
+def _ordinary_name() -> re.Pattern[str]:
+    return pattern(rf"{any_of('ordinary')}(?:{any_of('generic_key')}|{any_of('link')}|[\0 _.:=#'\"-])*+\Z")
 
 
 @cache

@@ -5,8 +5,9 @@ Every pattern either starts at a boundary and never backtracks, or has a bounded
 
 import ipaddress
 from collections.abc import Iterator
+from functools import cache
 
-from contextmode.text.cues import cue_before, is_followed_by, pattern
+from contextmode.text.cues import cue_before, is_followed_by, is_named_ordinary, pattern
 
 Found = Iterator[tuple[int, int, str]]
 
@@ -31,7 +32,8 @@ _ISSUED = r"""(?x)(?:
 _SSN = rf"{_START}(?!000|666|9)\d{{3}}-(?!00)\d\d-(?!0000)\d{{4}}{_END}"
 _RESIDENT_ID = rf"{_START}[1-8]\d{{5}}[ -]?(?:19|20)\d\d ?(?:0[1-9]|1[0-2])[0-3]\d[ -]?\d{{3}}[\dXx]{_END}"
 _ANY_ID = (
-    rf"{_START}[A-Za-z]{{0,5}}+ ?(?<![a-z] )\d(?:[ -]?\d){{5,17}}+(?: ?[A-DX]\b|[A-Za-z\d]{{1,5}})?{_END}"
+    rf"{_START}(?:[A-Z]{{2}} (?=\d\d )|[A-Za-z]{{0,5}}+)"
+    rf"\d(?:[ -]?\d){{5,17}}+(?: [A-D]\b|[A-Za-z\d]{{1,5}})?{_END}"
 )
 
 _PHONE = (
@@ -39,7 +41,10 @@ _PHONE = (
     r"(?P<number>\+?(?:\(\+?\d{1,4}\)|\d)(?:[ .-]?(?:\(\d{1,4}\)|\d)){5,16})"
     r"(?: ?(?:x|ext\.? ?|转)\d{1,6})?(?![\w%]|[.,:/-]\d)"
 )
-_CHINESE_PHONE = rf"{_START}(?:(?:\+|00)?86[ -]?)?(?:1[3-9]\d[ -]?\d{{4}}[ -]?\d{{4}}|0(?:10|2\d|[3-9]\d\d)-\d{{7,8}}){_END}"
+_CHINESE_PHONE = (
+    rf"{_START}(?:(?:\+|00)?86[ -]?)?"
+    rf"(?:1[3-9]\d[ -]?\d{{4}}[ -]?\d{{4}}|0(?:10|2\d|[3-9]\d\d)-\d{{7,8}}){_END}"
+)
 _UNMISTAKABLE_PHONE = r"""(?x)
     \(?\+[1-9](?!\d*\.\d+\Z).{8,}                       # international
   | (?:(?:00)?1[ .-])?\d{3}([.-])\d{3}\1\d{4}           # North American
@@ -103,16 +108,15 @@ def _national_ids(text: str) -> Found:
     from stdnum.iso7064 import mod_11_2
 
     for match in pattern(_SSN).finditer(text):
-        if cue_before(text, match.start()) != "ordinary":
+        if not is_named_ordinary(text, match.start()):
             yield *match.span(), "ID"
     for match in pattern(_RESIDENT_ID).finditer(text):
         if mod_11_2.is_valid(_digits(match[0][:-1]) + match[0][-1].upper()):
             yield *match.span(), "ID"
     for match in pattern(_ANY_ID).finditer(text):
-        value = match[0].lstrip()
-        start = match.end() - len(value)
-        if cue_before(text, start) == "national_id" and not _is_date_or_quantity(value, text, match.end()):
-            yield start, match.end(), "ID"
+        start, end = match.span()
+        if cue_before(text, start) == "national_id" and not _is_date_or_quantity(match[0], text, end):
+            yield start, end, "ID"
 
 
 def _is_date_or_quantity(value: str, text: str, end: int) -> bool:
@@ -121,17 +125,17 @@ def _is_date_or_quantity(value: str, text: str, end: int) -> bool:
 
 def _phones(text: str) -> Found:
     for match in pattern(_CHINESE_PHONE).finditer(text):
-        if cue_before(text, match.start()) != "ordinary" and not is_followed_by("unit", text, match.end()):
+        if not is_named_ordinary(text, match.start()) and not is_followed_by("unit", text, match.end()):
             yield *match.span(), "PHONE"
     for match in pattern(_PHONE).finditer(text):
         number = match["number"]
         start, end = match.span()
         if not 7 <= len(_digits(number)) <= 15 or pattern(_NOT_A_PHONE).fullmatch(number):
             continue
-        cue = cue_before(text, start)
         if pattern(_UNMISTAKABLE_PHONE).fullmatch(number):
-            is_phone = cue != "ordinary" or number[0] in "+("
+            is_phone = number[0] in "+(" or not is_named_ordinary(text, start)
         else:
+            cue = cue_before(text, start)
             is_phone = cue == "phone" or (not cue and is_followed_by("phone_suffix", text, end))
         if is_phone and not _is_date_or_quantity(number, text, end):
             yield start, end, "PHONE"
@@ -139,30 +143,40 @@ def _phones(text: str) -> Found:
 
 def _emails(text: str) -> Found:
     for match in pattern(_EMAIL).finditer(text):
-        if not pattern(_NOT_AN_EMAIL).match(match[0]):
+        start = match.start()
+        is_url_login = pattern(r"://[^\s/?=,]*+\Z").search(text, max(0, start - 100), start)
+        if not is_url_login and not pattern(_NOT_AN_EMAIL).match(match[0]):
             yield *match.span(), "EMAIL"
 
 
 def _ibans(text: str) -> Found:
     for match in pattern(_IBAN).finditer(text):
-        value = match[1]
-        # Short words that follow may have been read as further groups.
-        while len(value) >= 15:
-            if _is_iban(value):
-                yield match.start(), match.start() + len(value), "IBAN"
-                break
-            value = value.rpartition(" ")[0]
+        value, length = match[1], _iban_length(match[1][:2].upper())
+        if " " in value:
+            # Short words that follow may have been read as further groups.
+            value = value[: length + (length - 1) // 4]
+        if length and _is_iban(value):
+            yield match.start(), match.start() + len(value), "IBAN"
+
+
+@cache
+def _iban_length(country: str) -> int:
+    """The length of that country's IBANs, or 0 if it has none."""
+    from stdnum import numdb
+
+    layout = numdb.get("iban").info(country)[0][1].get("bban")
+    return 4 + sum(map(int, pattern(r"\d+").findall(layout))) if layout else 0
 
 
 def _is_iban(value: str) -> bool:
     from stdnum import iban
 
-    return bool(iban.is_valid(value, check_country=False))
+    return iban.is_valid(value, check_country=False)
 
 
 def _ip_addresses(text: str) -> Found:
     for match in pattern(_IPV4).finditer(text):
-        if _is_host_address(match[0]) and cue_before(text, match.start()) != "ordinary":
+        if _is_host_address(match[0]) and cue_before(text, match.start()) != "version":
             yield *match.span(), "IP"
     if text.count(":") >= 2:
         for match in pattern(_IPV6).finditer(text):

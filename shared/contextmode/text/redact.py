@@ -28,6 +28,9 @@ _BUILT_IN: dict[str, tuple[Detector, ...]] = {
     "personal": (find_credentials, find_secret_numbers, find_personal_details),
 }
 _MAX_PASSES = 4
+_MAX_ENCODINGS = 8
+"""How deep JSON within JSON strings is followed. Below that it is masked as plain text."""
+_FIELD_LENGTH = 40
 
 # Detectors see these as a run of `_HIDDEN`, so that nothing in them is masked or taken for a cue.
 _UNTOUCHABLE = r"\[[A-Z\d_]{1,40}_[\da-f]{6}\]|data:[\w.+/=;-]{0,100};base64,[A-Za-z\d+/=]*+"
@@ -128,15 +131,15 @@ class Redactor:
         masked = self._mask_string(digits, field)
         return None if masked == digits else masked
 
-    def _mask_string(self, text: str, field: str) -> str:
+    def _mask_string(self, text: str, field: str, depth: int = 0) -> str:
         if not text:
             return text
         if field and (label := label_of_field(field, text)) and not pattern(_UNTOUCHABLE).search(text):
             return self._placeholder(label, text)
         if (len(text) >= _MEDIA_LENGTH or field in _SIGNED_KEYS) and _is_encoded(text):
             return text
-        if _is_json(text):
-            return self._mask_json(text, field)
+        if depth < _MAX_ENCODINGS and _is_json(text):
+            return self._mask_json(text, field, depth + 1)
         # A placeholder can bring a cue within reach of another value, so go on until nothing changes.
         for _ in range(_MAX_PASSES):
             spans = self._find(text, field)
@@ -145,7 +148,7 @@ class Redactor:
             text = self._substitute(text, spans)
         return text
 
-    def _mask_json(self, text: str, field: str) -> str:
+    def _mask_json(self, text: str, field: str, depth: int) -> str:
         """Rewrite values in place, which keeps layout, number formats and repeated keys as they were."""
         enclosing = [field]
         pieces = []
@@ -157,7 +160,7 @@ class Redactor:
                 if token["colon"]:
                     field = _field(enclosing[-1], value)
                 if field not in _CALL_ID_KEYS:
-                    masked = self._mask_string(value, "" if token["colon"] else field)
+                    masked = self._mask_string(value, "" if token["colon"] else field, depth)
                     masked = None if masked == value else masked
             elif token["number"]:
                 masked = self._mask_number(token["number"], field)
@@ -179,7 +182,7 @@ class Redactor:
             if not 0 <= span.start <= span.end <= len(text):
                 raise InputError(f"A detector returned {span}, which is not within its text.")
         # The field's name goes in front as a cue. The separator is not one that introduces a password.
-        lead = f"{field[-40:]} \0" if field else ""
+        lead = f"{field} \0" if field else ""
         cued = lead + _narrow(text)
         for detector in self._built_in:
             for start, end, label in detector(cued):
@@ -230,7 +233,7 @@ def _disjoint(spans: list[Span], text: str) -> Iterator[Span]:
 
 
 def _field(enclosing: str, key: str) -> str:
-    return enclosing if key.lower() in words("generic_key") else key
+    return enclosing if key.lower() in words("generic_key") else key[-_FIELD_LENGTH:]
 
 
 def _is_protocol_id(key: object, value: object, owner: dict[Any, Any]) -> bool:
