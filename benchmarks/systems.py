@@ -1,8 +1,10 @@
-"""Every system that the benchmarks compare, by name."""
+"""Every system that the benchmarks compare, by name.
+
+The peers are imported on use, so that a run of contextmode alone needs none of their packages.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 
 from benchmarks.embeddings import MiniLM
 from benchmarks.ours import contextmode
@@ -29,9 +31,22 @@ class Entry:
     """Whether it can hold each sitting in a session of its own."""
 
 
-def _peer(module: str, name: str) -> Callable[[Setup], System]:
-    # Imported on use, so that a run of contextmode alone needs neither framework.
-    return lambda setup: getattr(import_module(f"benchmarks.peers.{module}"), name)(setup)
+def _trim(setup: Setup, keep_tool_results: int | None = None) -> System:
+    from benchmarks.peers.langchain import TrimMessages
+
+    return TrimMessages(setup.policy.max_tokens, keep_tool_results)
+
+
+def _llamaindex(setup: Setup) -> System:
+    from benchmarks.peers.llamaindex import VectorMemory
+
+    return VectorMemory(setup.policy.max_tokens, setup.embedder)
+
+
+def _search(setup: Setup) -> System:
+    from benchmarks.peers.search import Search
+
+    return Search(setup.policy.max_tokens, setup.embedder)
 
 
 SYSTEMS = {
@@ -39,4 +54,10 @@ SYSTEMS = {
     "contextmode+minilm": Entry(
         lambda setup: contextmode(setup.policy, setup.form, setup.embedder), has_sessions=True
     ),
+    "trim_messages": Entry(_trim),
+    # Keeping two results does best, of zero to four.
+    "clear_tool_uses": Entry(lambda setup: _trim(setup, keep_tool_results=2), ("tau",)),
+    # It embeds one batch at a time, which takes hours on LongMemEval, and MiniLM does not read Chinese.
+    "llamaindex": Entry(_llamaindex, ("locomo", "prefeval")),
+    "search": Entry(_search, CHATS),
 }

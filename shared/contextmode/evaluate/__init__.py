@@ -1,26 +1,36 @@
 """Measure what a policy remembers and costs, on your own conversations and with your own model."""
 
 from contextmode.evaluate.checks import count_tokens, validity_problems
+from contextmode.evaluate.comparison import replay
 from contextmode.evaluate.cost import Pricing
+from contextmode.evaluate.position import PositionReport, Trial, probe_positions
+from contextmode.evaluate.probe_files import read_probes
 from contextmode.evaluate.probes import Probe, derive_probes
 from contextmode.evaluate.results import Miss, ProbeOutcome, Report, Result, Turn
 from contextmode.evaluate.runner import run
 from contextmode.evaluate.systems import Built, Conversation, PolicySystem, System
+from contextmode.evaluate.transcripts import read_transcript
 
 __all__ = [
     "Built",
     "Conversation",
     "Miss",
     "PolicySystem",
+    "PositionReport",
     "Pricing",
     "Probe",
     "ProbeOutcome",
     "Report",
     "Result",
     "System",
+    "Trial",
     "Turn",
     "count_tokens",
     "derive_probes",
+    "probe_positions",
+    "read_probes",
+    "read_transcript",
+    "replay",
     "run",
     "validity_problems",
 ]

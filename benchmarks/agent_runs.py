@@ -1,0 +1,89 @@
+"""Does every step of real agent runs fit and stay valid, at budgets from just above the system prompt up?
+
+    python -m benchmarks.agent_runs DATA_DIR
+
+The runs are tau-bench's (Sierra Research) and SWE-Gym's (Pan et al.).
+The exit status is 1 if any prompt is faulty.
+"""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.suites import Messages, read, thread
+from contextmode import Policy
+from contextmode.evaluate import PolicySystem, Turn, count_tokens, run
+from contextmode.evaluate.checks import ChatMessage, Tools, text_of
+from contextmode.evaluate.probes import missing_sentences
+
+HEADROOMS = (100, 250, 600)
+"""The tight budgets, as tokens beyond the system prompt and the tool schemas."""
+BUDGETS = (2500, 4000, 8000, 16000)
+_FAULTS_SHOWN = 5
+
+
+class AgentRun(NamedTuple):
+    name: str
+    messages: Messages
+    tools: Tools
+
+
+def load(folder: Path) -> dict[str, list[AgentRun]]:
+    return {
+        "tau": [
+            AgentRun(f"task {item['task_id']} trial {item['trial']}", item["traj"], ())
+            for item in read(folder, "tau_airline")
+        ],
+        "swe-gym": [
+            AgentRun(item["instance_id"], item["messages"], item["tools"]) for item in read(folder, "swe_gym")
+        ],
+    }
+
+
+def check(agent_run: AgentRun, budget: int) -> Iterator[tuple[Turn, list[str]]]:
+    """Each step, with all that is wrong with its prompt."""
+    system = PolicySystem(Policy(max_tokens=budget))
+    for turn, prompt in run(system, agent_run.messages, turns=True, tools=agent_run.tools):
+        assert isinstance(turn, Turn)
+        yield (
+            turn,
+            [*turn.problems, *(_omissions(agent_run.messages[: turn.after], prompt) if prompt else ())],
+        )
+
+
+def _omissions(history: Messages, prompt: Sequence[ChatMessage]) -> Iterator[str]:
+    if text_of(history[0]).strip() not in text_of(prompt[0]):
+        yield "the system prompt is not there word for word"
+    question = [message for message in history if message["role"] == "user"][-1]
+    if missing_sentences(thread([question], None), prompt):
+        yield "the start of the user's message is not there"
+    if prompt[-1]["role"] != history[-1]["role"]:
+        yield f"it does not end with the {history[-1]['role']} message"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    options = parser.parse_args()
+    all_sound = True
+    print(f"{'runs':<8} {'budget':>7} {'prompts':>8} {'faulty':>7} {'largest':>8}")
+    for name, agent_runs in load(options.data).items():
+        fixed = max(count_tokens(each.messages[:1], tools=each.tools) for each in agent_runs)
+        for budget in [fixed + headroom for headroom in HEADROOMS] + [
+            size for size in BUDGETS if size > fixed
+        ]:
+            steps = [(each, turn, problems) for each in agent_runs for turn, problems in check(each, budget)]
+            faulty = [step for step in steps if step[2]]
+            largest = max(turn.tokens for _, turn, _ in steps)
+            print(f"{name:<8} {budget:>7} {len(steps):>8} {len(faulty):>7} {largest:>8}", flush=True)
+            for each, turn, problems in faulty[:_FAULTS_SHOWN]:
+                print(f"    {each.name}, after message {turn.after}: {'; '.join(problems)}")
+            all_sound &= not faulty
+    raise SystemExit(0 if all_sound else 1)
+
+
+if __name__ == "__main__":
+    main()
