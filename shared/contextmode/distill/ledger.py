@@ -84,6 +84,8 @@ class Ledger:
         return self._state(record)
 
     def _state(self, record: Record) -> Fact:
+        if record.origin == "llm" and (original := self._outdated_original(record)):
+            return Fact(record, original.status, original.ended_by)
         rivals = self._rivals(record)
         if not rivals and record.action == "correct" and record.origin != "app":
             rivals = self._corrected(record)
@@ -100,6 +102,13 @@ class Ledger:
         self._end(changed, "replaced", record)
         return Fact(record, replaces=changed[-1] if changed else None)
 
+    def _outdated_original(self, record: Record) -> Fact | None:
+        """The ended fact, if any, that a model is reporting again from the same message."""
+        for fact in self.ended[: -_RECENT_FACTS - 1 : -1]:
+            if _order(record, fact.record) == 0 and _value_of(record) == _value_of(fact.record):
+                return fact
+        return None
+
     def _rivals(self, record: Record) -> list[Fact]:
         """The current facts that cannot stand beside this one under its key."""
         if not record.key or (record.origin != "app" and _accumulates(record)):
@@ -107,10 +116,7 @@ class Ledger:
         facts = self._under(record.key)
         if record.origin == "app":
             return facts
-        facts = [fact for fact in facts if _may_change(record, fact.record) and not fact.record.safety]
-        if record.action == "correct":
-            return facts[-1:] if record.kind == "identifier" else facts
-        return [fact for fact in facts if not _accumulates(fact.record)]
+        return [fact for fact in facts if _may_change(record, fact.record) and not _accumulates(fact.record)]
 
     def _corrected(self, record: Record) -> list[Fact]:
         """What "make it 8,000" means, or "make the budget 8,000" after a "trip budget"."""
@@ -122,16 +128,18 @@ class Ledger:
                 if fact.key and _qualifies(key, fact.key) and fact.record.session_id == record.session_id
             ] or [fact for fact in self._recent(record) if fact.key and _qualifies(key, fact.key)]
             candidates = related[:1] if len({fact.key for fact in related}) == 1 else []
-        elif record.key:
+        elif record.key and record.kind != "identifier":
             return []
         else:
-            candidates = self._recent(record)
+            candidates = [
+                fact for fact in self._recent(record) if not record.key or fact.key in (None, record.key)
+            ]
         for fact in candidates:
             if fact.record.action == "withdraw":
                 # In "not that order, I meant B-2" the withdrawal has already dealt with the old value.
                 if fact.record.sources == record.sources and fact.kind == record.kind:
                     break
-            elif _may_change(record, fact.record) and (record.key or _could_correct(record, fact.record)):
+            elif _may_change(record, fact.record) and _could_correct(record, fact.record):
                 return [fact]
         return []
 
@@ -183,7 +191,8 @@ class Ledger:
             for fact in facts
             for echo in islice(reversed(self._constraints), _SEARCHED_CONSTRAINTS)
             if echo.record.origin == "llm"
-            and _entry(echo.record) == _entry(fact.record)
+            and echo.record.speaker == fact.record.speaker
+            and _value_of(echo.record) == _value_of(fact.record)
             and (echo.text in fact.text or fact.text in echo.text)
         ]
 
@@ -269,7 +278,7 @@ def _value_of(record: Record) -> str:
 
 
 def _entry(record: Record) -> _Entry:
-    return record.speaker, _value_of(record)
+    return record.speaker, _value_of(record) if record.key else normal_value(record.text)
 
 
 def _accumulates(record: Record) -> bool:
@@ -277,9 +286,11 @@ def _accumulates(record: Record) -> bool:
     if record.origin == "llm" and record.kind == "constraint":
         # A model may file two allergies under one key, so only its numbers replace each other.
         return record.safety or magnitude(record.value or "") is None
-    if record.action == "correct" or record.origin == "app":
-        return False
-    return record.kind in ("identifier", "preference") or record.standing or record.safety
+    if record.origin == "app":
+        return record.safety
+    if record.kind == "preference":
+        return record.action != "correct"
+    return record.kind == "identifier" or record.standing or record.safety
 
 
 def _may_change(new: Record, old: Record) -> bool:
@@ -290,11 +301,13 @@ def _may_change(new: Record, old: Record) -> bool:
 
 def _could_correct(new: Record, old: Record) -> bool:
     """Whether a value given with no key is of the same sort as an earlier one."""
-    if old.value is None or new.value is None or old.safety or (new.sources and new.sources == old.sources):
+    if old.value is None or new.value is None or old.safety:
         return False
+    if new.key and new.kind != "identifier":
+        return True
     kind = old.kind
     if kind == "constraint" and old.key:
-        kind = "date" if old.key.endswith("deadline") else "amount" if old.key.endswith("budget") else kind
+        kind = "date" if "deadline" in old.key else "amount" if "budget" in old.key else kind
     if new.kind == "date":
         return kind == "date" and is_clock_time(new.value) == is_clock_time(old.value)
     if new.kind == "quantity":
@@ -305,7 +318,9 @@ def _could_correct(new: Record, old: Record) -> bool:
 
 
 def _qualifies(key: str, other: str) -> bool:
-    return other.endswith(f" {key}") or key.endswith(f" {other}")
+    """Whether one key is a narrower form of the other, as "trip budget" is of "budget"."""
+    words, others = set(key.split()), set(other.split())
+    return words < others or others < words
 
 
 def _order(new: Record, old: Record) -> int:

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,6 +33,7 @@ CueName = Literal[
 
 _BUILT_IN = [Path(__file__).parents[1] / "text" / "languages" / f"{name}.toml" for name in ("en", "zh")]
 _REFERENCE = re.compile(r"\{([a-z_]+)\}")
+_GROUP = re.compile(r"\(\?P<\w+")
 _LINE_BREAK = re.compile(r"\s*\n\s*")
 _DEEPEST_REFERENCE = 12
 _CHOICES = {
@@ -42,6 +43,7 @@ _CHOICES = {
     "role": get_args(Role),
     "name": get_args(CueName),
 }
+_VALUES = ("identifier", "amount", "date", "quantity", "contact")
 _FLAGS = ("cased", "standing", "safety")
 _SECTIONS = {"language": str, "words": dict, "fragments": dict, "keys": dict, "rule": list, "cue": list}
 
@@ -105,8 +107,17 @@ class Pattern:
         _ = self.regex, self.veto
 
     def _compile(self, pattern: str) -> re.Pattern[str]:
+        seen: Counter[str] = Counter()
+
+        def rename(group: re.Match[str]) -> str:
+            # A fragment may be used twice, but a group's name may not: the second "who" becomes "who_".
+            seen[group[0]] += 1
+            return group[0] + "_" * (seen[group[0]] - 1)
+
         # With re.ASCII, \b also falls between a Chinese character and a Latin letter or digit.
-        return re.compile(self.language.expand(pattern), re.ASCII | (re.IGNORECASE if self.cased else 0))
+        return re.compile(
+            _GROUP.sub(rename, self.language.expand(pattern)), re.ASCII | (re.IGNORECASE if self.cased else 0)
+        )
 
 
 @dataclass(kw_only=True, eq=False)
@@ -163,6 +174,8 @@ def read_rule_files(extra_files: Iterable[Path]) -> RuleBook:
     book = RuleBook()
     for path in _BUILT_IN:
         book.rules += _merge(book, tomllib.loads(path.read_text("utf-8")))
+    # One language's bare amount must not claim the value of another language's budget.
+    book.rules.sort(key=lambda rule: rule.kind in _VALUES and not rule.key and rule.action != "withdraw")
     for path in extra_files:
         try:
             data = tomllib.loads(Path(path).read_text("utf-8-sig"))
@@ -219,11 +232,8 @@ def _validate_setting(where: str, shape: type[Pattern], name: str, setting: obje
 def _check(book: RuleBook, data: dict[str, Any]) -> None:
     """Compile what a file added, and nothing else: compiling every built-in rule takes too long."""
     language = book.languages[data.get("language", "en")]
-    for name in data.get("fragments", {}):
-        fragment = re.compile(language.expand(f"{{{name}}}"), re.ASCII)
-        if fragment.groupindex and len(language.fragments[name]) > 1:
-            raise ValueError(f"fragments.{name} extends another, so it cannot hold a named group")
-    added: list[Pattern] = [*book.rules[: len(data.get("rule", ()))]]
+    added = [Pattern(language=language, pattern=f"{{{name}}}") for name in data.get("fragments", {})]
+    added += book.rules[: len(data.get("rule", ()))]
     added += book.cues[len(book.cues) - len(data.get("cue", ())) :]
     for pattern in added:
         try:

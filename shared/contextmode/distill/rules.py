@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import itemgetter
 from pathlib import Path
 from typing import get_args
 
@@ -27,7 +26,8 @@ _FOLD = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | str.maket
     dict(zip("’‘´\u00a0\u3000–￥￡İ", "'''  -¥£I", strict=True))
 )
 _SPACES = re.compile(r"\s{2,}")
-_QUESTION_AHEAD = re.compile(r"[^,;.!。]*+(?<=\?)")
+# A question mark in the same clause, or after a tag as short as ", right?".
+_QUESTION_AHEAD = re.compile(r"[^,;?]*+(?:,[^,;?]{1,8})?\?")
 
 _Span = tuple[int, int]
 
@@ -43,6 +43,14 @@ class _Sentence:
     own: str | None
     """With quotations hidden; None if there are none."""
     triggered: int
+
+
+@dataclass(slots=True)
+class _Finding:
+    rule: Rule
+    match: re.Match[str]
+    value: _Span | None
+    action: Action
 
 
 @lru_cache(maxsize=32)
@@ -101,6 +109,9 @@ class Rules:
             if candidates:
                 records += self._read(sentence, candidates)
                 if len(records) >= MOST_RECORDS // 2:
+                    records[MOST_RECORDS // 2 :] = [
+                        r for r in records[MOST_RECORDS // 2 :] if r.kind == "constraint"
+                    ]
                     wanted &= self._constraints
                     allowed &= self._constraints
                 if len(records) >= MOST_RECORDS:
@@ -176,57 +187,24 @@ class Rules:
         return ~self._instructions if self._cue("persona", sentence) else -1
 
     def _read(self, sentence: _Sentence, candidates: int) -> list[Record]:
-        found: list[tuple[int, Record]] = []
-        claimed: list[_Span] = []
+        findings: list[_Finding] = []
         while candidates:
             lowest = candidates & -candidates
             candidates ^= lowest
             rule = self._rules[lowest.bit_length() - 1]
             subject = sentence.folded if rule.cased else sentence.lower
-            match = rule.regex.search(subject)
-            if match is None or (rule.veto and rule.veto.search(subject)):
-                continue
-            while match:
-                self._take(rule, match, sentence, found, claimed)
-                match = (
-                    rule.regex.search(subject, match.end() + 1)
-                    if not match[0]
-                    else rule.regex.search(subject, match.end())
-                )
-                if match and match.start() == len(subject):
+            for match in rule.regex.finditer(subject):
+                if rule.veto and rule.veto.search(subject):
                     break
-        if len(found) > 1:
-            # "It's B-2, not A-1" must withdraw the old value before the new one goes looking for it.
-            found.sort(key=itemgetter(0))
-        return [record for _, record in found]
-
-    def _take(
-        self,
-        rule: Rule,
-        match: re.Match[str],
-        sentence: _Sentence,
-        found: list[tuple[int, Record]],
-        claimed: list[_Span],
-    ) -> None:
-        """Add a match's records, unless an earlier rule has its value or the context cancels it."""
-        valued = "value" in rule.regex.groupindex and match["value"] is not None
-        start, end = match.span("value" if valued else 0)
-        loose = rule.kind in ("preference", "decision", "promise") and rule.action == "state"
-        if loose and any(record.kind == rule.kind for _, record in found):
-            return
-        if claimed and any(low < (start + 1 if loose else end) and start < high for low, high in claimed):
-            return
-        action = self._action(rule, match, sentence, start)
-        if action is None:
-            return
-        if not loose and rule.voice != "instruction":
-            claimed.append(match.span() if rule.standing or action == "withdraw" else (start, end))
-        key = self._key(rule.key, match) if "{" in rule.key else rule.key
-        standing = rule.standing and (rule.safety or not self._cue("passing", sentence))
-        position = -1 if action == "withdraw" and rule.voice == "any" else match.start()
-        for value in _values(rule, sentence, start, end) if valued else (None,):
-            record = Record(rule.kind, sentence.quote, key or None, value, action, standing, rule.safety)
-            found.append((position, record))
+                start, end = match.span("value") if "value" in rule.regex.groupindex else (-1, -1)
+                value = (start, end) if start >= 0 else None
+                if findings and _taken(rule, value or match.span(), findings):
+                    continue
+                if action := self._action(rule, match, sentence, max(start, match.start())):
+                    findings.append(_Finding(rule, match, value, action))
+        if len(findings) > 1:
+            findings.sort(key=_place)
+        return [record for finding in findings for record in self._records(finding, sentence)]
 
     def _action(self, rule: Rule, match: re.Match[str], sentence: _Sentence, value_at: int) -> Action | None:
         """What a match does, read in its context; None if it is not the speaker's own assertion."""
@@ -234,25 +212,37 @@ class Rules:
         quoted = sentence.own is not None and sentence.own[start : start + 1] == HIDDEN
         if self._cue("imagined", sentence, 0, value_at):
             return None
-        if rule.voice == "any":
-            if quoted or rule.action != "state":
-                return None if quoted and rule.action != "state" else rule.action
-            action: Action = "state"
-            if self._cue("negation", sentence, 0, start) or self._cue("negation", sentence, 0, value_at):
-                action = "withdraw"
-            elif self._cue("correction", sentence, 0, value_at):
-                action = "correct"
-            return "state" if action != "state" and self._cue("doubt", sentence, 0, start) else action
+        if rule.voice == "any" and rule.action == "state":
+            return "state" if quoted else self._value_action(sentence, start, value_at, end)
         if quoted or self._cue("doubt", sentence, 0, start) or self._cue("asked", sentence, end):
             return None
-        if rule.action == "withdraw" and (
-            self._cue("hedge", sentence) or "?" in re.split("[,;]", sentence.lower[end:])[0]
-        ):
+        if rule.action == "withdraw" and self._unsure(sentence, end):
             return None
         return rule.action
 
+    def _value_action(self, sentence: _Sentence, start: int, value_at: int, end: int) -> Action:
+        if self._cue("negation", sentence, 0, start) or self._cue("negation", sentence, 0, value_at):
+            return "state" if self._unsure(sentence, end) else "withdraw"
+        correction = self._cue("correction", sentence, 0, value_at)
+        return (
+            "correct" if correction and not self._cue("doubt", sentence, 0, correction.start()) else "state"
+        )
+
+    def _unsure(self, sentence: _Sentence, end: int) -> bool:
+        return bool(self._cue("hedge", sentence) or _QUESTION_AHEAD.match(sentence.lower, end))
+
+    def _records(self, finding: _Finding, sentence: _Sentence) -> list[Record]:
+        rule = finding.rule
+        key = self._key(rule.key, finding.match) if "{" in rule.key else rule.key
+        standing = rule.standing and (rule.safety or not self._cue("passing", sentence))
+        return [
+            Record(rule.kind, sentence.quote, key or None, value, finding.action, standing, rule.safety)
+            for value in (_values(rule, sentence, *finding.value) if finding.value else (None,))
+        ]
+
     def _key(self, template: str, match: re.Match[str]) -> str:
-        groups = {name: (text or "").lower().strip() for name, text in match.groupdict().items()}
+        groups = dict.fromkeys(match.re.groupindex, "")
+        groups |= {name.rstrip("_"): text.lower().strip() for name, text in match.groupdict().items() if text}
         key = template.format_map({name: self._keys.get(text, text) for name, text in groups.items()})
         return " ".join(key.split())
 
@@ -274,6 +264,34 @@ def _sentence(piece: str, folded: str, own: str | None, triggered: int) -> _Sent
         written, folded = _SPACES.sub(" ", written), _SPACES.sub(" ", folded)
         own = own and _SPACES.sub(" ", own)
     return _Sentence(quote, written, folded, folded.lower(), own, triggered)
+
+
+def _open_ended(rule: Rule) -> bool:
+    """Whether the rule's value is the rest of a clause, which may well hold other values."""
+    return rule.action == "state" and rule.kind in ("preference", "decision", "promise", "fact")
+
+
+def _taken(rule: Rule, span: _Span, findings: list[_Finding]) -> bool:
+    """Whether an earlier rule has already accounted for this part of the sentence."""
+    start, end = span
+    for earlier in findings:
+        low, high = earlier.match.span()
+        if _open_ended(rule):
+            if earlier.rule.kind == rule.kind or (earlier.rule.kind == "constraint" and low <= start < high):
+                return True
+        elif not _open_ended(earlier.rule) and (earlier.rule.key or earlier.rule.voice != "instruction"):
+            if earlier.value and earlier.action != "withdraw":
+                low, high = earlier.value
+            if low < end and start < high:
+                return True
+    return False
+
+
+def _place(finding: _Finding) -> tuple[bool, int]:
+    """In "it's B-2, not A-1" the old value must go before the new one looks for something to correct."""
+    return finding.action != "withdraw" or finding.rule.voice != "any", (
+        finding.value or finding.match.span()
+    )[0]
 
 
 def _values(rule: Rule, sentence: _Sentence, start: int, end: int) -> list[str]:
