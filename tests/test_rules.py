@@ -68,6 +68,7 @@ def test_health_constraints_are_standing_and_about_safety(text, key, values):
     [
         ("I'm vegetarian.", "vegetarian", True),
         ("as a vegan what can i order", "vegan", True),
+        ("I'm vegan, where can I eat tonight?", "vegan", True),
         ("We keep kosher", "kosher", True),
         ("I follow a strict gluten-free diet", "gluten-free", True),
         ("I don't eat pork", "don't eat pork", True),
@@ -112,6 +113,9 @@ def test_other_constraints(text, value, standing):
         "> I'm vegan\nWho wrote that?",
         "Translate into German: I am allergic to nuts.",
         "Here is the contract. The budget must not exceed $9,000. Never share the keys.",
+        "Translate this:\n\nI'm allergic to nuts",
+        "The Supplier shall deliver monthly. The budget must not exceed $9,000.",
+        '"I am allergic to bees."',
         "The fee must not exceed $500.",
         "Pretend you are my patient. I have asthma.",
         "You are a pirate. Always answer in rhyme.",

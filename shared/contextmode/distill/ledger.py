@@ -8,10 +8,10 @@ from itertools import islice
 from contextmode.distill.values import is_clock_time, magnitude, normal_key, normal_value, similar_size
 from contextmode.records import Fact, Record, Status
 
-# How far back "it" and "that" reach, in facts and in log positions. "Both" answers what was just said.
+# How far back "it" and "that" reach, in facts and in log positions. "Both" and "that one" reach less far.
 _RECENT_FACTS = 12
 _RECENT_POSITIONS = 40
-_BOTH_POSITIONS = 8
+_JUST_SAID = 8
 _SEARCHED_CONSTRAINTS = 200
 
 _Entry = tuple[str, str]
@@ -168,7 +168,7 @@ class Ledger:
         """What "not that order" or "not A-1029" means, with the assistant's repetitions of it."""
         recent = [
             fact
-            for fact in self._recent(record)
+            for fact in self._recent(record, _RECENT_POSITIONS if record.key or record.value else _JUST_SAID)
             if fact.record.action != "withdraw"
             and fact.record.speaker in (record.speaker, "assistant")
             and not fact.record.safety
@@ -197,9 +197,11 @@ class Ledger:
         ]
 
     def _keep_both(self, record: Record) -> None:
-        for fact in self._recent(record, _BOTH_POSITIONS):
+        for fact in self._recent(record, _JUST_SAID):
             old = fact.replaces
-            if old is not None and _may_change(record, fact.record):
+            # A limit that was changed on purpose stays changed: "both" is then about something else.
+            deliberate = fact.kind == "constraint" and fact.record.action == "correct"
+            if old is not None and not deliberate and _may_change(record, fact.record):
                 del self.ended[next(i for i in range(-1, -len(self.ended) - 1, -1) if self.ended[i] is old)]
                 old.status, old.ended_by, fact.replaces = "current", None, None
                 self._enter(old)
@@ -318,9 +320,8 @@ def _could_correct(new: Record, old: Record) -> bool:
 
 
 def _qualifies(key: str, other: str) -> bool:
-    """Whether one key is a narrower form of the other, as "trip budget" is of "budget"."""
-    words, others = set(key.split()), set(other.split())
-    return words < others or others < words
+    """Whether `other` is a narrower form of the key, as "trip budget" is of "budget"."""
+    return set(key.split()) < set(other.split())
 
 
 def _order(new: Record, old: Record) -> int:

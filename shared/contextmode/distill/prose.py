@@ -37,6 +37,21 @@ def hide_quotations(text: str) -> str | None:
     return _QUOTED.sub(lambda quoted: _VISIBLE.sub(HIDDEN, quoted[0]), text)
 
 
+def is_one_quotation(text: str) -> bool:
+    text = text.strip()
+    return (
+        text.startswith(('"', "“"))
+        and (quoted := _QUOTED.match(text)) is not None
+        and quoted.end() == len(text)
+    )
+
+
+def afterword_start(text: str) -> int | None:
+    """Where the last paragraph starts, if it is short enough to be a remark on what came before."""
+    gap = text.rstrip().rfind("\n\n", -LONGEST_QUOTE)
+    return None if gap < 0 else len(text) - len(text[gap:].lstrip())
+
+
 def split_quotable(text: str) -> list[str]:
     """Sentences, and the clauses of very long ones. They join back into the text."""
     sentences = split_sentences(text)

@@ -7,7 +7,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import get_args
 
-from contextmode.distill.prose import HIDDEN, LONGEST_QUOTE, hide_quotations, split_quotable
+from contextmode.distill.prose import (
+    HIDDEN,
+    LONGEST_QUOTE,
+    afterword_start,
+    hide_quotations,
+    is_one_quotation,
+    split_quotable,
+)
 from contextmode.distill.rule_files import CueName, Pattern, Rule, RuleBook, read_rule_files
 from contextmode.distill.triggers import Triggers
 from contextmode.records import Action, Record
@@ -16,6 +23,9 @@ MOST_RECORDS = 48
 """Per message. Half are kept for constraints, so that a table of numbers cannot crowd out an allergy."""
 MOST_MENTIONS = 50
 
+_MOST_VALUES = MOST_RECORDS // 2
+_EVERY_RULE = -1
+_TAIL = len(" this weekend")
 _LONGEST_INSTRUCTION = 600
 """Commands in a longer message are about the task that it sets, not about every later reply."""
 _EDGE = 1000
@@ -79,6 +89,7 @@ class Rules:
         self._any_voice = _bits([rule.voice == "any" for rule in book.rules])
         self._instructions = _bits([rule.voice == "instruction" for rule in book.rules])
         self._constraints = _bits([rule.kind == "constraint" for rule in book.rules])
+        self._tastes = _bits([rule.kind == "preference" and rule.action == "state" for rule in book.rules])
         self._warnings = _bits([rule.safety and rule.action == "state" for rule in book.rules])
 
     def extract(self, text: str, role: str) -> list[Record]:
@@ -86,37 +97,37 @@ class Rules:
         wanted = self._roles.get(role, 0)
         if len(text) > _LONGEST_INSTRUCTION:
             wanted &= ~self._instructions
+        own = hide_quotations(text)
+        if own is not None and is_one_quotation(text):
+            # It is attributed to nobody else, which is enough for a taste but not for a constraint.
+            own, wanted = None, wanted & (self._any_voice | self._tastes)
         allowed, framing = wanted, self._framing if role == "user" else 0
         folded = self._fold(text)
-        lower, own = folded.lower(), hide_quotations(text)
-        last_line = text.rstrip().rfind("\n") + 1
-        find = self._triggers.find
+        lower = folded.lower()
+        afterword = afterword_start(text)
         records: list[Record] = []
-        end = 0
+        end = framed_until = 0
         for piece in split_quotable(text):
             start, end = end, end + len(piece)
-            if start == last_line:
-                # People paste a menu and then mention their allergy, so the last line may be theirs again.
-                allowed |= wanted & self._warnings if start and len(text) - start <= LONGEST_QUOTE else 0
-            triggered = find(lower[start:end])
+            if start == afterword and start > framed_until:
+                # People paste a menu and then mention their allergy.
+                allowed |= wanted & self._warnings
+            triggered = self._triggers.find(lower[start:end])
             if not triggered & (allowed | framing) or len(piece) > LONGEST_QUOTE:
                 continue
             sentence = _sentence(piece, folded[start:end], own and own[start:end], triggered)
             candidates = triggered & allowed
-            if triggered & framing:
-                allowed &= self._still_allowed(sentence, len(text) - end)
-                candidates &= allowed | ~self._instructions
+            if triggered & framing and (remaining := self._still_allowed(sentence)) != _EVERY_RULE:
+                allowed, framed_until = allowed & remaining, end
             if candidates:
                 records += self._read(sentence, candidates)
-                if len(records) >= MOST_RECORDS // 2:
-                    records[MOST_RECORDS // 2 :] = [
-                        r for r in records[MOST_RECORDS // 2 :] if r.kind == "constraint"
-                    ]
-                    wanted &= self._constraints
-                    allowed &= self._constraints
+            if len(records) >= _MOST_VALUES:
+                records[_MOST_VALUES:] = [r for r in records[_MOST_VALUES:] if r.kind == "constraint"]
+                wanted &= self._constraints
+                allowed &= self._constraints
                 if len(records) >= MOST_RECORDS:
-                    return records[:MOST_RECORDS]
-        return records
+                    break
+        return records[:MOST_RECORDS]
 
     def mentions(self, text: str) -> list[str]:
         """Names, titles, places and identifiers that a later "it" may mean, in order and each once."""
@@ -178,13 +189,13 @@ class Rules:
                     return match
         return None
 
-    def _still_allowed(self, sentence: _Sentence, remaining: int) -> int:
+    def _still_allowed(self, sentence: _Sentence) -> int:
         """The rules that apply after this sentence. Hides the part of it that is pasted text."""
         if pasted := self._cue("pasted", sentence):
             kept = (sentence.own or sentence.written)[: pasted.end()]
             sentence.own = kept.ljust(len(sentence.written), HIDDEN)
             return self._any_voice
-        return ~self._instructions if self._cue("persona", sentence) else -1
+        return ~self._instructions if self._cue("persona", sentence) else _EVERY_RULE
 
     def _read(self, sentence: _Sentence, candidates: int) -> list[Record]:
         findings: list[_Finding] = []
@@ -233,16 +244,28 @@ class Rules:
 
     def _records(self, finding: _Finding, sentence: _Sentence) -> list[Record]:
         rule = finding.rule
-        key = self._key(rule.key, finding.match) if "{" in rule.key else rule.key
-        standing = rule.standing and (rule.safety or not self._cue("passing", sentence))
-        return [
-            Record(rule.kind, sentence.quote, key or None, value, finding.action, standing, rule.safety)
-            for value in (_values(rule, sentence, *finding.value) if finding.value else (None,))
-        ]
+        standing = rule.standing and (rule.safety or not self._is_passing(finding.match, sentence))
+        records = []
+        for start, end in _items(rule, sentence, *finding.value) if finding.value else [(0, 0)]:
+            key = (
+                self._key(rule.key, finding.match, sentence.lower[start:end]) if "{" in rule.key else rule.key
+            )
+            value = sentence.written[start:end].strip() or None
+            records.append(
+                Record(rule.kind, sentence.quote, key or None, value, finding.action, standing, rule.safety)
+            )
+        return records
 
-    def _key(self, template: str, match: re.Match[str]) -> str:
+    def _is_passing(self, match: re.Match[str], sentence: _Sentence) -> bool:
+        """Whether "tonight" belongs to the statement, and not to a question that follows it."""
+        start = sentence.lower.rfind(",", 0, match.start()) + 1
+        tail = sentence.lower[match.end() : match.end() + _TAIL].partition(",")[0]
+        return self._cue("passing", sentence, start, match.end() + len(tail)) is not None
+
+    def _key(self, template: str, match: re.Match[str], value: str) -> str:
         groups = dict.fromkeys(match.re.groupindex, "")
         groups |= {name.rstrip("_"): text.lower().strip() for name, text in match.groupdict().items() if text}
+        groups["value"] = value
         key = template.format_map({name: self._keys.get(text, text) for name, text in groups.items()})
         return " ".join(key.split())
 
@@ -277,7 +300,8 @@ def _taken(rule: Rule, span: _Span, findings: list[_Finding]) -> bool:
     for earlier in findings:
         low, high = earlier.match.span()
         if _open_ended(rule):
-            if earlier.rule.kind == rule.kind or (earlier.rule.kind == "constraint" and low <= start < high):
+            covered = earlier.rule.kind == "constraint" or earlier.action == "withdraw"
+            if earlier.rule.kind == rule.kind or (covered and low <= start < high):
                 return True
         elif not _open_ended(earlier.rule) and (earlier.rule.key or earlier.rule.voice != "instruction"):
             if earlier.value and earlier.action != "withdraw":
@@ -294,11 +318,10 @@ def _place(finding: _Finding) -> tuple[bool, int]:
     )[0]
 
 
-def _values(rule: Rule, sentence: _Sentence, start: int, end: int) -> list[str]:
-    """The value as written, or each item of it if the rule reads lists."""
-    values = []
+def _items(rule: Rule, sentence: _Sentence, start: int, end: int) -> list[_Span]:
+    """Where the value is, or each item of it if the rule reads lists."""
+    items = []
     for separator in rule.separator.finditer(sentence.lower, start, end) if rule.separator else ():
-        values.append(sentence.written[start : separator.start()].strip())
+        items.append((start, separator.start()))
         start = separator.end()
-    values.append(sentence.written[start:end].strip())
-    return list(filter(None, values))
+    return [(low, high) for low, high in (*items, (start, end)) if low < high]
