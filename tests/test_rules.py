@@ -39,6 +39,7 @@ def test_every_built_in_pattern_compiles():
         ("My daughter is allergic to eggs.", "daughter allergy", ["eggs"]),
         ("my son's allergic to milk", "son allergy", ["milk"]),
         ("Our kid has a peanut allergy", "child allergy", ["peanut"]),
+        ("Emma is allergic to bees", "emma allergy", ["bees"]),
         ("I'm lactose intolerant", "intolerance", ["lactose"]),
         ("I have type 2 diabetes", "diabetes", ["type 2 diabetes"]),
         ("i'm 5 months pregnant, can i eat sushi?", "pregnancy", ["5 months pregnant"]),
@@ -107,6 +108,8 @@ def test_other_constraints(text, value, standing):
         "I'm not allergic to anything",
         "I don't have a nut allergy",
         "I used to be vegetarian",
+        "The author is a vegetarian",
+        "I have great cultural sensitivity",
         "Many people are allergic to pollen.",
         'She shouted "I am allergic to bees" and ran.',
         "```\n# I'm allergic to tabs\n```",
@@ -248,7 +251,7 @@ def test_a_table_of_numbers_cannot_crowd_out_an_allergy():
 
 
 @pytest.mark.parametrize(
-    "unit", ["1", "1,", "a", " ", "I am ", '"', " 'a", "my son and ", "我对", "五", "A-1", "\n"]
+    "unit", ["1", "1,", "a", " ", "I am ", "i me work ", '"', " 'a", "my son and ", "我对", "五", "A-1", "\n"]
 )
 def test_time_grows_linearly(unit):
     def seconds(repeats):

@@ -16,7 +16,7 @@ _QUOTED = re.compile(
     re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
 _VISIBLE = re.compile(r"\S")
-# Places to cut a long sentence, best first. None of them is inside a number or an identifier.
+# Places to cut a long sentence, best first. Text with none of them is passed over up to the next space.
 _CUTS = [
     re.compile(rf"(?s).{{40,}}{place}")
     for place in (
@@ -25,9 +25,10 @@ _CUTS = [
         r"(?<!\d)\s(?=[^\d\s])",
         r"[\u4e00-\u9fff](?<![零一二两三四五六七八九十百千万亿点年月])(?=[\u4e00-\u9fff])",
         r"[\s、]",
+        r"[^\x00-\x7f\d]",
     )
 ]
-_UNBROKEN = re.compile(r"[!-~]*+.?", re.DOTALL)
+_UNBROKEN = re.compile(r"\S*+\s?")
 
 
 def hide_quotations(text: str) -> str | None:

@@ -36,8 +36,7 @@ _FOLD = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | str.maket
     dict(zip("’‘´\u00a0\u3000–￥￡İ", "'''  -¥£I", strict=True))
 )
 _SPACES = re.compile(r"\s{2,}")
-# A question mark in the same clause, or after a tag as short as ", right?".
-_QUESTION_AHEAD = re.compile(r"[^,;?]*+(?:,[^,;?]{1,8})?\?")
+_QUESTION_AHEAD = re.compile(r"[^,;?]*+\?")
 
 _Span = tuple[int, int]
 
