@@ -147,6 +147,7 @@ def test_a_line_separator_inside_a_message_does_not_end_the_line(saved):
         {"at": "Thu Mar 21 2024 22:30:00 GMT+0800 (China Standard Time)"},
         {"at": "2024/03/21 (Thu) 14:30"},
         {"at": "21/03/2024 14:30"},
+        {"at": "14:30 2024-03-21"},
         {"at": "3/21/2024 2:30 PM"},
         {"at": "21-Mar-24 14:30"},
         {"at": "March 21st, 2024 at 2:30pm"},

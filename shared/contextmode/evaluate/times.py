@@ -14,7 +14,7 @@ _LONGEST = 100
 # A smaller number is a duration or a spreadsheet's day count, not a chat in the early 1970s.
 _EARLIEST_UNIX_TIME = 100_000_000
 _UNIX_TIME = re.compile(r"(?:\d{9,10}|\d{13})(?:\.\d+)?")
-_YEAR_FIRST = re.compile(r"\b\d{4}[-/. ]\d|^\d{8}")
+_YEAR_FIRST = re.compile(r"\b\d{4}[-/.]\d\d?[-/.]\d|^\d{4} |^\d{8}")
 _ALL_TWO_DIGITS = re.compile(r"\b\d\d[-/.]\d\d?[-/.]\d\d?\b")
 _RESPELLINGS = (
     (re.compile(r"\([^()]*\)"), " "),
@@ -47,7 +47,7 @@ def _parse(written: str, day_first: bool | None) -> datetime | None:
     text = written.strip()
     for pattern, replacement in _RESPELLINGS:
         text = pattern.sub(replacement, text)
-    if _YEAR_FIRST.match(text):
+    if _YEAR_FIRST.search(text):
         orders = [(False, True)]
     elif day_first is not None:
         orders = [(day_first, False)]
