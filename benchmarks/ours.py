@@ -21,20 +21,30 @@ def contextmode(policy: Policy, form: str = "single", embedder: MiniLM | None = 
     if embedder:
         # A busy machine should make the run slower, not change its result.
         policy = policy.replace(helper_timeout=_PATIENT_SECONDS, query_timeout=_PATIENT_SECONDS)
-    if form == "single":
-        return PolicySystem(policy, {"embedder": embedder})
-    return AcrossSessions(policy.replace(recall="user"), {"embedder": embedder}, form == "new-session")
+    if form != "single":
+        policy = policy.replace(recall="user")
+    return _InForm(policy, {"embedder": embedder}, form)
 
 
 @dataclass(frozen=True)
-class AcrossSessions(PolicySystem):
-    ask_in_new_session: bool = False
+class _InForm(PolicySystem):
+    form: str = "single"
 
     def start(self) -> Conversation:
-        return _Sittings(ContextMode(policy=self.policy, **self.options), self.ask_in_new_session)
+        memory = ContextMode(policy=self.policy, **self.options)
+        return _Checked(memory) if self.form == "single" else _Sittings(memory, self.form == "new-session")
 
 
-class _Sittings(SessionConversation):
+class _Checked(SessionConversation):
+    def build(self, question: str | None, *, tools: Tools, now: datetime | None) -> Built:
+        built = super().build(question, tools=tools, now=now)
+        # contextmode carries on without a broken embedder, which would put the wrong name on a figure.
+        if failures := self.memory.metrics()["helper_failure_reasons"]:
+            raise SystemExit(f"The embedder failed: {failures}. Is benchmarks/requirements.txt installed?")
+        return built
+
+
+class _Sittings(_Checked):
     def __init__(self, memory: ContextMode, ask_in_new_session: bool) -> None:
         super().__init__(memory)
         self._empty_session = self.session if ask_in_new_session else None
