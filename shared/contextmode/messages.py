@@ -169,7 +169,9 @@ def check_nesting(value: object) -> None:
         containers = {id(item): item for item in level if isinstance(item, dict | list | tuple)}.values()
         if not containers:
             return
-        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+        level = [
+            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
+        ]
     raise InputError(f"The data is nested more than {MAX_NESTING} levels deep.")
 
 
@@ -209,7 +211,9 @@ def _content(content: object) -> tuple[str, tuple[dict[str, Any], ...]]:
 def _tool_call(call: object) -> ToolCall:
     function = call.get("function", call) if isinstance(call, Mapping) else None
     if not isinstance(call, Mapping) or not isinstance(function, Mapping) or not function.get("name"):
-        raise InputError('A tool call needs the form {"id": ..., "function": {"name": ..., "arguments": ...}}.')
+        raise InputError(
+            'A tool call needs the form {"id": ..., "function": {"name": ..., "arguments": ...}}.'
+        )
     arguments = function.get("arguments", function.get("args")) or {}
     if not isinstance(arguments, str):
         check_nesting(arguments)

@@ -30,9 +30,9 @@ class Shares(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    recent: PositiveFloat = 0.8
-    summary: float = Field(0.1, ge=0)
-    facts: float = Field(0.1, ge=0)
+    recent: PositiveFloat = 0.7
+    summary: float = Field(default=0.2, ge=0)
+    facts: float = Field(default=0.1, ge=0)
 
 
 class Policy(BaseModel):
@@ -99,7 +99,7 @@ class Policy(BaseModel):
     """Documents scored below this are left out."""
     missing_score: Literal["keep", "drop"] = "keep"
     """What `min_score` does with a document whose score is None or NaN."""
-    document_cache_seconds: float = Field(300, ge=0)
+    document_cache_seconds: float = Field(default=300, ge=0)
     """How long the results of a `documents` callable are reused."""
 
     inherit: bool = True
@@ -110,7 +110,7 @@ class Policy(BaseModel):
     """The age at which an inherited item's weight has halved."""
 
     retention_days: PositiveFloat | None = None
-    """Messages older than this are erased, with all that came from them."""
+    """Messages older than this are erased, with all that came from them. It holds for a whole namespace."""
     debug: bool = False
     """Log every prompt and its trace, secrets masked, to the `contextmode` logger."""
 

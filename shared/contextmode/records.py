@@ -33,6 +33,7 @@ class Record:
     key: str | None = None
     """What the value is a value of, such as "budget". Only an explicit key lets one value replace another."""
     value: str | None = None
+    """For a summary, its level: 0, or one more than those it merges."""
     action: Action = "state"
     """What the record does to those before it."""
     standing: bool = False

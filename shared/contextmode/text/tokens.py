@@ -26,15 +26,17 @@ _DOWNLOAD_SECONDS = 4
 _LONG_TEXT = 20_000
 _LONG_SPACE = re.compile(r"(\s{5000})")
 # Pieces no longer than real tokens tend to be. Letters with no vowel are probably random, and split finely.
-_ESTIMATE_PIECE = re.compile(r" ?[A-Za-z]?(?=[a-z]?[aeiou])[a-z]{1,4}| ?[A-Za-z][a-z]?|[0-9]{1,3}| {2,4}|[\0-\x7f]")
-_CODE_PIECE = re.compile(r"[0-9][A-Za-z]|[a-z][A-Z]")
+_ESTIMATE_PIECE = re.compile(
+    r" ?[A-Za-z]?(?=[a-z]?[aeiou])[a-z]{1,4}| ?[A-Za-z][a-z]?|[0-9]{1,3}| {2,4}|[\0-\x7f]"
+)
+_CODE_PIECE = re.compile(r"[0-9][A-Za-z]|[a-z][A-Z]|[a-z]{3}(?=[a-z]{13})")
 _COMMON_CJK = re.compile("[\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7af\uff00-\uff60]")
 _environment_lock = threading.Lock()
 
 TokenizerLike = str | tiktoken.Encoding | Callable[[str], int | Sized] | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Tokenizer:
     name: str
     count: Callable[[str], int]
@@ -48,7 +50,7 @@ class Tokenizer:
         count = self.count
         tokens = MESSAGE_OVERHEAD
         if message.parts:
-            tokens += count(message.preface) + sum(map(self._count_part, message.parts)) + len(message.parts)
+            tokens += count(message.preface) + sum(map(self.count_part, message.parts)) + len(message.parts)
         else:
             tokens += count(message.preface + message.text)
         if message.name:
@@ -61,7 +63,7 @@ class Tokenizer:
             tokens += TOOL_CALL_OVERHEAD + count(call.id) + count(call.name) + count(call.arguments)
         return tokens
 
-    def _count_part(self, part: dict[str, Any]) -> int:
+    def count_part(self, part: dict[str, Any]) -> int:
         if is_text_part(part):
             return self.count(part["text"])
         kind = str(part.get("type"))
@@ -95,7 +97,11 @@ def load_tokenizer(choice: TokenizerLike = None) -> Tokenizer:
         return len(result) if isinstance(result, Sized) else math.ceil(result)
 
     # Functions have no reliable name, so stored counts name this one by how it behaves.
-    samples = ("The quick brown fox, 12,345.67! " * 40, "预算不能超过五万元。" * 40, '{"id": "zq_81x"}\n\t🙂' * 40)
+    samples = (
+        "The quick brown fox, 12,345.67! " * 40,
+        "预算不能超过五万元。" * 40,
+        '{"id": "zq_81x"}\n\t🙂' * 40,
+    )
     return Tokenizer("custom-" + "-".join(str(count(sample)) for sample in samples), count, additive=False)
 
 
@@ -114,7 +120,9 @@ def _named(name: str) -> Tokenizer:
     if name == "estimate":
         return Tokenizer(name, estimate, additive=True)
     if name not in tiktoken.list_encoding_names():
-        raise InputError(f"Unknown tokenizer {name!r}. Use 'estimate' or one of {tiktoken.list_encoding_names()}.")
+        raise InputError(
+            f"Unknown tokenizer {name!r}. Use 'estimate' or one of {tiktoken.list_encoding_names()}."
+        )
     loaded: list[tiktoken.Encoding] = []
     bundled = _bundled_encodings() if name in ("o200k_base", "cl100k_base") else None
     # tiktoken downloads with no timeout, so it gets a thread that can be left behind.

@@ -1,0 +1,149 @@
+"""The packer: a pure function from offers and a budget to the blocks that go in, and why."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from contextmode.blocks import SECTIONS, Block, MessageKey, Offer, Outcome
+
+FrameCost = Callable[[str, str, "set[object]"], tuple[int, tuple[object, ...]]]
+
+_WORTH_SHRINKING_TO = 30
+
+
+class Decision(NamedTuple):
+    """What became of one block."""
+
+    block: Block
+    outcome: Outcome
+    reason: str
+
+
+class NoRoom(Exception):
+    """A required block does not fit."""
+
+
+@dataclass(slots=True)
+class Packing:
+    offers: Sequence[Offer]
+    kept: dict[Block, Offer]
+    """The blocks that go in, each with the offer that it came in."""
+    shrunk: dict[Block, Block]
+    """Offered blocks, and the smaller ones that stand for them."""
+    dropped: dict[Block, str]
+    left: int
+
+    def decisions(self) -> Iterator[Decision]:
+        """A decision for each block that was offered."""
+        seen = set()
+        for offer in self.offers:
+            for offered in offer.blocks:
+                block = self.shrunk.get(offered, offered)
+                if block in seen:
+                    continue
+                if block in self.kept:
+                    yield Decision(block, block.outcome, self.kept[block].reason)
+                else:
+                    yield Decision(block, "dropped", self.dropped.get(block, offer.reason))
+                seen.add(block)
+
+
+def pack(offers: Sequence[Offer], budget: int, frame_cost: FrameCost) -> Packing:
+    """Give each offer room in order of claim. `frame_cost` prices the tags and headings that a block opens."""
+    packer = _Packer(budget, frame_cost)
+    ordered = sorted(offers, key=lambda offer: offer.claim)
+    for offer in ordered:
+        if offer.blocks and not offer.refused:
+            packer.take(offer)
+    return Packing(ordered, packer.kept, packer.shrunk, packer.dropped, packer.left)
+
+
+class _Packer:
+    def __init__(self, budget: int, frame_cost: FrameCost) -> None:
+        self.left = budget
+        self.kept: dict[Block, Offer] = {}
+        self.shrunk: dict[Block, Block] = {}
+        self.dropped: dict[Block, str] = {}
+        self._frame_cost = frame_cost
+        self._frames: set[object] = set()
+        self._used: dict[object, int] = {}
+        self._broken: set[object] = set()
+        self._shown: dict[MessageKey, int] = {}
+        self._quoting: dict[MessageKey, list[Block]] = {}
+
+    def take(self, offer: Offer) -> None:
+        pool = offer.pool or id(offer)
+        used, shown, frames = self._used, self._shown, self._frames
+        used.setdefault(pool, 0)
+        for block in offer.blocks:
+            if block in self.kept:
+                continue
+            zone = SECTIONS[block.section]
+            if shown.get(block.quotes, -1) >= zone:  # type: ignore[arg-type]
+                self.dropped[block] = "already shown"
+                continue
+            if pool in self._broken:
+                self.dropped[block] = "a later turn did not fit"
+                continue
+            room = self.left - offer.leave
+            share = room if offer.limit is None else offer.limit - used[pool]
+            frame, opened = (
+                (0, ())
+                if (block.section, block.heading) in frames
+                else self._frame_cost(block.section, block.heading, frames)
+            )
+            cost = block.tokens + frame
+            copies = self._copies(block, zone) if block.shows else None
+            if cost > share or cost > (room + sum(copy.tokens for copy in copies) if copies else room):
+                smaller = self._shrink(offer, block, min(room, share) - frame, frame)
+                if smaller is None:
+                    self.dropped[block] = (
+                        "over its share of the budget" if share < room else "outranked: no room left"
+                    )
+                    if offer.unbroken:
+                        self._broken.add(pool)
+                    continue
+                block, cost, copies = smaller, smaller.tokens + frame, self._copies(smaller, zone)
+            if copies:
+                self._release(copies)
+            self.kept[block] = offer
+            self.left -= cost
+            used[pool] += cost
+            frames.update(opened)
+            for key in block.shows:
+                shown[key] = zone
+            if block.quotes:
+                self._quoting.setdefault(block.quotes, []).append(block)
+
+    def _shrink(self, offer: Offer, block: Block, room: int, frame: int) -> Block | None:
+        smaller = None
+        if block.shrink and (offer.required or room >= _WORTH_SHRINKING_TO):
+            smaller = block.shrink(room)
+        if smaller is None and offer.required:
+            # What it was asked to leave for others no longer matters.
+            room = self.left - frame
+            smaller = block if block.tokens <= room else block.shrink and block.shrink(room)
+            if smaller is None:
+                raise NoRoom(block)
+        if smaller is None or smaller.tokens > room:
+            return None
+        self.shrunk[block] = smaller
+        return smaller
+
+    def _copies(self, block: Block, zone: int) -> list[Block]:
+        """The kept quotations of messages that `block` shows whole."""
+        quoting = self._quoting
+        return [
+            copy
+            for key in block.shows
+            if key in quoting
+            for copy in quoting[key]
+            if SECTIONS[copy.section] <= zone and copy in self.kept
+        ]
+
+    def _release(self, copies: list[Block]) -> None:
+        for copy in copies:
+            if offer := self.kept.pop(copy, None):
+                self.left += copy.tokens
+                self._used[offer.pool or id(offer)] -= copy.tokens
+                self.dropped[copy] = "already shown"

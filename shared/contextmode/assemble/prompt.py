@@ -1,0 +1,119 @@
+"""The result of a build, and its trace."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from contextmode.assemble.pack import Decision, Packing
+from contextmode.blocks import Block, MessageKey
+from contextmode.messages import Message
+
+Verdict = Literal["here", "outranked", "masked", "retired", "another scene", "never stored"]
+
+_PREVIEW_CHARS = 70
+_SHOWN_DROPS = 12
+
+
+class Finding(NamedTuple):
+    """Where a text is, or why it is not in the prompt. True if it is there."""
+
+    verdict: Verdict
+    reason: str
+
+    def __bool__(self) -> bool:
+        return self.verdict == "here"
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.reason}"
+
+
+@dataclass(eq=False, repr=False)
+class Prompt:
+    """What the model should see, and how that was decided."""
+
+    messages: list[Message]
+    """For plugins, which turn them into their framework's own."""
+    tokens: int
+    """The whole request: messages, overhead and tool schemas. The reserve is not included."""
+    max_tokens: int
+    blocks: list[Block]
+    """What went in, in the prompt's order."""
+    verbatim: bool
+    """Whether the conversation went through whole, with nothing put into it."""
+    reserved: int
+    tool_tokens: int
+    notes: list[str]
+    """What else bore on the result, such as a helper that failed."""
+    _packing: Packing = field(kw_only=True)
+    _locate: Callable[[str], tuple[Finding, MessageKey | None]] = field(kw_only=True)
+    _mask: Callable[[str], str] = field(kw_only=True)
+
+    def to_openai(self) -> list[dict[str, Any]]:
+        """The messages as dicts, ready to send."""
+        return [message.to_openai() for message in self.messages]
+
+    @cached_property
+    def decisions(self) -> list[Decision]:
+        """For each block that was offered: kept, shortened, summarised or dropped, and why."""
+        return list(self._packing.decisions())
+
+    @property
+    def sections(self) -> dict[str, int]:
+        """Tokens by section. They add up to `tokens`."""
+        sections = {"tool schemas": self.tool_tokens} if self.tool_tokens else {}
+        for block in self.blocks:
+            sections[block.section] = sections.get(block.section, 0) + block.tokens
+        return sections | {"labels and overhead": self.tokens - sum(sections.values())}
+
+    def find(self, text: str) -> Finding:
+        """Answer "why did it forget this?". Case is ignored."""
+        wanted = text.casefold()
+        for block in self.blocks:
+            if wanted in block.content.casefold():
+                return Finding("here", f"in {block.section}, from {block.source}")
+        finding, key = self._locate(text)
+        if finding.verdict in ("outranked", "never stored"):
+            for block, outcome, reason in self.decisions:
+                if outcome == "dropped" and reason != "already shown" and wanted in block.content.casefold():
+                    return Finding("outranked", f"{block.source} was offered as {block.section}; {reason}")
+            for block in self.blocks:
+                if key and block.outcome == "shortened" and key in (block.quotes, *block.covers):
+                    return Finding("outranked", f"{block.source} is here, but was shortened to fit")
+        return finding
+
+    def preview(self, block: Block, length: int = _PREVIEW_CHARS) -> str:
+        """The start of a block on one line, secrets masked and control characters made harmless."""
+        text = " ".join(self._mask(block.content[: length + 500]).split())
+        return printable(text if len(text) <= length else text[: length - 1] + "…")
+
+    def explain(self) -> str:
+        """The trace as text: tokens by section, then what was kept and what was left out."""
+        reserve = f", {self.reserved} reserved" if self.reserved else ""
+        lines = [f"{self.tokens} of {self.max_tokens} tokens{reserve}"]
+        lines += [f"  {section:<24}{tokens:>7}" for section, tokens in self.sections.items()]
+        lines += [f"note: {printable(note)}" for note in self.notes]
+        by_block = {decision.block: decision for decision in self.decisions}
+        lines += ["", "In the prompt:", *(self._line(by_block[block]) for block in self.blocks)]
+        dropped = [d for d in self.decisions if d.outcome == "dropped" and d.reason != "already shown"]
+        # Every constraint that was left out is listed; a long tail of weak matches is only counted.
+        listed = [d for d in dropped if d.block.priority != "background"]
+        listed += [d for d in dropped if d.block.priority == "background"][:_SHOWN_DROPS]
+        if dropped:
+            lines += ["", "Left out:", *map(self._line, listed)]
+        if len(dropped) > len(listed):
+            lines.append(f"  and {len(dropped) - len(listed)} more, in prompt.decisions")
+        return "\n".join(lines)
+
+    def _line(self, decision: Decision) -> str:
+        block, outcome, reason = decision
+        about = printable(f"{block.section}, {block.source}: {reason}")
+        return f"  {outcome:<11}{block.tokens:>6}  {about} | {self.preview(block)}"
+
+    def __repr__(self) -> str:
+        return f"<Prompt: {len(self.messages)} messages, {self.tokens} of {self.max_tokens} tokens>"
+
+
+def printable(text: str) -> str:
+    """Text that cannot move a terminal's cursor or change its colours."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "�" for c in text)

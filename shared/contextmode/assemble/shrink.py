@@ -1,0 +1,138 @@
+"""Making one message smaller, with a visible mark."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from contextmode.messages import Message, ToolCall, is_text_part, map_strings, to_json
+from contextmode.text import outlines
+from contextmode.text.excerpts import Excerpts
+from contextmode.text.tokens import Tokenizer
+from contextmode.view.entry import Entry
+
+T = TypeVar("T")
+
+MARK = "[shortened"
+_CACHED_FORMS = 12
+
+
+class Sized(NamedTuple):
+    message: Message
+    tokens: int
+    complete: bool = True
+    """False once it has lost more than a tool result's descriptive fields."""
+
+
+def mark(entry: Entry) -> str:
+    return f"{MARK}; handle {entry.handle}]" if entry.handle else f"{MARK}]"
+
+
+def least_tokens(entry: Entry, tokenizer: Tokenizer) -> int:
+    """What a message costs with all of its content cut."""
+    return _cached(entry, "least", lambda: min(entry.tokens, tokenizer.count_message(_hollow(entry))))
+
+
+def shorten(entry: Entry, limit: int, tokenizer: Tokenizer) -> Sized:
+    """The message within `limit` tokens, or at its least if that is more."""
+    if entry.tokens <= max(limit, least_tokens(entry, tokenizer)):
+        return Sized(entry.message, entry.tokens)
+    return _cached(entry, limit, lambda: _shorten(entry, limit, tokenizer))
+
+
+def excerpt(
+    entry: Entry, limit: int, tokenizer: Tokenizer, weights: Mapping[int, float] = {}
+) -> tuple[str, bool]:
+    """The best of a message's text within `limit` tokens, and whether it is complete."""
+    text = entry.message.text
+    if _cached(entry, "text", lambda: tokenizer.count(text)) <= limit:
+        return text, True
+    forms = _cached(entry, "forms", lambda: _terse_forms(entry.message, tokenizer))
+    for form, tokens in forms:
+        if tokens <= limit:
+            return form, True
+    if weights:
+        whole = forms[0][0] if forms else text
+        return _cached(entry, "whole", lambda: Excerpts(whole, tokenizer.count)).matching(
+            weights, limit
+        ), False
+    tersest = forms[-1][0] if forms else text
+    excerpts = _cached(entry, "tersest" if forms else "whole", lambda: Excerpts(tersest, tokenizer.count))
+    return (excerpts.notable if entry.message.role == "tool" else excerpts.ends)(limit), False
+
+
+def _terse_forms(message: Message, tokenizer: Tokenizer) -> list[tuple[str, int]]:
+    data = outlines.parse(message.text) if message.role == "tool" else None
+    forms = [outlines.outline(form) for form in (data, outlines.identifying(data)) if form]
+    return [(form, tokenizer.count(form)) for form in forms]
+
+
+def _shorten(entry: Entry, limit: int, tokenizer: Tokenizer) -> Sized:
+    room = limit - least_tokens(entry, tokenizer) - 1
+    while room > 0:
+        message, complete = _within(entry, room, tokenizer)
+        tokens = tokenizer.count_message(message)
+        if tokens <= limit:
+            return Sized(message, tokens, complete)
+        room -= tokens - limit
+    return Sized(_hollow(entry), least_tokens(entry, tokenizer), False)
+
+
+def _within(entry: Entry, room: int, tokenizer: Tokenizer) -> tuple[Message, bool]:
+    original = entry.message
+    # Signed reasoning and media cannot be cut: they stay whole if they fit, or go.
+    reasoning = original.reasoning if tokenizer.count(original.reasoning) <= room else ""
+    room -= tokenizer.count(reasoning)
+    media, omitted = [], set()
+    for part in (part for part in original.parts if not is_text_part(part)):
+        cost = tokenizer.count_part(part) + 1
+        if cost <= room - min(room // 8, 50):
+            media.append(part)
+            room -= cost
+        else:
+            omitted.add(f"[{part.get('type')} omitted]")
+    calls = []
+    for number, call in enumerate(original.tool_calls):
+        share = room // (len(original.tool_calls) - number)
+        calls.append(_shorten_call(call, share, tokenizer))
+        room -= tokenizer.count(calls[-1].arguments) - 1
+    text, complete = excerpt(entry, room, tokenizer)
+    text = " ".join(filter(None, [text, *sorted(omitted), mark(entry)]))
+    parts = ({"type": "text", "text": text}, *media) if media else ()
+    message = replace(
+        original, text=text, parts=parts, tool_calls=tuple(calls), reasoning=reasoning, shortened=True
+    )
+    return message, complete and not omitted and message.tool_calls == original.tool_calls
+
+
+def _shorten_call(call: ToolCall, limit: int, tokenizer: Tokenizer) -> ToolCall:
+    """Cut the long values in a call's arguments, which stay valid JSON."""
+    if tokenizer.count(call.arguments) <= limit:
+        return call
+    arguments = json.loads(call.arguments) if outlines.parse(call.arguments) else {}
+    for share in (limit // 2, limit // 8, 0):
+
+        def cut(value: str, share: int = share) -> str:
+            return value if len(value) < 100 else Excerpts(value, tokenizer.count).ends(share) + f"{MARK}]"
+
+        text = to_json(map_strings(arguments, cut))
+        if tokenizer.count(text) <= limit:
+            return call._replace(arguments=text)
+    return call._replace(arguments="{}")
+
+
+def _hollow(entry: Entry) -> Message:
+    calls = tuple(call._replace(arguments="{}") for call in entry.message.tool_calls)
+    return replace(entry.message, text=mark(entry), parts=(), tool_calls=calls, reasoning="", shortened=True)
+
+
+def _cached(entry: Entry, key: Any, make: Callable[[], T]) -> T:
+    if entry.cache is None:
+        entry.cache = {}
+    if key not in entry.cache:
+        if len(entry.cache) > _CACHED_FORMS:
+            entry.cache = {name: form for name, form in entry.cache.items() if isinstance(name, str)}
+        value = make()
+        entry.cache[key] = value
+    form: T = entry.cache[key]
+    return form

@@ -1,0 +1,185 @@
+"""Having the `llm` write summaries and find facts, checking what it wrote, and storing what passes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from contextmode.distill.checks import Rejected, check_summary, checked_facts
+from contextmode.ingest.batch import Batch
+from contextmode.ingest.jobs import INPUT_TOKENS, Job, next_extraction, next_summary
+from contextmode.ingest.journal import Journal
+from contextmode.ingest.models import LLM, describe, start
+from contextmode.metrics import Meter
+from contextmode.policy import Policy
+from contextmode.records import Record
+from contextmode.store.address import Address
+from contextmode.text.excerpts import Excerpts
+from contextmode.text.quoting import defuse, spoken_line
+from contextmode.text.tokens import Tokenizer
+from contextmode.view.session_view import SessionView
+from contextmode.view.stretches import summarise
+
+_SUMMARY_WORDS = 60
+_SUMMARY_TOKENS = 220
+_EXTRACT_TOKENS = 80
+_TURNS_BEFORE_RETRY = 3
+_ATTEMPTS = 3
+
+
+class _Unavailable(Exception):
+    """The model gave no answer, so the job is worth trying again."""
+
+
+@dataclass
+class Helper:
+    """The `llm` at work on one scene."""
+
+    llm: LLM
+    tokenizer: Tokenizer
+    meter: Meter
+    journal: Journal
+    address: Address
+    scene: str
+    policy: Policy
+    mask: Callable[[str], str]
+    _calls: int = 0
+
+    def step(self) -> bool:
+        """Do the next job, with no lock held while the model runs. False if there is none."""
+        with self.journal.read(self.address) as view:
+            thread, epoch = view.thread(self.scene), view.clock.epoch
+            failures, retry_at = view.scratch.get(("retry", self.scene), (0, 0))
+            if len(thread.turn_starts) < retry_at:
+                return False
+            job = self._next_job(view)
+        if job is None:
+            return False
+        self._calls = 0
+        records: list[Record] | None = None
+        note: dict[str, Any] = {"job": job.kind}
+        is_final = True
+        try:
+            records = self._summarise(job) if job.kind == "summary" else self._extract(job)
+        except (Rejected, _Unavailable) as error:
+            note["failure"] = str(error)
+            self.meter.helper_failed(f"{job.kind}: {error}")
+            is_final = isinstance(error, Rejected) or failures + 1 >= _ATTEMPTS
+            wait = _TURNS_BEFORE_RETRY if isinstance(error, _Unavailable) else 0
+            view.scratch["retry", self.scene] = (
+                0 if is_final else failures + 1,
+                len(thread.turn_starts) + wait,
+            )
+        else:
+            view.scratch.pop(("retry", self.scene), None)
+        if is_final and job.kind == "extraction":
+            note["through"] = job.entries[-1].seq
+
+        def store(batch: Batch) -> None:
+            if self._still_wanted(batch.view, job, epoch):
+                batch.add_to_scene("helped", {**note, "calls": self._calls})
+                for record in (
+                    records if records is not None else self._fallback(batch.view, job) if is_final else ()
+                ):
+                    batch.add_record(record)
+
+        self.journal.write(self.address, self.scene, store)
+        return True
+
+    def _next_job(self, view: SessionView) -> Job | None:
+        thread = view.thread(self.scene)
+        return next_summary(thread, self.policy) or next_extraction(view, thread, self.policy)
+
+    def _still_wanted(self, view: SessionView, job: Job, epoch: int) -> bool:
+        """False if its messages were erased or retired meanwhile, or another worker has done it."""
+        thread = view.thread(self.scene)
+        if view.clock.epoch != epoch or not all(entry.key in thread.places for entry in job.entries):
+            return False
+        if job.kind == "extraction":
+            return view.extracted.get(self.scene, 0) < job.entries[0].seq
+        sources = tuple(entry.seq for entry in job.entries)
+        return all(summary.sources != sources for summary in thread.summaries)
+
+    def _summarise(self, job: Job) -> list[Record]:
+        lines = [defuse(self.mask(part.text)) + "\n" for part in job.parts] or [
+            spoken_line(
+                m.speaker, self.mask(" ".join([m.text, *(f"{c.name}({c.arguments})" for c in m.tool_calls)]))
+            )
+            for m in (entry.message for entry in job.entries)
+        ]
+        prompt = self.policy.summary_prompt.replace("{words}", str(_SUMMARY_WORDS))
+        while True:
+            summaries = []
+            for chunk in self._chunks("".join(lines)):
+                summaries.append(summary := self._ask(prompt, chunk))
+                check_summary(summary, chunk, self.tokenizer.count(summary), _SUMMARY_TOKENS)
+            if len(summaries) == 1:
+                return [replace(self._summary_record(job, summaries[0]), origin="llm")]
+            lines = [defuse(summary) + "\n" for summary in summaries]
+
+    def _extract(self, job: Job) -> list[Record]:
+        said = [self.mask(entry.message.text) for entry in job.entries]
+        text = "".join(spoken_line("user", words) for words in said)
+        facts, unsupported = checked_facts(self._ask(self.policy.extraction_prompt, text), said)
+        if unsupported:
+            self.meter.helper_failed("extraction: a fact had no support in the user's words")
+        return [
+            replace(
+                record,
+                speaker=entry.message.speaker,
+                at=entry.message.at,
+                scene=self.scene,
+                sources=(entry.seq,),
+            )
+            for entry, record in ((job.entries[number], record) for number, record in facts)
+            # The model fills gaps. Where the rules found something, their reading stands.
+            if not any(self.mask(fact.text) in record.text for fact in entry.facts)
+        ]
+
+    def _fallback(self, view: SessionView, job: Job) -> list[Record]:
+        if job.kind == "extraction":
+            return []
+        thread = view.thread(self.scene)
+        first, last = (thread.places[entry.key] for entry in (job.entries[0], job.entries[-1]))
+        return [
+            self._summary_record(
+                job, summarise(thread, first, last + 1, _EXTRACT_TOKENS, self.tokenizer.count)
+            )
+        ]
+
+    def _summary_record(self, job: Job, text: str) -> Record:
+        level = int(job.parts[0].value or 0) + 1 if job.parts else 0
+        sources = tuple(entry.seq for entry in job.entries)
+        return Record(
+            "summary",
+            text,
+            value=str(level),
+            at=job.entries[-1].message.at,
+            scene=self.scene,
+            sources=sources,
+        )
+
+    def _chunks(self, text: str) -> Iterator[str]:
+        chunk, room = "", 2 * INPUT_TOKENS
+        for sentence in Excerpts(text, self.tokenizer.count).units:
+            cost = self.tokenizer.count(sentence)
+            if cost > room and chunk:
+                yield chunk
+                chunk, room = "", 2 * INPUT_TOKENS
+            chunk, room = chunk + sentence, room - cost
+        yield chunk
+
+    def _ask(self, instructions: str, text: str) -> str:
+        messages = [
+            {"role": "system", "content": instructions},
+            {"role": "user", "content": f"<conversation>\n{text.rstrip()}\n</conversation>"},
+        ]
+        self._calls += 1
+        self.meter.helper_called(sum(self.tokenizer.count(message["content"]) for message in messages))
+        try:
+            reply = start(lambda: self.llm(messages)).result(self.policy.helper_timeout)
+        except Exception as error:
+            raise _Unavailable(describe(error)) from None
+        if not isinstance(reply, str):
+            raise Rejected(f"the reply was {type(reply).__name__}, not text")
+        self.meter.helper_replied(self.tokenizer.count(reply))
+        return reply.strip()

@@ -1,0 +1,94 @@
+"""What the `llm` should do next for a scene. It follows from the log alone, so work resumes after a restart."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from contextmode.policy import Policy
+from contextmode.records import Record
+from contextmode.view.entry import Entry
+from contextmode.view.session_view import SessionView
+from contextmode.view.stretches import segments, span
+from contextmode.view.thread import Thread
+
+INPUT_TOKENS = 4000
+
+_FAN_IN = 4
+_CALLS_PER_TURN = 0.42
+_OWN_PROSE_CHARS = 1500
+
+
+class Job(NamedTuple):
+    kind: Literal["summary", "extraction"]
+    entries: Sequence[Entry]
+    """The messages that it covers."""
+    parts: Sequence[Record] = ()
+    """The summaries that it merges, if it does."""
+
+
+class _Root(NamedTuple):
+    record: Record
+    start: int
+    stop: int
+
+
+def next_summary(thread: Thread, policy: Policy) -> Job | None:
+    if policy.strategy not in ("hybrid", "summary") or not thread.entries:
+        return None
+    if policy.strategy == "hybrid" and thread.offsets()[-1] < policy.summarise_from * policy.max_tokens:
+        return None
+    roots = thread.cached(("roots", len(thread.summaries)), lambda: _roots(thread))
+    for _, same_level in groupby(roots, key=lambda root: root.record.value):
+        if len(group := list(same_level)[:_FAN_IN]) == _FAN_IN:
+            return Job(
+                "summary", thread.entries[group[0].start : group[-1].stop], [root.record for root in group]
+            )
+    start, offsets = roots[-1].stop if roots else 0, thread.offsets()
+    is_answered = thread.entries[-1].message.role == "assistant" and not thread.entries[-1].message.tool_calls
+    # Short segments share a call, or long replies would cost a call on every other turn.
+    for stop in segments(
+        thread, start, len(thread.entries) if is_answered else thread.turn_starts[-1], policy
+    ):
+        turns = thread.turn_of(stop - 1) - thread.turn_of(start) + 1
+        if turns >= policy.segment_turns or offsets[stop] - offsets[start] >= INPUT_TOKENS:
+            return Job("summary", thread.entries[start:stop])
+    return None
+
+
+def next_extraction(view: SessionView, thread: Thread, policy: Policy) -> Job | None:
+    """Extraction gets the calls that summaries leave, so that the two average under one in two turns."""
+    turns = len(thread.turn_starts)
+    if (
+        policy.strategy not in ("hybrid", "entity")
+        or view.helper_calls[thread.scene] > _CALLS_PER_TURN * turns - 0.4
+    ):
+        return None
+    done, first = view.extracted.get(thread.scene, 0), turns
+    while first and thread.entries[thread.turn_starts[first - 1]].seq > done:
+        first -= 1
+    said = [thread.entries[place] for place in thread.turn_starts[first:]]
+    has_conclusion = any(fact.kind == "decision" for entry in said for fact in entry.facts)
+    if len(said) < policy.extract_every and not has_conclusion:
+        return None
+    chosen, room = [], INPUT_TOKENS
+    for entry in said:
+        # A long message is a pasted document, whose rules are not the user's.
+        if entry.message.role == "user" and len(entry.message.text) <= _OWN_PROSE_CHARS:
+            chosen.append(entry)
+            if (room := room - entry.tokens) <= 0:
+                break
+    return Job("extraction", chosen) if chosen else None
+
+
+def _roots(thread: Thread) -> list[_Root]:
+    """The widest summaries that cover the thread from its start without a gap."""
+    widest: dict[int, _Root] = {}
+    for record in thread.summaries:
+        if (places := span(thread, record)) and (
+            places[0] not in widest or places[1] > widest[places[0]].stop
+        ):
+            widest[places[0]] = _Root(record, *places)
+    roots: list[_Root] = []
+    while root := widest.get(roots[-1].stop if roots else 0):
+        roots.append(root)
+    return roots

@@ -1,0 +1,127 @@
+"""The optional embedder and reranker. Neither can fail a turn."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contextmode.ingest.batch import Batch
+from contextmode.ingest.journal import Journal
+from contextmode.ingest.models import Embedder, Reranker, describe, start
+from contextmode.metrics import Meter
+from contextmode.policy import Policy
+from contextmode.store.address import Address
+
+T = TypeVar("T")
+Vector = NDArray[np.float32]
+
+# Every stored batch begins with this sentence's vector, which tells apart models that have no name.
+_PROBE = "Which of the 12 green boats left the harbour first? 哪条船先离开港口？"
+_BATCH = 64
+_EMBEDDED_CHARS = 2000
+_RETRY_SECONDS = 10
+
+
+class Semantics:
+    def __init__(self, embedder: Embedder | None, reranker: Reranker | None, meter: Meter) -> None:
+        self.embedder = embedder
+        self.reranker = reranker
+        self.probe: Vector | None = None
+        self._meter = meter
+        self._overdue: dict[str, Future[Any]] = {}
+        self._retry_at = 0.0
+
+    def embed_next(
+        self, journal: Journal, address: Address, scene: str, policy: Policy, mask: Callable[[str], str]
+    ) -> bool:
+        """Embed and store one batch of the scene's messages. False if none is left, or the embedder failed."""
+        if time.monotonic() < self._retry_at:
+            return False
+        if self.probe is None:
+            self._in_background(self._learn_probe, policy)
+        if self.probe is None:
+            return False
+        with journal.read(address) as view:
+            view.adopt_vectors(self.probe)
+            thread, epoch = view.thread(scene), view.clock.epoch
+            entries = thread.without_vectors(_BATCH)
+        texts = [
+            mask(f"{e.message.name}: {e.message.text}" if e.message.name else e.message.text) for e in entries
+        ]
+        vectors = self._in_background(partial(self._embed, texts), policy) if texts else None
+        if vectors is None:
+            return False
+        blob = np.vstack([self.probe, vectors]).astype("<f4").tobytes()
+
+        def store(batch: Batch) -> None:
+            if batch.view.clock.epoch == epoch:
+                seqs = [entry.seq for entry in entries]
+                batch.add_to_scene("vectors", {"seqs": seqs}, seqs, blob)
+
+        journal.write(address, scene, store)
+        return True
+
+    def embed_question(self, question: str, policy: Policy, notes: list[str]) -> Vector | None:
+        def embed() -> Vector:
+            assert self.embedder is not None
+            self._learn_probe()
+            vector: Vector = _unit([self.embedder.query(question)], 1)[0]
+            return vector
+
+        return self._in_turn("embedder", embed, policy, notes)
+
+    def rerank(
+        self, question: str, texts: list[str], policy: Policy, notes: list[str]
+    ) -> Sequence[float] | None:
+        def score() -> list[float]:
+            assert self.reranker is not None
+            scores = np.asarray(self.reranker(question, [text[:_EMBEDDED_CHARS] for text in texts]), float)
+            return list(np.asarray_chkfinite(scores).reshape(len(texts)))
+
+        return self._in_turn("reranker", score, policy, notes)
+
+    def _learn_probe(self) -> Vector:
+        if self.probe is None:
+            self.probe = self._embed([_PROBE])[0]
+        assert self.probe is not None
+        return self.probe
+
+    def _embed(self, texts: list[str]) -> Vector:
+        assert self.embedder is not None
+        vectors = _unit(self.embedder.documents([text[:_EMBEDDED_CHARS] for text in texts]), len(texts))
+        return vectors if self.probe is None else vectors.reshape(len(texts), len(self.probe))
+
+    def _in_background(self, call: Callable[[], T], policy: Policy) -> T | None:
+        try:
+            return start(call).result(policy.helper_timeout)
+        except Exception as error:
+            self._meter.helper_failed(f"embedder: {describe(error)}")
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            return None
+
+    def _in_turn(self, name: str, call: Callable[[], T], policy: Policy, notes: list[str]) -> T | None:
+        # One that is still stuck in an earlier call is not waited for again.
+        is_stuck = name in self._overdue and not self._overdue[name].done()
+        future = self._overdue[name] if is_stuck else start(call)
+        try:
+            if is_stuck:
+                raise TimeoutError
+            result: T = future.result(policy.query_timeout)
+        except Exception as error:
+            self._overdue[name] = future
+            self._meter.helper_failed(f"{name}: {describe(error)}")
+            notes.append(f"Recall went without the {name}: {describe(error)}.")
+            return None
+        return result
+
+
+def _unit(vectors: Any, count: int) -> Vector:
+    matrix = np.asarray_chkfinite(vectors, np.float32)
+    if matrix.ndim != 2 or len(matrix) != count or not matrix.size:
+        raise ValueError("not one vector for each text")
+    unit: Vector = matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-12)
+    return unit

@@ -1,0 +1,229 @@
+"""`ContextMode`: a store, the models that may help, and the sessions in it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from contextmode.assemble.prompt import Prompt
+from contextmode.board import Board
+from contextmode.distill.rules import load_rules
+from contextmode.errors import InputError
+from contextmode.ingest import portable
+from contextmode.ingest.background import Background
+from contextmode.ingest.batch import Batch
+from contextmode.ingest.journal import Journal
+from contextmode.ingest.models import Reranker, as_embedder, as_llm
+from contextmode.ingest.vectors import Semantics
+from contextmode.metrics import Meter
+from contextmode.modes.registry import Mode, Registry
+from contextmode.modes.retrieval import Passage, as_documents, select_passages
+from contextmode.policy import Policy
+from contextmode.runtime import Runtime, Scope
+from contextmode.session import Session
+from contextmode.session.twins import twin
+from contextmode.store import erasure, log
+from contextmode.store.address import Address, as_name, owner_key, session_key
+from contextmode.store.database import Database, StoreLike
+from contextmode.text.redact import Detector
+from contextmode.text.tokens import TokenizerLike, load_tokenizer
+
+_CLOSING_SECONDS = 2
+
+
+class ContextMode:
+    """Keeps whole conversations and builds prompts from them. Make one and share it between threads.
+
+    Args:
+        store: A SQLite path, a database URL or a SQLAlchemy Engine. With none, data lasts for this process.
+        policy: The default for every session.
+        llm: Writes summaries and finds facts in the background: a function from OpenAI-style messages to
+            text, or either framework's model.
+        embedder: Adds meaning to recall: a function from texts to vectors, or either framework's embeddings.
+        reranker: Reorders what recall found: a function from a question and texts to their scores.
+        tokenizer: A tiktoken encoding's name, "estimate", or a function from text to tokens or their number.
+        detectors: More things to mask: functions from text to (start, end, label) spans.
+        modes: Modes of your own.
+        namespace: A tenant, which shares nothing with the others in the store.
+        on_trace: Called with each `Prompt`, for your own monitoring.
+    """
+
+    def __init__(
+        self,
+        store: StoreLike = None,
+        *,
+        policy: Policy | None = None,
+        llm: Any = None,
+        embedder: Any = None,
+        reranker: Reranker | None = None,
+        tokenizer: TokenizerLike = None,
+        detectors: Iterable[Detector] = (),
+        modes: Iterable[Mode] = (),
+        namespace: str = "default",
+        on_trace: Callable[[Prompt], object] | None = None,
+    ) -> None:
+        self.policy = _checked(policy or Policy())
+        self.namespace = as_name(namespace, "A namespace")
+        self.tokenizer = load_tokenizer(tokenizer)
+        meter, registry = Meter(), Registry(modes)
+        semantics = Semantics(None if embedder is None else as_embedder(embedder), reranker, meter)
+        helper = None if llm is None else as_llm(llm)
+        database = Database(store)
+        self._runtime = Runtime(
+            database=database,
+            journal=Journal(database, self.namespace, self.tokenizer, self.policy.retention_days),
+            tokenizer=self.tokenizer,
+            registry=registry,
+            detectors=tuple(detectors),
+            llm=helper,
+            semantics=semantics,
+            meter=meter,
+            background=Background(),
+            on_trace=on_trace,
+        )
+
+    @classmethod
+    def resolve(cls, memory: "ContextMode | None" = None, **options: Any) -> "ContextMode":
+        """For a plugin's one-line form: `memory`, or a new one from this class's options and `Policy`'s."""
+        if memory is not None:
+            if options or not isinstance(memory, ContextMode):
+                raise InputError(
+                    "Give either a ContextMode, or the options to make one, such as store= and max_tokens=."
+                )
+            return memory
+        settings = {name: options.pop(name) for name in options.keys() & Policy.model_fields.keys()}
+        policy = options.pop("policy", None) or Policy()
+        return cls(policy=policy.replace(**settings), **options)
+
+    def session(
+        self,
+        id: object,
+        *,
+        user_id: object = None,
+        scene: str | None = None,
+        policy: Policy | None = None,
+        state_model: type[BaseModel] | None = None,
+        boards: Iterable[str] = (),
+    ) -> Session:
+        """A handle, cheap enough to make on every request. With no `scene`, it is for the recorded one.
+
+        Raises `ScopeError` if the session was first written under another `user_id`, or with none.
+        """
+        owner = None if user_id is None else as_name(user_id, "A user_id")
+        address = Address.of(self.namespace, as_name(id, "A session's id"), owner)
+        if policy is not None and _checked(policy).retention_days not in (None, self.policy.retention_days):
+            raise InputError("retention_days holds for a whole namespace: set it in ContextMode's policy.")
+        if policy is not None and "redact" not in policy.model_fields_set:
+            # A session that only asks for another budget must not switch masking down by accident.
+            policy = policy.model_copy(update={"redact": self.policy.redact})
+        with self._runtime.database.transaction() as connection:
+            recorded = log.recorded_scene(connection, address)
+        scope = Scope(
+            self._runtime,
+            address,
+            recorded if scene is None else as_name(scene, "A scene"),
+            policy or self.policy,
+        )
+        return Session(scope, state_model, [boards] if isinstance(boards, str) else list(boards))
+
+    def sessions(self, user_id: object = None) -> list[str]:
+        """The ids of this namespace's sessions, or of one user's."""
+        return list(self.owners(user_id))
+
+    def owners(self, user_id: object = None) -> dict[str, str | None]:
+        """Like `sessions`, but with each session's `user_id`."""
+        with self._runtime.database.transaction() as connection:
+            return log.list_sessions(
+                connection, self.namespace, None if user_id is None else as_name(user_id, "A user_id")
+            )
+
+    def board(self, name: str) -> Board:
+        """A board that the application posts to. Sessions see it if they name it in `boards`."""
+        return Board(
+            self._runtime.database, self.namespace, name, self._runtime.redactor(self.policy, self.namespace)
+        )
+
+    def forget(self, *, user_id: object = None, session_id: object = None) -> list[str]:
+        """Erase a user's sessions, or one session, with all that came from them. Returns their ids."""
+        if (user_id is None) == (session_id is None):
+            raise InputError("forget() takes exactly one of user_id and session_id.")
+        database = self._runtime.database
+        try:
+            if session_id is None:
+                return erasure.erase_user(database, owner_key(self.namespace, as_name(user_id, "A user_id")))
+            return erasure.erase_session(
+                database, session_key(self.namespace, as_name(session_id, "A session's id"))
+            )
+        finally:
+            self._runtime.journal.purge()
+
+    def load(self, data: dict[str, Any] | str | bytes) -> Session:
+        """Restore what `Session.dump` returned, or its JSON text, into this namespace."""
+        source = portable.parse_dump(data)
+        session = self.session(source.session_id, user_id=source.user_id, scene=source.scene)
+        scope = session._scope
+        redactor = scope.redactor if self.policy.redact == "personal" else None
+        events = portable.restored_events(source, self.tokenizer, redactor)
+        with scope.read() as view, self._runtime.database.transaction() as connection:
+            stored, head = log.read_session(connection, scope.address, 0), view.head
+
+        def decide(batch: Batch) -> None:
+            if batch.view.head != head:
+                raise InputError("The session was written to while it was being loaded. Load it again.")
+            portable.load(batch, events, stored)
+
+        scope.write(decide)
+        scope.wake_helpers(llm=False)
+        return session.switch_scene(source.scene)
+
+    def select_passages(self, documents: Iterable[Any], question: str, *, max_tokens: int) -> list[Passage]:
+        """Retrieval mode's rules for a host's own documents. Given any, it keeps at least one."""
+        given = as_documents(documents)
+        if self.policy.redact == "personal":
+            mask = self._runtime.redactor(self.policy, self.namespace).mask
+            given = as_documents((mask(document.text), document.source, document.score) for document in given)
+        return select_passages(given, question, self.policy, self.tokenizer, max_tokens)
+
+    def metrics(self) -> dict[str, Any]:
+        """Prompt sizes, build times, helper costs and context errors, since this object was made."""
+        return self._runtime.meter.snapshot()
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait for background work. False if `timeout` seconds passed first."""
+        return self._runtime.background.wait(timeout)
+
+    def close(self) -> None:
+        """Release the store. Background work that does not finish promptly resumes when it is next used."""
+        self.flush(_CLOSING_SECONDS)
+        self._runtime.background.stop()
+        self._runtime.database.close()
+        self._runtime.journal.start_afresh()
+
+    asession = twin(session)
+    asessions = twin(sessions)
+    aforget = twin(forget)
+    aload = twin(load)
+    aflush = twin(flush)
+    aclose = twin(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # Frameworks copy their state, and a copy must write to the same log.
+
+
+def _checked(policy: Policy) -> Policy:
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy must be a Policy, not {type(policy).__name__}.")
+    load_rules(policy.rule_files)
+    return policy

@@ -1,0 +1,1 @@
+"""Each mode reads the view and offers blocks. None of them decides what fits."""

@@ -1,0 +1,70 @@
+"""One build, from a request to a prompt: modes offer, scope is checked, the packer chooses."""
+
+from collections.abc import Mapping
+
+from contextmode.assemble.pack import NoRoom, Packing, pack
+from contextmode.assemble.render import Layout, Rendered
+from contextmode.blocks import Claim, Offer
+from contextmode.errors import BudgetError
+from contextmode.modes.registry import SESSION, TASK, Registry, keep_in_scope, run
+from contextmode.modes.request import Request
+from contextmode.modes.session.constraints import offer_pinned
+from contextmode.modes.session.plan import make_plan
+from contextmode.modes.session.window import offer_current_turn
+from contextmode.modes.task import system_block
+
+
+def compose(
+    request: Request, registry: Registry, switches: Mapping[str, bool], layout: Layout, outside: int
+) -> tuple[Rendered, Packing]:
+    """`outside` is what the request holds besides messages: tool schemas and the reserve."""
+    ceiling = request.policy.max_tokens - outside
+    budget = ceiling - layout.fixed_cost()
+    offers = _insisted(request, switches)
+    opened: set[object] = set()
+    insisted = 0
+    for block in (block for offer in offers for block in offer.blocks):
+        is_open = (block.section, block.heading) in opened
+        cost, frames = (0, ()) if is_open else layout.frame_cost(block.section, block.heading, opened)
+        opened.update(frames)
+        insisted += block.tokens + cost
+    request.free = max(0, budget - insisted)
+
+    for mode in registry.modes[1:]:
+        if switches.get(mode.name, True) or mode.name == "isolate":
+            for offer in run(mode, request):
+                offers.append(offer)
+                if mode is not SESSION and not offer.refused:
+                    request.claimed += min(sum(block.tokens for block in offer.blocks), offer.limit or budget)
+    if not switches.get(SESSION.name, True):
+        offers += offer_current_turn(request, make_plan(request, 0), [])
+    if removed := keep_in_scope(offers, {None, request.scene, *request.other_scenes}):
+        request.notes.append(f"{removed} block(s) of another scene were refused.")
+
+    while True:
+        try:
+            packing = pack(offers, budget, layout.frame_cost)
+        except NoRoom:
+            raise _too_small(request, insisted, outside) from None
+        rendered = layout.render(packing.kept)
+        if rendered.tokens <= ceiling:
+            return rendered, packing
+        if not packing.kept:
+            raise _too_small(request, insisted, outside)
+        # Text can cost more joined than apart, above all with a caller's tokenizer.
+        budget -= packing.left + rendered.tokens - ceiling
+
+
+def _insisted(request: Request, switches: Mapping[str, bool]) -> list[Offer]:
+    if switches.get(TASK.name, True):
+        return [*run(TASK, request), *(offer_pinned(request) if request.thread.flagged else ())]
+    blocks = [system_block(request, request.host_system, "task", "the host")] if request.host_system else []
+    return [Offer(Claim.INSISTED, blocks, "the host's own system prompt", required=True)]
+
+
+def _too_small(request: Request, insisted: int, outside: int) -> BudgetError:
+    return BudgetError(
+        f"max_tokens={request.policy.max_tokens} leaves no room for the current turn: instructions, pins and "
+        f"parameters take {insisted} tokens, and tool schemas and the reserve take {outside}. "
+        "Raise max_tokens, or shorten those."
+    )

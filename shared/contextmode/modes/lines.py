@@ -1,0 +1,140 @@
+"""The blocks that several modes make: a quoted fact, a quoted message, a line of text."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime
+
+from contextmode.assemble.shrink import excerpt, mark
+from contextmode.blocks import Block
+from contextmode.messages import Priority
+from contextmode.modes.request import Request
+from contextmode.records import Fact
+from contextmode.text.quoting import Labels, label, quote, spoken_line
+from contextmode.view.entry import Entry
+from contextmode.view.thread import Thread
+
+_CALL_CHARS = 200
+
+
+def day_name(day: date, labels: Labels) -> str:
+    return f"{day.isoformat()} {labels['weekdays'][day.weekday()]}"
+
+
+def date_heading(at: datetime | None, labels: Labels) -> str:
+    return f"[{day_name(at.date(), labels) if at else labels['undated']}]"
+
+
+def text_block(request: Request, mode: str, section: str, text: str, source: str, order: float = 0) -> Block:
+    """A listed item that belongs to the current scene."""
+    line = f"- {quote(text)}\n"
+    tokens = request.tokenizer.count(line)
+    return Block(mode, line, "critical", request.scene, None, tokens, source, section, order=order)
+
+
+def fact_block(
+    request: Request, fact: Fact, section: str, priority: Priority, mode: str = "session"
+) -> Block:
+    """A fact in its speaker's words, under the date it was said."""
+    record, labels = fact.record, request.labels
+    is_mine = record.session_id == request.session_id
+    text = record.text
+    remarks = []
+    if fact.replaces and record.origin != "app" and record.key and record.value:
+        remarks.append(labels["now"].format(key=record.key, value=record.value))
+    if record.key in request.policy.confirm_keys and not fact.confirmed:
+        remarks.append(labels["unconfirmed"])
+    if remarks:
+        text += f" ({'; '.join(remarks)})"
+    if not is_mine:
+        text = request.mask(text)
+    is_spoken = record.origin != "app" and record.kind != "summary"
+    line = spoken_line(record.speaker, text) if is_spoken else f"- {quote(text)}\n"
+    key = (record.session_id, record.sources[-1]) if len(record.sources) == 1 and not remarks else None
+    entry = request.view.entry(key) if key else None
+    source = f"m{record.sources[-1]}" if record.sources else "the application"
+    return Block(
+        mode,
+        line,
+        priority,
+        record.scene,
+        record.at,
+        request.tokenizer.count(line),
+        source if is_mine else f"session {record.session_id}",
+        section,
+        date_heading(record.at, labels),
+        order=record.seq if is_mine or not record.at else record.at.timestamp(),
+        quotes=key,
+        shows=(key,) if key and entry and entry.message.text.strip() == record.text else (),
+    )
+
+
+def distinct(facts: Iterable[Fact]) -> list[Fact]:
+    """One fact for each sentence, preferring the one that says what it replaced."""
+    found: dict[tuple[str, str], Fact] = {}
+    for fact in facts:
+        words = (fact.record.speaker, fact.record.text)
+        if words not in found or (fact.replaces and not found[words].replaces):
+            found[words] = fact
+    return list(found.values())
+
+
+def message_block(
+    request: Request, thread: Thread, place: int, section: str, limit: int, weights: Mapping[int, float] = {}
+) -> Block:
+    """An earlier message as a quoted line, cut to its best part if it is over `limit` tokens."""
+    entry = thread.entries[place]
+    message, key = entry.message, entry.key
+    is_mine = key[0] == request.session_id
+    remark = _outdated(entry, request.labels) if entry.facts else ""
+    speaker, quoted = _call_of(thread, place) if message.role == "tool" else message.speaker, entry
+    if not is_mine:
+        speaker, remark, quoted = request.mask(speaker), request.mask(remark), entry.masked(request.mask)
+    if not remark and 0 < entry.line_tokens <= limit and quoted.message.text == message.text:
+        line, tokens, whole = spoken_line(speaker, message.text), entry.line_tokens, True
+    else:
+        room = limit - request.tokenizer.count(f"{speaker}: {remark} {mark(quoted)}\n")
+        text, _ = excerpt(quoted, max(room, 0), request.tokenizer, weights)
+        whole = text == quoted.message.text
+        line = spoken_line(speaker, " ".join(filter(None, [text, "" if whole else mark(quoted), remark])))
+        tokens = request.tokenizer.count(line)
+    return Block(
+        "session" if is_mine else "inherit",
+        line,
+        message.priority,
+        entry.scene,
+        message.at,
+        tokens,
+        f"m{key[1]}" if is_mine else f"session {key[0]}",
+        section,
+        date_heading(message.at, request.labels),
+        place,
+        quotes=key,
+        shows=(key,) if whole else (),
+        outcome="kept" if whole else "shortened",
+    )
+
+
+def _call_of(thread: Thread, place: int) -> str:
+    """The call that a tool result answers, as `name(arguments)`."""
+    result = thread.entries[place].message
+    while place and thread.entries[place].message.role == "tool":
+        place -= 1
+    for call in thread.entries[place].message.tool_calls:
+        if call.id == result.tool_call_id:
+            arguments = (
+                call.arguments.strip("{} ").replace('"', "") if len(call.arguments) <= _CALL_CHARS else "…"
+            )
+            return label(f"tool {call.name}({arguments})")
+    return "tool"
+
+
+def _outdated(entry: Entry, labels: Labels) -> str:
+    """A remark for a message that says something which has since changed."""
+    remarks: dict[str, None] = {}
+    for fact in entry.facts:
+        if fact.status != "current" and (later := fact.ended_by) and later.sources != fact.record.sources:
+            if fact.status == "replaced" and later.key and later.value:
+                change = labels["now"].format(key=later.key, value=later.value)
+                remarks[labels["outdated"].format(change=change)] = None
+            else:
+                remarks[f"{labels['withdrawn']}: {later.text}"] = None
+    return f"({'; '.join(remarks)})" if remarks else ""

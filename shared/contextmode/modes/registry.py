@@ -1,0 +1,80 @@
+"""The modes that a build runs, and the one check on what they offer."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from contextmode.blocks import Block, Claim, Offer
+from contextmode.errors import InputError
+from contextmode.modes.inherit import offer_inherited
+from contextmode.modes.isolate import offer_other_scenes
+from contextmode.modes.lines import text_block
+from contextmode.modes.request import Request
+from contextmode.modes.retrieval import offer_documents
+from contextmode.modes.session import offer_session
+from contextmode.modes.shared_board import offer_posts
+from contextmode.modes.task import offer_task
+
+_CLAIMS = {"constraint": Claim.CONSTRAINTS, "critical": Claim.CRITICAL, "background": Claim.STRONG_MATCHES}
+
+
+@dataclass(frozen=True, slots=True)
+class Mode:
+    """A source of blocks. Pass your own as `ContextMode(modes=[...])`."""
+
+    name: str
+    builder: Callable[[Request], Iterable[Offer | Block | str]]
+    """Returns texts or `Block`s, best first. They are quoted beside the question."""
+    scope: Literal["global", "scene"] = "scene"
+    """In a scene mode, a block that names no scene belongs to the current one."""
+
+
+TASK = Mode("task", offer_task, "global")
+SESSION = Mode("session", offer_session)
+_BETWEEN = (
+    Mode("retrieval", offer_documents),
+    Mode("inherit", offer_inherited, "global"),
+    Mode("isolate", offer_other_scenes, "global"),
+    Mode("board", offer_posts, "global"),
+)
+
+
+class Registry:
+    """Task mode runs first and session mode last, since the window takes the room that the others leave."""
+
+    def __init__(self, own: Iterable[Mode]) -> None:
+        self.modes = (TASK, *_BETWEEN, *own, SESSION)
+        if not all(isinstance(mode, Mode) and mode.scope in ("global", "scene") for mode in self.modes):
+            raise InputError("modes must be a list of Mode(name, builder, scope='scene' or 'global').")
+        self._names = [mode.name for mode in self.modes]
+        if len(set(self._names)) < len(self._names):
+            raise InputError(f"Two modes have the same name, among {self._names}.")
+
+    def check(self, switches: Mapping[str, bool]) -> None:
+        for name, on in switches.items():
+            if name not in self._names or not isinstance(on, bool):
+                raise InputError(f"Cannot set mode {name}={on!r}. Set one of {self._names} to True or False.")
+
+
+def run(mode: Mode, request: Request) -> Iterator[Offer]:
+    for order, item in enumerate(mode.builder(request)):
+        if isinstance(item, Offer):
+            if item.blocks:
+                yield item
+            continue
+        given = Block(mode.name, item) if isinstance(item, str) else item
+        block = text_block(request, mode.name, "notes", given.content, given.source or mode.name, order)
+        scene = given.scene or (request.scene if mode.scope == "scene" else None)
+        block = replace(block, priority=given.priority, scene=scene, timestamp=given.timestamp)
+        reason = f"offered by mode {mode.name!r}"
+        yield Offer(_CLAIMS[block.priority], [block], reason, limit=request.free // 2, pool=mode.name)
+
+
+def keep_in_scope(offers: Sequence[Offer], scenes: Collection[str | None]) -> int:
+    """Remove every block of a scene that this build may not see, and return how many there were."""
+    removed = 0
+    for offer in offers:
+        allowed = [block for block in offer.blocks if block.scene in scenes]
+        removed += len(offer.blocks) - len(allowed)
+        offer.blocks = allowed
+    return removed

@@ -1,0 +1,90 @@
+"""Everything that one build may read."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contextmode.distill.rules import Rules
+from contextmode.policy import Policy
+from contextmode.recall.query import Query, searchable, weigh_terms
+from contextmode.text.quoting import Labels
+from contextmode.text.tokens import Tokenizer
+from contextmode.view.entry import Entry
+from contextmode.view.session_view import SessionView
+from contextmode.view.thread import Thread
+from contextmode.view.timeline import Timeline
+
+_MESSAGES_WITH_MENTIONS = 4
+_MENTION_CHARS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A retrieved passage."""
+
+    text: str
+    source: str | None = None
+    score: float | None = None
+
+
+@dataclass
+class Request:
+    """What a mode's builder is given. It is read-only; the first six fields are for modes of your own."""
+
+    question: str
+    session_id: str
+    user_id: str | None
+    scene: str
+    now: datetime
+    policy: Policy
+
+    tokenizer: Tokenizer
+    rules: Rules
+    labels: Labels
+    view: SessionView
+    thread: Thread
+    history: int
+    """How many of the thread's messages precede the current turn."""
+    turn: Sequence[Entry]
+    """The current turn: the question and any tool loop since."""
+    params: Mapping[str, Any]
+    host_system: str
+    documents: Sequence[Document]
+    posts: Sequence[Any]
+    """The entries of the session's boards."""
+    other_scenes: Sequence[str]
+    user: Timeline | None
+    """The user's sessions, this one included."""
+    mask: Callable[[str], str]
+    """Masks secrets in what comes from another session."""
+    inherits: bool
+    embed: Callable[[str], NDArray[np.float32] | None] | None
+    rerank: Callable[[str, list[str]], Sequence[float] | None] | None
+    free: int = 0
+    """The budget, less what the application insists on."""
+    claimed: int = 0
+    """What the modes that ran before this one have offered."""
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def mentions(self) -> list[str]:
+        """What a question that says "it" may mean, newest first. Empty for any other question."""
+        if not self.question or not self.rules.refers_back(searchable(self.question)):
+            return []
+        found: dict[str, None] = {}
+        for entry in reversed(
+            self.thread.entries[max(0, self.history - _MESSAGES_WITH_MENTIONS) : self.history]
+        ):
+            if entry.message.role != "tool":
+                found |= dict.fromkeys(reversed(self.rules.mentions(entry.message.text[:_MENTION_CHARS])))
+        return list(found)[: self.policy.mentions]
+
+    @cached_property
+    def query(self) -> Query:
+        text = searchable(self.question)
+        return Query(text, weigh_terms(text, self.mentions), self.rules.asks_advice(text))

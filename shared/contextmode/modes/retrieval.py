@@ -1,0 +1,149 @@
+"""Retrieval mode: the best documents for this turn, cut to their best paragraphs when room is short."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from contextmode.blocks import Block, Claim, Offer
+from contextmode.errors import InputError
+from contextmode.modes.request import Document, Request
+from contextmode.policy import Policy
+from contextmode.recall.query import weigh_terms
+from contextmode.text.excerpts import Excerpts
+from contextmode.text.quoting import label, quote
+from contextmode.text.tokens import Tokenizer
+
+_SHARE_BESIDE_HISTORY = 0.7
+_LEAST_PASSAGE = 60
+_LINE_OVERHEAD = 16
+
+
+class Passage(NamedTuple):
+    """A document that was chosen."""
+
+    place: int
+    """Where it was in the list that was given."""
+    text: str
+    """Its text, with omissions marked if it was cut."""
+
+
+def as_documents(items: Iterable[Any]) -> list[Document]:
+    """From texts, `Document`s, (text, source, score) tuples or dicts with those keys."""
+    if isinstance(items, str | Mapping | Document):
+        items = [items]
+    return [_as_document(item) for item in items]
+
+
+def select_passages(
+    documents: Sequence[Document], question: str, policy: Policy, tokenizer: Tokenizer, limit: int
+) -> list[Passage]:
+    """The rules of retrieval mode, for a host's own document list. Given any document, at least one is kept."""
+    places, _ = _choose(documents, policy)
+    places = places or [place for place, document in enumerate(documents) if document.text.strip()][:1]
+    passages = _cut({place: documents[place].text for place in places}, question, policy, tokenizer, limit)
+    return passages or [Passage(place, document.text) for place, document in enumerate(documents[:1])]
+
+
+def offer_documents(request: Request) -> Iterator[Offer]:
+    documents, tokenizer = request.documents, request.tokenizer
+    if not documents:
+        return
+    places, refused = _choose(documents, request.policy)
+    room = request.free - sum(entry.tokens for entry in request.turn) - 3 * _LINE_OVERHEAD
+    room = max(room - request.thread.offsets()[request.history], int(_SHARE_BESIDE_HISTORY * room))
+    texts = {place: documents[place].text for place in places}
+    passages = _cut(texts, request.question, request.policy, tokenizer, room - _LINE_OVERHEAD * len(places))
+    blocks = [_block(request, place, text, order) for order, (place, text) in enumerate(passages)]
+    yield Offer(Claim.DOCUMENTS, blocks, "among the best documents")
+    refused |= dict.fromkeys(places[len(passages) :], "outranked: no room left")
+    for place, reason in refused.items():
+        source = documents[place].source or f"document {place + 1}"
+        block = Block(
+            "retrieval", documents[place].text, scene=request.scene, source=source, section="documents"
+        )
+        yield Offer(Claim.DOCUMENTS, [block], reason, refused=True)
+
+
+def _block(request: Request, place: int, text: str, order: int) -> Block:
+    document = request.documents[place]
+    source = document.source or f"document {place + 1}"
+    line = f"[{label(source)}] {quote(text)}\n"
+    tokens = request.tokenizer.count(line)
+
+    def shrink(limit: int) -> Block | None:
+        excerpts = Excerpts(document.text, request.tokenizer.count)
+        room = limit - request.tokenizer.count(f"[{label(source)}] \n")
+        while room > _LEAST_PASSAGE // 3 and (part := excerpts.matching(request.query.weights, room)):
+            smaller = _block(request, place, part, order)
+            if smaller.tokens <= limit:
+                return smaller
+            room -= smaller.tokens - limit
+        return None
+
+    block = Block(
+        "retrieval", line, "background", request.scene, None, tokens, source, "documents", order=order
+    )
+    return replace(block, outcome="kept" if text == document.text else "shortened", shrink=shrink)
+
+
+def _choose(documents: Sequence[Document], policy: Policy) -> tuple[list[int], dict[int, str]]:
+    """The places of the best documents, and why each of the others is left out.
+
+    Scores share no scale, and some are distances, so they sort only a list that is in no order of its own.
+    """
+    scores = [d.score for d in documents if d.score is not None and not math.isnan(d.score)]
+    order = list(range(len(documents)))
+    if len(scores) == len(documents) and scores != sorted(scores):
+        order.sort(key=lambda place: -scores[place])
+    chosen: dict[int, str] = {}
+    refused = {}
+    for place in order:
+        score, words = documents[place].score, " ".join(documents[place].text.casefold().split())
+        missing = score is None or math.isnan(score)
+        if policy.min_score is not None and missing and policy.missing_score == "drop":
+            refused[place] = "it has no score"
+        elif policy.min_score is not None and score is not None and score < policy.min_score:
+            refused[place] = f"its score is under {policy.min_score}"
+        elif not words or any(
+            words == other or (len(words) > 80 and words in other) for other in chosen.values()
+        ):
+            refused[place] = "it is empty or repeats a better document"
+        elif len(chosen) == policy.passages:
+            refused[place] = f"not among the best {policy.passages}"
+        else:
+            chosen[place] = words
+    return list(chosen), refused
+
+
+def _cut(
+    texts: dict[int, str], question: str, policy: Policy, tokenizer: Tokenizer, limit: int
+) -> list[Passage]:
+    sizes = {place: tokenizer.count(text) for place, text in texts.items()}
+    if sum(sizes.values()) <= limit:
+        return [Passage(*item) for item in texts.items()]
+    weights = weigh_terms(question)
+    passages: list[Passage] = []
+    for place, text in texts.items():
+        rest = [min(size, _LEAST_PASSAGE * 2) for size in list(sizes.values())[len(passages) + 1 :]]
+        room = min(policy.passage_tokens, limit, max(limit - sum(rest), _LEAST_PASSAGE * 2))
+        if sizes[place] > room:
+            if room < _LEAST_PASSAGE and passages:
+                break
+            text = Excerpts(text, tokenizer.count).matching(weights, room)
+        passages.append(Passage(place, text))
+        limit -= tokenizer.count(text)
+    return passages
+
+
+def _as_document(item: Any) -> Document:
+    if isinstance(item, Mapping):
+        item = (item.get("text", item.get("content")), item.get("source"), item.get("score"))
+    elif isinstance(item, Document):
+        item = (item.text, item.source, item.score)
+    text, source, score = (*item, None, None)[:3] if isinstance(item, tuple | list) else (item, None, None)
+    if not isinstance(text, str) or isinstance(score, str):
+        raise InputError(
+            "A document must be text, or a Document, tuple or dict of text, source and a numeric score."
+        )
+    return Document(text, None if source is None else str(source), None if score is None else float(score))

@@ -1,0 +1,30 @@
+"""Session mode: the recent turns, and the layers of memory that stand in for the older ones."""
+
+from collections.abc import Iterator
+
+from contextmode.blocks import Offer
+from contextmode.modes.request import Request
+from contextmode.modes.session.constraints import offer_constraints
+from contextmode.modes.session.facts import offer_facts, offer_flagged
+from contextmode.modes.session.plan import make_plan
+from contextmode.modes.session.recall import offer_recall
+from contextmode.modes.session.state import offer_mentions, offer_state
+from contextmode.modes.session.summaries import offer_summaries
+from contextmode.modes.session.tool_results import offer_tool_results
+from contextmode.modes.session.window import offer_current_turn, offer_window
+
+
+def offer_session(request: Request) -> Iterator[Offer]:
+    state = list(offer_state(request))
+    plan = make_plan(request, sum(block.tokens for offer in state for block in offer.blocks))
+    constraints = list(offer_constraints(request, plan))
+    yield from offer_current_turn(request, plan, constraints)
+    yield from constraints
+    yield from state
+    yield from offer_flagged(request, plan)
+    yield from offer_tool_results(request, plan)
+    yield from offer_window(request, plan)
+    yield from offer_facts(request, plan)
+    yield from offer_mentions(request, plan)
+    yield from offer_summaries(request, plan)
+    yield from offer_recall(request, plan)

@@ -1,0 +1,73 @@
+"""Constraints: those that the caller pinned, and those that the rules found in the user's words."""
+
+from collections.abc import Iterator
+
+from contextmode.blocks import Block, Claim, Offer
+from contextmode.modes.lines import date_heading, distinct, fact_block
+from contextmode.modes.request import Request
+from contextmode.modes.session.plan import Plan
+from contextmode.records import Fact
+from contextmode.text.quoting import defuse, label
+
+_FRAMES = 40
+
+
+def offer_pinned(request: Request) -> Iterator[Offer]:
+    """Messages added with priority "constraint". They are quoted, since their words are not the application's."""
+    blocks = []
+    for entry in request.thread.flagged:
+        message = entry.message
+        if message.priority == "constraint" and entry.seq not in request.view.unpinned:
+            line = f"{label(message.speaker)}: {defuse(message.text)}\n"
+            block = Block(
+                "session", line, "constraint", entry.scene, message.at, request.tokenizer.count(line)
+            )
+            block.source, block.section, block.order = f"m{entry.seq}", "constraints", entry.seq
+            block.heading, block.quotes, block.shows = (
+                date_heading(message.at, request.labels),
+                entry.key,
+                (entry.key,),
+            )
+            blocks.append(block)
+    yield Offer(Claim.INSISTED, blocks, "pinned by the caller", required=True)
+
+
+def offer_constraints(request: Request, plan: Plan) -> Iterator[Offer]:
+    thread = request.thread
+    if plan.whole or not thread.ledger.constraints:
+        return
+    stated = {
+        fact: _block(request, fact, "constraints") for fact in distinct(reversed(thread.ledger.constraints))
+    }
+    share = int(request.free * request.policy.constraint_share)
+    recent = [fact for fact in stated if thread.is_from(fact, plan.start)]
+    earlier = [fact for fact in stated if not thread.is_from(fact, plan.start)]
+
+    def fit(facts: list[Fact]) -> bool:
+        return len(facts) <= 1 or sum(stated[fact].tokens for fact in facts) + _FRAMES <= share
+
+    if fit(earlier):
+        # Those in the window are quoted only if their turn is cut or loses its place.
+        settled = sorted(earlier + recent, key=lambda fact: not fact.record.safety)
+        yield Offer(Claim.CONSTRAINTS, [stated[fact] for fact in settled], "the user stated it")
+        return
+    # They compete: safety first, in the stable part if it can hold them all, and then by relevance.
+    safety = [fact for fact in earlier if fact.record.safety]
+    settled = safety if fit(safety) else []
+    yield Offer(
+        Claim.CONSTRAINTS, [stated[fact] for fact in settled], "the user stated it", pool="constraints"
+    )
+    competing = _by_relevance(request, [fact for fact in stated if fact not in settled])
+    blocks = [_block(request, fact, "relevant constraints") for fact in competing]
+    yield Offer(Claim.CONSTRAINTS, blocks, "the user stated it", share, "constraints")
+
+
+def _block(request: Request, fact: Fact, section: str) -> Block:
+    key = (section, fact, fact.confirmed, request.policy.confirm_keys, request.labels["start"])
+    return request.thread.cached(key, lambda: fact_block(request, fact, section, "constraint"))
+
+
+def _by_relevance(request: Request, facts: list[Fact]) -> list[Fact]:
+    thread = request.thread
+    scores, _ = thread.fact_index.search(request.query.weights)
+    return sorted(facts, key=lambda fact: (not fact.record.safety, -scores[thread.fact_places[fact]]))

@@ -1,0 +1,145 @@
+"""Where the window starts, and each layer's allowance.
+
+All of it follows from stored token counts and the policy, never from the question's words, so the front of
+the prompt stays the same from turn to turn and providers can cache it.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from contextmode.assemble.turns import Step, into_steps
+from contextmode.modes.request import Request
+
+_RECALL_SHARE = 0.75
+_STEPPING_TURNS = 4
+_LEAST_TOOL_CAP = 150
+_HISTORY_BESIDE_LOOP = 0.4
+_FRAMES = 60
+
+
+@dataclass(slots=True)
+class Plan:
+    """Turns are numbered from 0 here."""
+
+    whole: bool
+    """The entire conversation fits."""
+    turns: int
+    """How many turns precede the current one."""
+    first_turn: int
+    first_whole_turn: int
+    """From here on the turns claim room early, and keep their tool results."""
+    start: int
+    """The place of the window's first message."""
+    stepped_at: float
+    """The log position at which the window last moved."""
+    tool_cap: int
+    window: int
+    summaries: int
+    facts: int
+    recall: int
+    steps: list[Step]
+    """The current turn: its question, then its tool loop."""
+    first_step: int = 1
+    first_whole_step: int = 1
+
+
+def make_plan(request: Request, state_tokens: int) -> Plan:
+    policy, thread, free = request.policy, request.thread, request.free
+    starts, offsets = thread.turn_starts, thread.offsets()
+    turns = bisect_left(starts, request.history)
+    steps = into_steps(request.turn, request.tokenizer, request.labels)
+    recall = min(policy.recall_tokens, int(_RECALL_SHARE * free)) if policy.recall_scope != "off" else 0
+    stable = free - max(recall, free // 8)
+    shares = policy.shares
+    summaries = shares.summary if policy.strategy in ("hybrid", "summary") else 0
+    facts = shares.facts if policy.strategy in ("hybrid", "entity") else 0
+    unit = stable / (shares.recent + summaries + facts)
+    window = min(int(unit * shares.recent), policy.window_tokens or free)
+
+    history = offsets[request.history]
+    current = sum(entry.tokens for step in steps for entry in step)
+    others = request.claimed + state_tokens
+    if request.user and policy.recall_scope == "user" and len(request.user.live) > len(request.view.live):
+        others += recall
+    fits = history + current + (others and others + _FRAMES) <= free and history <= (
+        policy.window_tokens or free
+    )
+    tool_cap = max(_LEAST_TOOL_CAP, policy.max_tokens // 20)
+    first_turn, moved_by = 0, 0
+    if not fits and turns:
+        weights = thread.offsets(tool_cap)
+        first_turn, moved_by = step_back(
+            lambda turn: weights[starts[turn]], turns, weights[request.history], window
+        )
+    latest = {"window": policy.window_turns, "summary": policy.verbatim_turns, "entity": 0}.get(
+        policy.strategy
+    )
+    if latest is not None and turns - latest > first_turn:
+        first_turn, moved_by = turns - latest, turns
+
+    first_whole_turn = max(
+        0, turns - (policy.verbatim_turns if latest is None else min(latest, policy.verbatim_turns))
+    )
+    if first_whole_turn < turns - 1:
+        last_turns = history - offsets[starts[first_whole_turn]]
+        if last_turns > min(policy.max_tokens // 4, policy.window_tokens or free):
+            first_whole_turn = turns - 1
+    first_turn = min(first_turn, first_whole_turn)
+    if policy.strategy == "summary":
+        unit = (stable - min(window, policy.max_tokens // 4)) / (2 * shares.summary or 1)
+    plan = Plan(
+        whole=fits and not first_turn,
+        turns=turns,
+        first_turn=first_turn,
+        first_whole_turn=first_turn if fits else first_whole_turn,
+        start=starts[first_turn] if first_turn < turns else request.history,
+        stepped_at=thread.entries[starts[moved_by] - 1].seq if 0 < moved_by < turns else math.inf,
+        tool_cap=tool_cap,
+        window=window,
+        summaries=int(unit * summaries),
+        facts=min(
+            policy.fact_tokens,
+            free // 2 if policy.strategy == "entity" else max(int(unit * facts), free // 6),
+        )
+        if facts
+        else 0,
+        recall=recall,
+        steps=steps,
+    )
+    if len(steps) > 2 and not fits:
+        _plan_loop(plan, free - steps[0][0].tokens - others - min(history, int(_HISTORY_BESIDE_LOOP * free)))
+    return plan
+
+
+def step_back(offset: Callable[[int], int], count: int, total: int, allowance: int) -> tuple[int, int]:
+    """The first of `count` items to keep, and how many there were when that last changed.
+
+    The kept run grows to its allowance and then drops to about half. Under four items, it just slides.
+    """
+    excess = total - allowance
+    if excess <= 0:
+        return 0, 0
+    items: Sequence[int] = range(count)
+    if allowance * count < _STEPPING_TURNS * total:
+        return bisect_left(items, excess, key=offset), count
+    half = max(1, allowance // 2)
+    dropped = -(-excess // half) * half
+    return bisect_left(items, dropped, key=offset), bisect_right(
+        items, dropped - half + allowance, key=offset
+    )
+
+
+def _plan_loop(plan: Plan, room: int) -> None:
+    """In a tool loop too long for its room, results shrink and then steps go, both in large moves."""
+    loop = plan.steps[1:]
+    whole = list(accumulate((sum(entry.tokens for entry in step) for step in loop), initial=0))
+    if whole[-1] <= room:
+        return
+    first_whole = min(step_back(whole.__getitem__, len(loop), whole[-1], room // 2)[0], len(loop) - 1)
+    sizes = (sum(min(entry.tokens, plan.tool_cap) for entry in step) for step in loop[:first_whole])
+    aged = list(accumulate(sizes, initial=0))
+    plan.first_step = 1 + step_back(aged.__getitem__, first_whole, aged[-1], room * 2 // 5)[0]
+    plan.first_whole_step = 1 + first_whole

@@ -1,0 +1,114 @@
+"""Summaries of the turns before the window: fine for the latest, coarser further back."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+
+from contextmode.blocks import Block, Claim, Offer
+from contextmode.modes.request import Request
+from contextmode.modes.session.plan import Plan
+from contextmode.records import Record
+from contextmode.text.quoting import quote
+from contextmode.view.stretches import segments, span, summarise
+
+_LEAST_SUMMARY = 60
+_LARGEST_SUMMARY = 200
+_MOST_SUMMARIES = 6
+_HEADING = 8
+_RANGE_LABEL = 12
+_FAN_IN = 4
+
+
+def offer_summaries(request: Request, plan: Plan) -> Iterator[Offer]:
+    thread, policy = request.thread, request.policy
+    if not plan.start or plan.summaries < _LEAST_SUMMARY // 2:
+        return
+    # One that arrived since the window last moved waits for the next move, so the cached prefix holds.
+    ready = len(thread.summaries)
+    while ready and thread.summaries[ready - 1].seq > plan.stepped_at:
+        ready -= 1
+    sizes = (plan.start, plan.summaries, policy.segment_turns, policy.segment_tokens)
+    key = ("summaries", sizes, ready, thread.revision, request.labels["start"])
+    blocks = thread.cached(key, lambda: _blocks(request, plan, thread.summaries[:ready]))
+    yield Offer(Claim.STABLE, blocks, "stands for turns before the window", plan.summaries + _HEADING)
+
+
+def _blocks(request: Request, plan: Plan, written: list[Record]) -> list[Block]:
+    thread, room = request.thread, plan.summaries
+    ending: dict[int, list[tuple[int, Record]]] = {}
+    for record in written:
+        if (places := span(thread, record)) and places[1] <= plan.start:
+            ending.setdefault(places[1], []).append((places[0], record))
+    blocks: list[Block] = []
+    stop = max(ending, default=0)
+    if stop < plan.start:
+        blocks += _extractive(request, stop, plan.start, min(room // 3, _LEAST_SUMMARY) if stop else room)
+        room -= sum(block.tokens for block in blocks)
+    while stop in ending:
+        start, record = min(ending[stop], key=lambda pair: pair[0])
+        source = "the llm" if record.origin == "llm" else "extracts, in place of the llm's summary"
+        block = _block(request, start, stop, record.text, source)
+        if _is_outdated(request, start, stop):
+            blocks += (extracts := _extractive(request, start, stop, min(room, _LEAST_SUMMARY)))
+            room -= sum(block.tokens for block in extracts)
+        elif block.tokens <= room:
+            blocks += [block] if record.text else []
+            room -= block.tokens
+        else:
+            break
+        stop = start
+    return blocks + _extractive(request, 0, stop, room) if stop else blocks
+
+
+def _is_outdated(request: Request, start: int, stop: int) -> bool:
+    """A written summary cannot be edited, so one that may repeat a changed fact gives way to extracts."""
+    thread = request.thread
+    return any(thread.is_from(fact, start) and not thread.is_from(fact, stop) for fact in thread.ledger.ended)
+
+
+def _extractive(request: Request, start: int, stop: int, room: int) -> list[Block]:
+    """The latest segments one by one, then ever longer runs of them, back to `start`."""
+    thread, policy = request.thread, request.policy
+    slots = min(_MOST_SUMMARIES, max(1, room // _LEAST_SUMMARY))
+    turn = (thread.turn_of(stop - 1) // policy.segment_turns - 2) * policy.segment_turns
+    near = max(start, thread.turn_starts[max(0, turn)])
+    edges = (
+        [stop, *reversed([near, *segments(thread, near, stop - 1, policy)])][: 1 + slots // 2]
+        if slots > 1
+        else [stop]
+    )
+    reach = policy.segment_turns * _FAN_IN
+    while len(edges) < slots and edges[-1] > start:
+        turn = (thread.turn_of(edges[-1] - 1) - 1) // reach * reach
+        edges.append(max(start, thread.turn_starts[turn]))
+        reach *= _FAN_IN
+    edges = sorted({*edges, start}, reverse=True)
+    limit = min(room // max(1, len(edges) - 1), _LARGEST_SUMMARY) - _RANGE_LABEL
+    blocks = []
+    for last, first in pairwise(edges):
+        key = ("extracts", first, last, limit, thread.revision)
+        text = thread.cached(key, partial(summarise, thread, first, last, limit, request.tokenizer.count))
+        if text:
+            blocks.append(_block(request, first, last, text, "extracts"))
+    return blocks
+
+
+def _block(request: Request, start: int, stop: int, text: str, author: str) -> Block:
+    thread = request.thread
+    first, last = thread.turn_of(start), thread.turn_of(stop - 1)
+    turns = request.labels["turns" if first < last else "turn"].format(first=first, last=last)
+    line = f"[{turns}] {quote(text)}\n"
+    at, tokens = thread.entries[stop - 1].message.at, request.tokenizer.count(line)
+    source = f"turns {first}-{last} by {author}"
+    return Block(
+        "session",
+        line,
+        "background",
+        thread.scene,
+        at,
+        tokens,
+        source,
+        "summaries",
+        order=start,
+        outcome="summarised",
+    )

@@ -1,0 +1,135 @@
+"""The recent turns and the current one, offered as messages."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from contextmode.assemble.shrink import Sized, least_tokens
+from contextmode.assemble.turns import Step, aged, into_steps, squeeze, steps_worth_keeping
+from contextmode.blocks import Block, Claim, Offer
+from contextmode.modes.request import Request
+from contextmode.modes.session.plan import Plan
+from contextmode.text.tokens import Tokenizer
+from contextmode.view.entry import Entry
+
+_LEAST_TURN = 80
+_FRAMES = 40
+
+
+def offer_current_turn(request: Request, plan: Plan, constraints: Sequence[Offer]) -> Iterator[Offer]:
+    """The question and its tool loop. Each takes all it needs, short of starving what must follow it."""
+    steps, free = plan.steps, request.free
+    if not steps:
+        return
+    leave = 0
+    if not plan.whole:
+        stated = sum(block.tokens for offer in constraints if not offer.refused for block in offer.blocks)
+        leave = min(stated and stated + _FRAMES, int(free * request.policy.constraint_share))
+        leave += min(request.thread.offsets()[request.history], _LEAST_TURN, free // 4) + min(
+            request.claimed, free // 4
+        )
+    loop = sum(entry.tokens for step in steps[1:] for entry in step)
+    least = sum(least_tokens(entry, request.tokenizer) for entry in steps[-1]) if loop else 0
+    for_loop = 0 if plan.whole else max(least, min(loop, free // 2))
+    question = _step_block(request, steps, 0, None)
+    yield Offer(Claim.QUESTION, [question], "the current question", leave=leave + for_loop, required=True)
+    if not loop:
+        return
+    last = len(steps) - 1
+    for_earlier = 0 if plan.whole or last == 1 else free // 5
+    latest = [_step_block(request, steps, last, None)]
+    yield Offer(Claim.LAST_STEP, latest, "the latest step", leave=leave + for_earlier, required=True)
+    earlier = [
+        _step_block(request, steps, number, plan.tool_cap if number < plan.first_whole_step else None)
+        for number in range(last - 1, plan.first_step - 1, -1)
+    ]
+    yield Offer(
+        Claim.LAST_TURNS if plan.whole else Claim.STEPS, earlier, "a step of the current turn", unbroken=True
+    )
+    if plan.first_step > 1:
+        gone = Block(
+            "session", "", scene=request.scene, source=f"steps 1-{plan.first_step - 1}", section="steps"
+        )
+        gone.tokens = sum(entry.tokens for step in steps[1 : plan.first_step] for entry in step)
+        yield Offer(Claim.STEPS, [gone], "too early in a long tool loop; still in the log", refused=True)
+
+
+def offer_window(request: Request, plan: Plan) -> Iterator[Offer]:
+    last = [_turn_block(request, turn, None) for turn in range(plan.turns - 1, plan.first_whole_turn - 1, -1)]
+    limit = (
+        None
+        if plan.whole or len(last) > 1
+        else max(plan.window, request.policy.window_tokens or request.free // 4)
+    )
+    reason = "the conversation fits" if plan.whole else "one of the latest turns"
+    yield Offer(Claim.LAST_TURNS, last, reason, limit, pool="window", unbroken=True)
+    rest = [
+        _turn_block(request, turn, plan.tool_cap)
+        for turn in range(plan.first_whole_turn - 1, plan.first_turn - 1, -1)
+    ]
+    yield Offer(Claim.STABLE, rest, "in the window", pool="window", unbroken=True)
+    if plan.first_turn:
+        tokens = request.thread.offsets()[plan.start]
+        gone = Block(
+            "session", "", "background", request.scene, None, tokens, f"turns 1-{plan.first_turn}", "recent"
+        )
+        yield Offer(Claim.LAST_TURNS, [gone], "before the window; still in the log", refused=True)
+
+
+def _turn_block(request: Request, turn: int, tool_cap: int | None) -> Block:
+    thread, tokenizer, labels = request.thread, request.tokenizer, request.labels
+    starts = thread.turn_starts
+    stop = starts[turn + 1] if turn + 1 < len(starts) else request.history
+
+    def make() -> Block:
+        steps = into_steps(thread.entries[starts[turn] : stop], tokenizer, labels)
+        return _block(steps, tool_cap, tokenizer, "recent", f"turn {turn + 1}", turn)
+
+    return thread.cached((turn, stop, tool_cap if thread.tool_results else None, labels["start"]), make)
+
+
+def _step_block(request: Request, steps: Sequence[Step], number: int, tool_cap: int | None) -> Block:
+    section, source = ("steps", f"step {number}") if number else ("question", "the current turn")
+    make = partial(_block, [steps[number]], tool_cap, request.tokenizer, section, source, number)
+    if number and all(entry.handle for entry in steps[number]):
+        return request.thread.cached(("step", steps[number][-1].key, tool_cap), make)
+    return make()
+
+
+def _block(
+    steps: Sequence[Step], tool_cap: int | None, tokenizer: Tokenizer, section: str, source: str, order: int
+) -> Block:
+    entries = [entry for step in steps for entry in step]
+    keys = tuple([entry.key for entry in entries])
+
+    def from_sized(kept: Sequence[Entry], sized: Sequence[Sized]) -> Block:
+        messages = tuple([item.message for item in sized])
+        is_whole = len(kept) == len(entries) and not any(message.shortened for message in messages)
+        texts = [
+            text for m in messages for text in (m.text, *[call.arguments for call in m.tool_calls]) if text
+        ]
+        return Block(
+            "session",
+            "\n".join(texts),
+            "background" if section == "recent" else "critical",
+            entries[0].scene,
+            entries[0].message.at,
+            sum([item.tokens for item in sized]),
+            source,
+            section,
+            order=order,
+            shows=keys
+            if is_whole
+            else tuple(e.key for e, item in zip(kept, sized, strict=True) if item.complete),
+            covers=keys,
+            messages=messages,
+            outcome="kept" if is_whole else "shortened",
+        )
+
+    def shrink(limit: int) -> Block | None:
+        kept = steps_worth_keeping(steps, limit, tokenizer)
+        sized = squeeze(kept, limit, tokenizer)
+        return from_sized(kept, sized) if sized else None
+
+    block = from_sized(entries, aged(entries, tool_cap, tokenizer))
+    block.shrink = shrink
+    return block

@@ -1,0 +1,36 @@
+"""Task mode: the application's own text, first in every prompt and word for word."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from contextmode.blocks import Block, Claim, Offer
+from contextmode.modes.lines import text_block
+from contextmode.modes.request import Request
+from contextmode.text.quoting import label
+
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+def fill(text: str, params: Mapping[str, Any]) -> str:
+    """Substitute the named parameters, once. Other braces are literal."""
+    return _PLACEHOLDER.sub(lambda found: str(params.get(found[1], found[0])), text) if params else text
+
+
+def offer_task(request: Request) -> Iterator[Offer]:
+    view = request.view
+    texts = {request.host_system: "the host", fill(view.task, view.task_params): "set_task"}
+    texts |= {text: "a system message" for text in view.system if text not in texts}
+    blocks = [system_block(request, text, "task", source) for text, source in texts.items() if text]
+    blocks += [system_block(request, pin, "pins", "pin") for pin in view.pins if pin not in texts]
+    yield Offer(Claim.INSISTED, blocks, "instructions and pins are in every prompt", required=True)
+    values = [
+        text_block(request, "task", "parameters", f"{label(str(name))}: {value}", "build(params=)", order)
+        for order, (name, value) in enumerate(request.params.items())
+    ]
+    yield Offer(Claim.INSISTED, values, "given for this call", required=True)
+
+
+def system_block(request: Request, text: str, section: str, source: str) -> Block:
+    tokens = request.thread.cached(("system", text), lambda: request.tokenizer.count(text))
+    return Block("task", text, "constraint", None, None, tokens, source, section)

@@ -1,0 +1,1 @@
+"""Finding the earlier text that bears on a question. No I/O."""

@@ -1,0 +1,121 @@
+"""What the handles of one `ContextMode` share, and one handle's share of it."""
+
+import os
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from typing import Any
+
+from contextmode.assemble.prompt import Prompt
+from contextmode.errors import InputError
+from contextmode.ingest.background import Background
+from contextmode.ingest.batch import Batch, check_size
+from contextmode.ingest.helper import Helper
+from contextmode.ingest.journal import Journal
+from contextmode.ingest.models import LLM
+from contextmode.ingest.vectors import Semantics
+from contextmode.messages import MAX_TEXT_CHARS, Message
+from contextmode.metrics import Meter
+from contextmode.modes.registry import Registry
+from contextmode.policy import Policy
+from contextmode.records import Record
+from contextmode.store.address import Address
+from contextmode.store.database import Database
+from contextmode.text.redact import Detector, Redactor
+from contextmode.text.tokens import Tokenizer
+from contextmode.view.session_view import SessionView
+
+
+@dataclass(eq=False)
+class Runtime:
+    database: Database
+    journal: Journal
+    tokenizer: Tokenizer
+    registry: Registry
+    detectors: tuple[Detector, ...]
+    llm: LLM | None
+    semantics: Semantics
+    meter: Meter
+    background: Background
+    on_trace: Callable[[Prompt], object] | None
+
+    def __post_init__(self) -> None:
+        _runtimes.add(self)
+
+    def redactor(self, policy: Policy, owner: str) -> Redactor:
+        return Redactor(policy.redact, self.database.secret + owner.encode(), self.detectors)
+
+
+@dataclass(eq=False)
+class Scope:
+    """One scene of one session, under one policy. Every read and write goes through one of these."""
+
+    runtime: Runtime
+    address: Address
+    scene: str
+    policy: Policy
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return self.runtime.redactor(self.policy, self.address.owner)
+
+    def read(self) -> AbstractContextManager[SessionView]:
+        return self.runtime.journal.read(self.address)
+
+    def write(self, decide: Callable[[Batch], object], *, blind: bool = False) -> None:
+        self.runtime.journal.write(self.address, self.scene, decide, blind=blind)
+
+    def admit(self, message: Message) -> Message:
+        """A message as it may be stored or sent. System text is the application's own, and stays as it is."""
+        check_size(message)
+        if self.policy.redact != "personal" or message.role == "system":
+            return message
+        return self.redactor.mask_message(message)
+
+    def admit_data(self, value: Any) -> Any:
+        return self.redactor.mask_data(value) if self.policy.redact == "personal" else value
+
+    def app_record(self, record: Record) -> Record:
+        """A record from the application, dated and placed in this scene."""
+        record.text, record.value = (
+            self.admit_data(as_text(record.text, "A fact")),
+            self.admit_data(record.value),
+        )
+        record.origin, record.at, record.scene = "app", datetime.now(UTC), self.scene
+        return record
+
+    def wake_helpers(self, *, llm: bool = True) -> None:
+        runtime, key = self.runtime, (self.address.session, self.scene)
+        shared = (runtime.journal, self.address, self.scene, self.policy)
+        if runtime.llm and llm:
+            helper = Helper(runtime.llm, runtime.tokenizer, runtime.meter, *shared, self.redactor.mask)
+            runtime.background.submit((*key, "llm"), helper.step)
+        if runtime.semantics.embedder and self.policy.recall_scope != "off":
+            runtime.background.submit(
+                (*key, "embedder"), partial(runtime.semantics.embed_next, *shared, self.redactor.mask)
+            )
+
+
+def as_text(text: object, what: str) -> str:
+    if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT_CHARS:
+        raise InputError(f"{what} must be text, not blank, of at most {MAX_TEXT_CHARS:,} characters.")
+    return text
+
+
+_runtimes: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    # The child has the parent's locks and connections, but none of its threads.
+    for runtime in list(_runtimes):
+        runtime.database.after_fork()
+        runtime.journal.start_afresh()
+        runtime.background.start_afresh()
+        runtime.meter.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

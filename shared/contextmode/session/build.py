@@ -1,0 +1,294 @@
+"""Gathering what a build reads, and what happens once it is done."""
+
+import json
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+from typing import Any, TypedDict
+
+from contextmode.assemble.prompt import Prompt
+from contextmode.assemble.render import Layout
+from contextmode.assemble.turns import unstored
+from contextmode.board import Board
+from contextmode.distill.rules import load_rules
+from contextmode.errors import InputError
+from contextmode.ingest.align import is_same
+from contextmode.ingest.vectors import Vector
+from contextmode.messages import Message, as_time, check_nesting
+from contextmode.modes.compose import compose
+from contextmode.modes.lines import day_name
+from contextmode.modes.request import Document, Request
+from contextmode.modes.retrieval import as_documents
+from contextmode.runtime import Scope
+from contextmode.session.lookup import locate
+from contextmode.store.address import as_name
+from contextmode.text.quoting import LABELS, Labels
+from contextmode.text.terms import has_unspaced_script
+from contextmode.text.tokens import Tokenizer
+from contextmode.view.entry import Entry
+from contextmode.view.session_view import SessionView
+from contextmode.view.thread import Thread
+from contextmode.view.timeline import Timeline
+
+logger = logging.getLogger("contextmode")
+
+_CACHED_QUESTIONS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """How a framework will use the prompt. For plugins."""
+
+    system: str = ""
+    """Its own system prompt. This leads the system message, and is not stored."""
+    owns_system: bool = False
+    """It writes the system message itself, so task text goes in the first user turn."""
+    adds_question: bool = False
+    """It appends the question itself, so the prompt is only the history before it."""
+    pending: Sequence[Message] = ()
+    """Steps of the current turn that it has not stored yet."""
+
+
+class BuildOptions(TypedDict, total=False):
+    documents: Iterable[Any] | Callable[[str], Any] | None
+    """Passages for this turn only, or a function from the question to them."""
+    params: Mapping[str, Any] | None
+    """Values that change on each call. They sit beside the question."""
+    tools: Sequence[Mapping[str, Any]] | None
+    """The tool schemas that go with the request, which count against the budget."""
+    modes: Mapping[str, bool] | None
+    """Modes to turn on or off for this call."""
+    include_scenes: Iterable[str] | None
+    """Other scenes of this session to draw on."""
+    reserve: int
+    """Tokens to leave free for text that is added later."""
+    now: datetime | None
+    host: Host
+
+
+_PLAIN_HOST = Host()
+
+
+def build(scope: Scope, boards: Sequence[Board], question: Message | None, options: BuildOptions) -> Prompt:
+    started = time.perf_counter()
+    runtime, policy, address = scope.runtime, scope.policy, scope.address
+    _check(options)
+    host, reserve = options.get("host", _PLAIN_HOST), options.get("reserve", 0)
+    runtime.registry.check(switches := options.get("modes") or {})
+    tool_tokens = _count_tools(runtime.tokenizer, options.get("tools"))
+    with scope.read() as view:
+        switches = {**view.modes, **switches}
+        inherits = policy.inherit and switches.get("inherit", True)
+        history, turn = _current_turn(scope, view.thread(scope.scene), question, host)
+        text = turn[0].message.text if turn and turn[0].message.role == "user" else ""
+        documents = (
+            _documents(scope, view, text, options.get("documents")) if switches.get("retrieval", True) else []
+        )
+        all_turns = policy.recall_scope == "user"
+        needs_user = address.user_id is not None and (inherits or all_turns)
+        with (
+            runtime.journal.read_user(address, view, messages=all_turns)
+            if needs_user
+            else nullcontext() as user
+        ):
+            thread = view.thread(scope.scene)
+            if user:  # Reading it may have brought the session's own view on.
+                history, turn = _current_turn(scope, thread, question, host)
+            notes = _notes(scope, view)
+            request = Request(
+                question=text,
+                session_id=address.session_id,
+                user_id=address.user_id,
+                scene=scope.scene,
+                now=as_time(options.get("now")) or datetime.now(UTC),
+                policy=policy,
+                tokenizer=runtime.tokenizer,
+                rules=load_rules(policy.rule_files),
+                labels=_labels(thread, text),
+                view=view,
+                thread=thread,
+                history=history,
+                turn=turn,
+                params=scope.admit_data({k: str(v) for k, v in (options.get("params") or {}).items()}),
+                host_system=host.system,
+                documents=documents,
+                posts=[post for board in boards for post in board.entries()],
+                other_scenes=_other_scenes(scope, view, options.get("include_scenes"), switches),
+                user=user,
+                mask=scope.redactor.mask,
+                inherits=inherits,
+                embed=partial(_embed, scope, view, user, notes) if runtime.semantics.embedder else None,
+                rerank=partial(_rerank, scope, notes) if runtime.semantics.reranker else None,
+                notes=notes,
+            )
+            layout = _layout(request, host)
+            rendered, packing = compose(request, runtime.registry, switches, layout, tool_tokens + reserve)
+        shown = sum([len(block.covers) for block in rendered.blocks if block.outcome == "kept"])
+        prompt = view.scratch["prompt", scope.scene] = Prompt(
+            messages=rendered.messages,
+            tokens=rendered.tokens + tool_tokens,
+            max_tokens=policy.max_tokens,
+            blocks=rendered.blocks,
+            verbatim=shown >= history + len(turn)
+            and not any(message.preface for message in rendered.messages),
+            reserved=reserve,
+            tool_tokens=tool_tokens,
+            notes=notes,
+            _packing=packing,
+            _locate=partial(locate, scope),
+            _mask=scope.redactor.mask,
+        )
+    runtime.meter.built(prompt.tokens, time.perf_counter() - started)
+    _report(scope, prompt)
+    scope.wake_helpers()
+    return prompt
+
+
+def is_unanswered(thread: Thread, question: Message) -> bool:
+    """Whether the log's last turn asks this question and has no final reply yet."""
+    if not thread.entries:
+        return False
+    last = thread.entries[-1].message
+    is_open = last.role != "assistant" or bool(last.tool_calls)
+    return is_open and is_same(question, thread.entries[thread.turn_starts[-1]].message)
+
+
+def _check(options: BuildOptions) -> None:
+    if unknown := options.keys() - BuildOptions.__annotations__.keys():
+        raise TypeError(f"build() got an unexpected keyword argument {unknown.pop()!r}")
+    reserve = options.get("reserve", 0)
+    if not isinstance(reserve, int) or reserve < 0:
+        raise InputError(f"reserve must be a whole number of tokens, 0 or more, not {reserve!r}.")
+
+
+def _current_turn(
+    scope: Scope, thread: Thread, question: Message | None, host: Host
+) -> tuple[int, list[Entry]]:
+    """How many messages come before the current turn, and that turn."""
+    history = len(thread.entries)
+    if question is None:
+        is_stored = bool(history) and not host.adds_question
+    else:
+        is_stored = is_unanswered(thread, question) and not (
+            host.adds_question and thread.turn_starts[-1] < history - 1
+        )
+    new = [*([question] if question and not is_stored else []), *map(scope.admit, host.pending)]
+    history = thread.turn_starts[-1] if is_stored else history
+    added = [
+        unstored(message, scope.scene, scope.runtime.tokenizer, number)
+        for number, message in enumerate(new, 1)
+    ]
+    return history, thread.entries[history:] + added
+
+
+def _documents(scope: Scope, view: SessionView, question: str, given: Any) -> list[Document]:
+    if given is None:
+        return []
+    if not callable(given):
+        documents = as_documents(given)
+    else:
+        cache, key = view.scratch.setdefault("documents", {}), (scope.scene, question)
+        fetched, documents = cache.get(key, (None, []))
+        if fetched is None or time.monotonic() - fetched >= scope.policy.document_cache_seconds:
+            documents = as_documents(given(question) or ())
+            cache[key] = (time.monotonic(), documents)
+            if len(cache) > _CACHED_QUESTIONS:
+                del cache[next(iter(cache))]
+    return [replace(d, text=scope.admit_data(d.text), source=scope.admit_data(d.source)) for d in documents]
+
+
+def _other_scenes(
+    scope: Scope, view: SessionView, named: Iterable[str] | None, switches: Mapping[str, bool]
+) -> list[str]:
+    if not switches.get("isolate", True):
+        named = [scene for scene, thread in view.threads.items() if thread.entries or thread.given]
+    scenes = (as_name(scene, "A scene") for scene in ([named] if isinstance(named, str) else named or ()))
+    return [scene for scene in dict.fromkeys(scenes) if scene != scope.scene]
+
+
+def _labels(thread: Thread, question: str) -> Labels:
+    """Headings follow the language in which the scene began, so they never change under the cache."""
+    first = next(
+        (entry.message.text for entry in thread.entries[:3] if entry.message.role == "user"), question
+    )
+    return LABELS["zh" if has_unspaced_script(first[:200]) else "en"]
+
+
+def _layout(request: Request, host: Host) -> Layout:
+    labels, entries = request.labels, request.thread.entries
+    headings = labels["sections"]
+    began = entries[0].message.at if entries else None
+    if (began and began.date() != request.now.date()) or request.policy.recall_scope == "user":
+        headings = {**headings, "recalled": labels["today"].format(day=day_name(request.now.date(), labels))}
+    is_front = request.policy.layout == "front"
+    return Layout(request.tokenizer, labels, headings, is_front, not host.owns_system, not host.adds_question)
+
+
+def _notes(scope: Scope, view: SessionView) -> list[str]:
+    notes = [scope.runtime.tokenizer.note] if scope.runtime.tokenizer.note else []
+    for job, reason in view.helper_failures.get(scope.scene, {}).items():
+        instead = "Extracts stand in for it." if job == "summary" else "The rules' facts stand."
+        notes.append(f"The llm's latest {job} failed: {reason}. {instead}")
+    return notes
+
+
+def _embed(
+    scope: Scope, view: SessionView, user: Timeline | None, notes: list[str], question: str
+) -> Vector | None:
+    semantics = scope.runtime.semantics
+    asked, vector = view.scratch.get("vector", (None, None))
+    if asked != question or vector is None:
+        vector = semantics.embed_question(scope.redactor.mask(question), scope.policy, notes)
+        view.scratch["vector"] = (question, vector)
+    if semantics.probe is not None:
+        for timeline in filter(None, (view, user)):
+            timeline.adopt_vectors(semantics.probe)
+    found: Vector | None = vector
+    return found
+
+
+def _rerank(scope: Scope, notes: list[str], question: str, texts: list[str]) -> Sequence[float] | None:
+    mask = scope.redactor.mask
+    return scope.runtime.semantics.rerank(mask(question), list(map(mask, texts)), scope.policy, notes)
+
+
+def _count_tools(tokenizer: Tokenizer, tools: Sequence[Mapping[str, Any]] | None) -> int:
+    if not tools:
+        return 0
+    try:
+        check_nesting(tools)
+        return _count_schemas(tokenizer, json.dumps(tools))
+    except TypeError as error:
+        raise InputError(f"tools must be JSON schemas: {error}") from None
+
+
+@lru_cache(maxsize=32)
+def _count_schemas(tokenizer: Tokenizer, schemas: str) -> int:
+    return tokenizer.count(schemas)
+
+
+def _report(scope: Scope, prompt: Prompt) -> None:
+    if scope.policy.debug:
+        sent = json.dumps(scope.redactor.mask_data(prompt.to_openai()), ensure_ascii=False, indent=1)
+        _debug_logger().info(
+            "Prompt for session %r:\n%s\n%s", scope.address.session_id, sent, prompt.explain()
+        )
+    if scope.runtime.on_trace:
+        try:
+            scope.runtime.on_trace(prompt)
+        except Exception:
+            logger.exception("on_trace failed")
+
+
+def _debug_logger() -> logging.Logger:
+    """Someone who sets `debug` wants to see the prompts, whether or not logging was set up."""
+    prompts = logger.getChild("prompts")
+    if not prompts.isEnabledFor(logging.INFO):
+        prompts.setLevel(logging.INFO)
+    if not prompts.hasHandlers():
+        prompts.addHandler(logging.StreamHandler())
+    return prompts

@@ -1,0 +1,302 @@
+"""`Session`: the public face of one scene of one conversation."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, Unpack
+
+from pydantic import BaseModel
+
+from contextmode.assemble.prompt import Prompt
+from contextmode.board import Board
+from contextmode.errors import InputError
+from contextmode.ingest import portable
+from contextmode.ingest.batch import Batch
+from contextmode.ingest.models import as_llm
+from contextmode.messages import Message, MessageLike, Priority, as_message
+from contextmode.records import Fact, Record
+from contextmode.runtime import Scope, as_text
+from contextmode.session import lookup, writes
+from contextmode.session.build import BuildOptions, build, is_unanswered
+from contextmode.session.facts import Facts
+from contextmode.session.state import State
+from contextmode.session.twins import is_async, twin
+from contextmode.store import erasure, log
+from contextmode.store.address import as_name
+
+Content = str | list[Any] | None
+
+
+class Session:
+    """A cheap handle, from `ContextMode.session`. It holds no data, and its scene never changes."""
+
+    def __init__(
+        self, scope: Scope, state_model: type[BaseModel] | None = None, boards: Sequence[str] = ()
+    ) -> None:
+        self._scope = scope
+        self._state_model = state_model
+        self._boards = [self.board(name) for name in boards]
+        self.id = scope.address.session_id
+        self.user_id = scope.address.user_id
+        self.scene = scope.scene
+        self.policy = scope.policy
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id!r}, user {self.user_id!r}, scene {self.scene!r}>"
+
+    def __deepcopy__(self, memo: object) -> "Session":
+        return self  # Frameworks copy their state, and a copy of a handle is the handle.
+
+    # Messages
+
+    def add(
+        self,
+        role: str,
+        content: Content,
+        *,
+        name: str | None = None,
+        at: datetime | str | None = None,
+        priority: Priority = "background",
+    ) -> None:
+        """Append one message, said now unless `at` says otherwise. For tool calls and results, use `extend`."""
+        data = {
+            "role": role,
+            "content": content,
+            "name": name,
+            "at": at or datetime.now(UTC),
+            "priority": priority,
+        }
+        message = as_message(data)
+        if message.role == "tool":
+            raise InputError(
+                "A tool result needs the id of its call: use extend([{..., 'tool_call_id': ...}])."
+            )
+        writes.append(self._scope, [message])
+
+    def extend(self, messages: Iterable[MessageLike], *, learn: bool = True) -> None:
+        """Append OpenAI-style dicts, all or none. One with no `at` has an unknown date.
+
+        With `learn=False`, no constraint or fact is drawn from them: use it when no person wrote them.
+        """
+        writes.append(self._scope, writes.as_messages(messages), learn=learn)
+
+    def reconcile(
+        self, messages: Iterable[MessageLike], *, replace: bool = False, learn: bool = True
+    ) -> None:
+        """Bring the log into line with a history that the caller keeps. Repeating a call changes nothing.
+
+        New messages are appended, and a missing head stays. From an edit, fork or removal on, stored messages
+        are retired until they are resent. A list with no overlap is appended, or with `replace` retires all.
+        """
+        writes.reconcile(self._scope, writes.as_messages(messages), replace=replace, retire=True, learn=learn)
+
+    def import_history(self, messages: Iterable[MessageLike]) -> None:
+        """Add what the log lacks of an old history. It never retires anything, so it is safe at every start."""
+        writes.reconcile(self._scope, writes.as_messages(messages), replace=False, retire=False, learn=True)
+
+    def rewind(self, turns: int = 1) -> None:
+        """Retire the scene's last turns, questions included, and what was learnt from them."""
+        writes.rewind(self._scope, turns)
+
+    # Prompts
+
+    def build(self, question: Content | Message = None, **options: Unpack[BuildOptions]) -> Prompt:
+        """The best prompt that fits, ending with `question`, which is not stored.
+
+        With no question, or the one that is still unanswered, it serves the log's last turn.
+        """
+        return build(self._scope, self._boards, self._question(question) if question else None, options)
+
+    def reply(self, text: Content, model: Any, **options: Unpack[BuildOptions]) -> str:
+        """Add the user's message, build, call `model`, and add its reply. A retry reuses the unanswered turn."""
+        llm = as_llm(model)
+        return self._answer(llm(self._ask(text, **options).to_openai()))
+
+    async def areply(self, text: Content, model: Any, **options: Unpack[BuildOptions]) -> str:
+        """`reply`, without blocking the event loop. `model` may be async."""
+        messages = (await twin(self._ask)(text, **options)).to_openai()
+        answer = await (model(messages) if is_async(model) else asyncio.to_thread(as_llm(model), messages))
+        return await twin(self._answer)(answer)
+
+    @property
+    def last_prompt(self) -> Prompt | None:
+        """The prompt most recently built for this scene in this process, through any plugin."""
+        with self._scope.read() as view:
+            prompt: Prompt | None = view.scratch.get(("prompt", self.scene))
+            return prompt
+
+    def rate(self, ok: bool) -> None:
+        """Say whether the last answer had the context it needed. `ContextMode.metrics` counts it."""
+        self._scope.runtime.meter.count("ratings")
+        self._scope.runtime.meter.count("bad_ratings", not ok)
+
+    # Task and modes
+
+    def set_task(self, text: str, *, params: Mapping[str, Any] | None = None) -> None:
+        """Set the instructions for every scene. `{name}` is filled from `params`; other braces are literal."""
+        text = text and as_text(text, "The task")
+        values = self._scope.admit_data({str(name): str(value) for name, value in (params or {}).items()})
+
+        def decide(batch: Batch) -> None:
+            if (batch.view.task, batch.view.task_params) != (text or "", values):
+                batch.add_setting("task", {"text": text or "", "params": values})
+
+        self._scope.write(decide)
+
+    def pin(self, text: str) -> None:
+        """Put a rule in the system message of every prompt, word for word."""
+        as_text(text, "A pin")
+
+        def decide(batch: Batch) -> None:
+            if text not in batch.view.pins:
+                batch.add_setting("pin", {"text": text})
+
+        self._scope.write(decide)
+
+    def unpin(self, text: str) -> None:
+        """Release a pin, or a message that was added with priority "constraint"."""
+
+        def decide(batch: Batch) -> None:
+            flagged = batch.view.thread(self.scene).flagged
+            if text in batch.view.pins:
+                batch.add_setting("unpin", {"text": text})
+            if seqs := [entry.seq for entry in flagged if entry.message.text == self._scope.admit_data(text)]:
+                batch.add_setting("unpin", {"seqs": seqs})
+
+        self._scope.write(decide)
+
+    def set_modes(self, **on_off: bool) -> None:
+        """Turn modes on or off for the session. Nothing is deleted."""
+        self._scope.runtime.registry.check(on_off)
+
+        def decide(batch: Batch) -> None:
+            if not on_off.items() <= batch.view.modes.items():
+                batch.add_setting("modes", on_off)
+
+        self._scope.write(decide)
+
+    # Memory
+
+    @property
+    def state(self) -> State:
+        return State(self._scope, self._state_model)
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(self._scope)
+
+    def remember(self, text: str) -> None:
+        """Keep a conclusion among the scene's facts."""
+        record = self._scope.app_record(Record("conclusion", text))
+
+        def decide(batch: Batch) -> None:
+            if all(fact.text != record.text for fact in batch.view.thread(self.scene).given):
+                batch.add_record(record)
+
+        self._scope.write(decide)
+
+    def promote(self, text_or_fact: str | Fact) -> None:
+        """Let every scene of this session, and of the user's others, see a fact or a line of text."""
+        writes.promote(self._scope, text_or_fact)
+
+    def search(self, query: str, *, limit: int = 5) -> list[dict[str, Any]]:
+        """The messages that best match, best first, from as far as recall may look."""
+        return lookup.search(self._scope, query, limit)
+
+    def reopen(self, handle: str) -> str:
+        """The whole text of a message that a prompt shortened."""
+        return lookup.reopen(self._scope, handle)
+
+    def board(self, name: str) -> Board:
+        """A board to post to as this session. What it posts is erased with it."""
+        scope = self._scope
+        return Board(
+            scope.runtime.database,
+            scope.address.namespace,
+            name,
+            scope.redactor,
+            (scope.address, scope.scene),
+        )
+
+    # Scenes and the whole log
+
+    def switch_scene(self, name: str) -> "Session":
+        """Record the session's scene, and return a handle for it. This handle keeps its own."""
+        scope = replace(self._scope, scene=as_name(name, "A scene"))
+        log.record_scene(scope.runtime.database, scope.address, scope.scene)
+        return Session(scope, self._state_model, [board.name for board in self._boards])
+
+    def messages(self) -> list[Message]:
+        """The scene's messages with their native payloads, for plugins."""
+        with self._scope.read() as view:
+            return [entry.message for entry in view.thread(self.scene).entries]
+
+    def transcript(self, *, offset: int = 0, limit: int | None = None) -> list[dict[str, Any]]:
+        """The scene's messages as OpenAI-style dicts with `at`, `turn` and `priority`."""
+        with self._scope.read() as view:
+            thread = view.thread(self.scene)
+            return [lookup.as_row(thread, place) for place in range(len(thread.entries))[offset:][:limit]]
+
+    def export(self) -> list[dict[str, Any]]:
+        """The scene's transcript as JSON data, masked for sharing."""
+        mask = self._scope.redactor.mask_data
+        return [
+            {**mask({**row, "at": None}), "at": row["at"] and row["at"].isoformat()}
+            for row in self.transcript()
+        ]
+
+    def dump(self) -> dict[str, Any]:
+        """The whole session as versioned JSON data, unmasked, for `ContextMode.load`."""
+        address = self._scope.address
+        with self._scope.read(), self._scope.runtime.database.transaction() as connection:
+            scene, events = log.recorded_scene(connection, address), log.read_session(connection, address, 0)
+        return portable.dump(address, scene, events)
+
+    def clear(self) -> None:
+        """Erase this scene and all that came from it. The task and pins stay."""
+        runtime = self._scope.runtime
+        try:
+            erasure.erase_scene(runtime.database, self._scope.address, self.scene)
+        finally:
+            runtime.journal.purge()
+
+    aadd = twin(add)
+    aextend = twin(extend)
+    areconcile = twin(reconcile)
+    aimport_history = twin(import_history)
+    arewind = twin(rewind)
+    abuild = twin(build)
+    aset_task = twin(set_task)
+    apin = twin(pin)
+    aunpin = twin(unpin)
+    aset_modes = twin(set_modes)
+    aremember = twin(remember)
+    apromote = twin(promote)
+    asearch = twin(search)
+    areopen = twin(reopen)
+    aswitch_scene = twin(switch_scene)
+    amessages = twin(messages)
+    atranscript = twin(transcript)
+    aexport = twin(export)
+    adump = twin(dump)
+    aclear = twin(clear)
+
+    def _question(self, question: Content | Message) -> Message:
+        message = (
+            question if isinstance(question, Message) else as_message({"role": "user", "content": question})
+        )
+        return self._scope.admit(message)
+
+    def _ask(self, text: Content, **options: Unpack[BuildOptions]) -> Prompt:
+        question = self._question(text)
+        with self._scope.read() as view:
+            if not is_unanswered(view.thread(self.scene), question):
+                writes.append(self._scope, [replace(question, at=datetime.now(UTC))])
+        return self.build(question, **options)
+
+    def _answer(self, text: str) -> str:
+        if not isinstance(text, str):
+            raise InputError(f"The model must return text, not {type(text).__name__}.")
+        self.add("assistant", text)
+        return text

@@ -1,0 +1,124 @@
+"""Looking things up in a session's log: by words, by handle, and for the trace."""
+
+from contextlib import nullcontext
+from typing import Any
+
+from contextmode.assemble.prompt import Finding
+from contextmode.assemble.shrink import excerpt, mark
+from contextmode.blocks import MessageKey
+from contextmode.distill.rules import load_rules
+from contextmode.errors import InputError
+from contextmode.recall.query import Query, weigh_terms
+from contextmode.recall.rank import rank
+from contextmode.records import Record
+from contextmode.runtime import Scope
+from contextmode.view.entry import Entry
+from contextmode.view.session_view import SessionView
+from contextmode.view.thread import Thread
+
+_HIT_TOKENS = 300
+
+
+def as_row(thread: Thread, place: int) -> dict[str, Any]:
+    """An OpenAI-style dict with the message's time, turn and priority. `extend` takes it back."""
+    message = thread.entries[place].message
+    return {
+        **message.to_openai(),
+        "at": message.at,
+        "turn": thread.turn_of(place),
+        "priority": message.priority,
+    }
+
+
+def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
+    runtime, address = scope.runtime, scope.address
+    text = scope.admit_data(text)
+    query = Query(text, weigh_terms(text), load_rules(scope.policy.rule_files).asks_advice(text[:1000]))
+    all_turns = address.user_id is not None and scope.policy.recall_scope == "user"
+    with (
+        scope.read() as view,
+        runtime.journal.read_user(address, view, messages=True)
+        if all_turns
+        else nullcontext(view) as timeline,
+    ):
+        thread = timeline.thread(scope.scene)
+        if not thread.entries or not query.weights or limit < 1:
+            return []
+        ranking = rank(thread.corpus, query, [], 3 * limit + 10)
+        hits = []
+        for entry in [e for e in map(thread.entries.__getitem__, ranking.places) if e.message.text][:limit]:
+            is_mine = entry.key[0] == address.session_id
+            entry = entry if is_mine else entry.masked(scope.redactor.mask)
+            content, _ = excerpt(entry, _HIT_TOKENS, runtime.tokenizer, ranking.weights)
+            message = entry.message
+            hits.append(
+                {
+                    "role": message.role,
+                    "name": message.name,
+                    "content": content if content == message.text else f"{content} {mark(entry)}",
+                    "at": message.at,
+                    "handle": entry.handle,
+                }
+            )
+        return hits
+
+
+def reopen(scope: Scope, handle: str) -> str:
+    number = handle.strip().removeprefix("m") if isinstance(handle, str) else ""
+    with scope.read() as view:
+        thread = view.thread(scope.scene)
+        place = (
+            thread.places.get((scope.address.session_id, int(number)))
+            if number.isdecimal() and len(number) < 20
+            else None
+        )
+        if place is None:
+            raise InputError(
+                f"This scene has no message with the handle {handle!r}. Handles look like 'm12'."
+            )
+        message = thread.entries[place].message
+        return "\n".join(
+            filter(None, [message.text, *(f"{c.name}({c.arguments})" for c in message.tool_calls)])
+        )
+
+
+def locate(scope: Scope, text: str) -> tuple[Finding, MessageKey | None]:
+    """Why a text that is not in a prompt is not."""
+    with scope.read() as view:
+        found = _locate(scope, view, text.casefold())
+        masked = scope.redactor.mask(text) if scope.policy.redact == "personal" else text
+        if found is None and masked != text and _locate(scope, view, masked.casefold()):
+            return Finding("masked", f"it was stored as {masked}"), None
+    return found or (Finding("never stored", "no message or fact of this session holds it"), None)
+
+
+def _locate(scope: Scope, view: SessionView, wanted: str) -> tuple[Finding, MessageKey | None] | None:
+    elsewhere: Finding | None = None
+    thread = view.thread(scope.scene)
+    for key, item in reversed(view.items.items()):
+        if wanted not in _words(item).casefold():
+            continue
+        sources = [key] if isinstance(item, Entry) else [(key[0], seq) for seq in item.sources]
+        if item.scene not in (scope.scene, None):
+            elsewhere = elsewhere or Finding("another scene", f"it is in scene {item.scene!r}")
+        elif view.retired.intersection(sources):
+            elsewhere = Finding("retired", "its message was edited, removed or rewound")
+        elif isinstance(item, Entry):
+            turn = thread.turn_of(thread.places[key])
+            why = (
+                "recall is off"
+                if scope.policy.recall_scope == "off"
+                else "other text matched the question better"
+            )
+            return Finding(
+                "outranked", f"it is in turn {turn} ({item.handle}), outside the window, and {why}"
+            ), key
+        elif item.origin == "app":
+            return Finding("outranked", "it is among the facts, but was replaced or had no room"), None
+    return (elsewhere, None) if elsewhere else None
+
+
+def _words(item: Entry | Record) -> str:
+    if isinstance(item, Record):
+        return item.text
+    return " ".join([item.message.text, *(call.arguments for call in item.message.tool_calls)])

@@ -1,0 +1,151 @@
+"""The ways that messages get into the log, and out of a prompt's reach."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from contextmode.distill.rules import load_rules
+from contextmode.errors import InputError
+from contextmode.ingest import reconcile as reconciling
+from contextmode.ingest.batch import Analysed, Batch, analyse
+from contextmode.messages import Message, MessageLike, as_message
+from contextmode.modes.task import fill
+from contextmode.records import Fact, Record
+from contextmode.runtime import Scope
+
+_RECENT_QUESTIONS = 3
+_SHORTEST_QUESTION = 8
+
+
+def as_messages(messages: Iterable[MessageLike]) -> list[Message]:
+    if isinstance(messages, str | dict | Message) or not isinstance(messages, Iterable):
+        raise InputError("Give a list of messages.")
+    checked = []
+    for number, message in enumerate(messages, 1):
+        try:
+            checked.append(message if type(message) is Message else as_message(message))
+        except InputError as error:
+            raise InputError(f"Message {number}: {error}") from None
+    return checked
+
+
+def append(scope: Scope, messages: Sequence[Message], *, learn: bool = True) -> None:
+    rules = load_rules(scope.policy.rule_files) if learn else None
+    system = [message.text for message in messages if message.role == "system" and message.text]
+    analysed = [
+        analyse(scope.admit(m), scope.runtime.tokenizer, rules) for m in messages if m.role != "system"
+    ]
+    if len(analysed) == 1:
+        _watch_for_errors(scope, analysed[0].message)
+
+    def decide(batch: Batch) -> None:
+        if system and (texts := list(dict.fromkeys([*batch.view.system, *system]))) != batch.view.system:
+            batch.add_setting("system", {"texts": texts})
+        for item in analysed:
+            batch.add_message(item)
+
+    scope.write(decide, blind=bool(analysed))
+    # An import with no dates costs no model calls until the session is used.
+    scope.wake_helpers(llm=learn and any(message.at for message in messages))
+
+
+def reconcile(scope: Scope, messages: Sequence[Message], *, replace: bool, retire: bool, learn: bool) -> None:
+    system, sent = reconciling.own_words(messages)
+    rules = load_rules(scope.policy.rule_files) if learn else None
+    new: list[Message] = []
+
+    def analyse_new(message: Message) -> Analysed:
+        new.append(message)
+        return analyse(scope.admit(message), scope.runtime.tokenizer, rules, resent=True)
+
+    def decide(batch: Batch) -> None:
+        view = batch.view
+        new.clear()
+        # A caller who resends one of our prompts sends the task and pins back with it.
+        ours = {fill(view.task, view.task_params), *view.pins} - {""}
+        texts = list(dict.fromkeys(filter(None, (_without(text, ours) for text in system))))
+        if system and "\n\n".join(texts) != "\n\n".join(view.system) and (retire or not view.system):
+            batch.add_setting("system", {"texts": texts})
+        masked = (
+            list(map(partial(_masked, scope, batch), sent)) if scope.policy.redact == "personal" else sent
+        )
+        reconciling.reconcile(batch, masked, analyse_new, replace=replace, retire=retire)
+
+    scope.write(decide)
+    if len(new) <= 2 and new and new[-1].role == "user":
+        _watch_for_errors(scope, new[-1], stored=True)
+    scope.wake_helpers(llm=learn and bool(new) and all(message.at for message in new))
+
+
+def rewind(scope: Scope, turns: int) -> None:
+    if not isinstance(turns, int) or turns < 0:
+        raise InputError(f"turns must be a whole number, 0 or more, not {turns!r}.")
+
+    def decide(batch: Batch) -> None:
+        thread = batch.view.thread(batch.scene)
+        if turns and thread.entries:
+            start = thread.turn_starts[max(0, len(thread.turn_starts) - turns)]
+            batch.add_setting("retire", {"seqs": [entry.seq for entry in thread.entries[start:]]})
+
+    scope.write(decide)
+
+
+def promote(scope: Scope, item: str | Fact) -> None:
+    if isinstance(item, Fact):
+        record = item.record
+        if (
+            record.session_id != scope.address.session_id
+            or record.scene != scope.scene
+            or item.status != "current"
+        ):
+            raise InputError(
+                "Only a current fact of this session and scene can be promoted through this handle."
+            )
+        record = replace(record, action="state")
+    else:
+        record = scope.app_record(Record("conclusion", item))
+    # It leaves the scene, so its secrets do not go with it.
+    mask = scope.redactor.mask
+    promoted = replace(record, scene=None, text=mask(record.text))
+    if record.value and record.value not in promoted.text and promoted.text != record.text:
+        promoted.value = None
+
+    def decide(batch: Batch) -> None:
+        if all(fact.text != promoted.text or fact.status != "current" for fact in batch.view.promoted.facts):
+            batch.add_record(promoted)
+
+    scope.write(decide)
+
+
+def _without(system: str, ours: set[str]) -> str:
+    padded = f"\n\n{system}\n\n"
+    for text in ours:
+        padded = padded.replace(f"\n\n{text}\n\n", "\n\n", 1)
+    return padded[2:-2]
+
+
+def _masked(scope: Scope, batch: Batch, message: Message) -> Message:
+    """Enough masking to compare a resent message with a stored one, remembered so that it is done once."""
+    if message.parts or message.tool_calls:
+        return replace(scope.admit(replace(message, native=None)), native=message.native)
+    known = batch.view.scratch.setdefault("masked", {})
+    key = hash(message.text)
+    if key not in known:
+        known[key] = scope.admit(Message(message.role, message.text)).text
+    return message if known[key] == message.text else replace(message, text=known[key])
+
+
+def _watch_for_errors(scope: Scope, message: Message, *, stored: bool = False) -> None:
+    """Count the signs that the model lacked context: the user corrects it, or asks the same thing again."""
+    if message.role != "user":
+        return
+    if load_rules(scope.policy.rule_files).signals_error(message.text[:500]):
+        scope.runtime.meter.count("corrections")
+    elif len(message.text) >= _SHORTEST_QUESTION and (
+        thread := scope.runtime.journal.peek(scope.address).threads.get(scope.scene)
+    ):
+        recent = thread.turn_starts[-_RECENT_QUESTIONS - stored : -1 if stored else None]
+        if message.text.casefold() in [
+            thread.entries[place].message.text[:1000].casefold() for place in recent
+        ]:
+            scope.runtime.meter.count("repeated_questions")

@@ -1,0 +1,1 @@
+"""Persistence on SQLAlchemy Core. SQLite and PostgreSQL run the same statements."""

@@ -1,0 +1,65 @@
+"""The tables. A change here needs a new FORMAT and a migration from every earlier one."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, LargeBinary, MetaData, Table, Text
+
+FORMAT = 1
+
+metadata = MetaData()
+
+meta = Table(
+    "contextmode_meta",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+# One row for each user, and for each session that has none. Writers lock it, and readers compare it with
+# their cache: `tick` counts writes, and `epoch` changes when anything is erased.
+owners = Table(
+    "contextmode_owners",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("epoch", BigInteger, nullable=False),
+    Column("tick", BigInteger, nullable=False),
+)
+
+sessions = Table(
+    "contextmode_sessions",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("owner", Text, nullable=False, index=True),
+    Column("namespace", Text, nullable=False, index=True),
+    Column("id", Text, nullable=False),
+    Column("user_id", Text),
+    Column("scene", Text, nullable=False),
+)
+
+# The log. Rows are appended, and removed only by erasure.
+events = Table(
+    "contextmode_events",
+    metadata,
+    Column("session", Text, primary_key=True),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("owner", Text, nullable=False),
+    Column("tick", BigInteger, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("scene", Text),
+    Column("time", Double),
+    Column("data", Text, nullable=False),
+    Column("native", Text),
+    Column("blob", LargeBinary),
+    Index("contextmode_events_by_owner", "owner", "tick"),
+)
+
+board_entries = Table(
+    "contextmode_board_entries",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("board", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("version", BigInteger, nullable=False),
+    Column("session", Text, index=True),
+    Column("scene", Text),
+    Column("time", Double, nullable=False),
+    Column("data", Text, nullable=False),
+)

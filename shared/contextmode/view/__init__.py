@@ -1,0 +1,1 @@
+"""The log replayed into memory: what modes read from. No I/O."""

@@ -1,0 +1,52 @@
+"""A stored message, with what was worked out about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from contextmode.blocks import MessageKey
+from contextmode.messages import Message
+from contextmode.records import Fact
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    key: MessageKey
+    message: Message
+    scene: str
+    tokens: int
+    """Its cost as a message."""
+    line_tokens: int = 0
+    """Its cost as a quoted line; 0 if it is too long to have been counted that way."""
+    terms: bytes = b""
+    resent: bool = False
+    """Whether it came in a history that the caller keeps."""
+    time: float | None = None
+    """When its retention period started."""
+    facts: tuple[Fact, ...] = ()
+    vector: Any = None
+    cache: dict[Any, Any] | None = None
+    """Its shortened forms, which are costly to make."""
+
+    def masked(self, mask: Callable[[str], str]) -> "Entry":
+        """A copy for another session to quote: no secrets, and no handle.
+
+        It is masked before it is cut, since a secret parted from its cue would not be recognised.
+        """
+        if self.cache is None:
+            self.cache = {}
+        text = mask(self.message.text)
+        copy: Entry | None = self.cache.get("masked")
+        if copy is None or copy.message.text != text:
+            message = Message(self.message.role, text, self.message.name, at=self.message.at)
+            copy = self.cache["masked"] = Entry(("", 0), message, self.scene, self.tokens)
+        return copy
+
+    @property
+    def seq(self) -> int:
+        return self.key[1]
+
+    @property
+    def handle(self) -> str | None:
+        """What `Session.reopen` takes. A message that is not stored has none."""
+        return f"m{self.seq}" if self.seq > 0 else None

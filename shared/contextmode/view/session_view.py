@@ -1,0 +1,66 @@
+"""A session's timeline, with what only a session has: its task, pins, state and switches."""
+
+from collections import Counter
+from typing import Any
+
+from contextmode.store.log import Event
+from contextmode.view.timeline import Timeline
+
+
+class SessionView(Timeline):
+    def reset(self) -> None:
+        super().reset()
+        self.head = 0
+        """The last event's sequence number."""
+        self.task = ""
+        self.task_params: dict[str, str] = {}
+        self.system: list[str] = []
+        """The system messages that the caller added or resent."""
+        self.pins: list[str] = []
+        self.unpinned: set[int] = set()
+        """Messages that were added as constraints and have been released."""
+        self.modes: dict[str, bool] = {}
+        self.states: dict[str, dict[str, Any]] = {}
+        self.extracted: dict[str, int] = {}
+        """For each scene, the last message that the `llm` has searched for facts."""
+        self.helper_calls: Counter[str] = Counter()
+        self.helper_failures: dict[str, dict[str, str]] = {}
+        """For each scene, why the latest job of each kind fell back, if it did."""
+        self.has_expired = False
+        self.scratch: dict[Any, Any] = {}
+        """What this process keeps for the session until the next erasure."""
+
+    def _apply(self, session_id: str, event: Event, data: dict[str, Any]) -> None:
+        self.head = event.seq
+        match event.kind:
+            case "message" | "record":
+                super()._apply(session_id, event, data)
+            case "task":
+                self.task, self.task_params = data["text"], data["params"]
+            case "system":
+                self.system = data["texts"]
+            case "pin":
+                self.pins.append(data["text"])
+            case "unpin":
+                self.pins = [pin for pin in self.pins if pin != data.get("text")]
+                self.unpinned.update(data.get("seqs", ()))
+            case "modes":
+                self.modes.update(data)
+            case "state":
+                self.states[str(event.scene)] = data
+            case "helped":
+                self._note_help(str(event.scene), data)
+            case "erased":
+                self.has_expired |= "expired" in data
+            case _:
+                super()._apply(session_id, event, data)
+
+    def _note_help(self, scene: str, data: dict[str, Any]) -> None:
+        self.helper_calls[scene] += data["calls"]
+        if "through" in data:
+            self.extracted[scene] = data["through"]
+        failures = self.helper_failures.setdefault(scene, {})
+        if "failure" in data:
+            failures[data["job"]] = data["failure"]
+        else:
+            failures.pop(data["job"], None)

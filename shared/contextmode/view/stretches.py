@@ -1,0 +1,70 @@
+"""Segments and extractive summaries of stretches of a thread."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from contextmode.distill.segments import Turn, segment_ends
+from contextmode.distill.summaries import extractive_summary, telling_sentences
+from contextmode.policy import Policy
+from contextmode.recall.index import unpack_terms
+from contextmode.records import Record
+from contextmode.view.entry import Entry
+from contextmode.view.thread import Thread, starts_sitting
+
+_MESSAGES_READ = 6
+
+
+def segments(thread: Thread, start: int, stop: int, policy: Policy) -> Iterator[int]:
+    """Where the closed segments between two places end."""
+    return segment_ends(_turns(thread.entries, start, stop), policy.segment_turns, policy.segment_tokens)
+
+
+def summarise(thread: Thread, start: int, stop: int, limit: int, count: Callable[[str], int]) -> str:
+    """An extractive summary. It reads only the most salient messages, so any length costs the same."""
+    salience = thread.corpus.column("salience")[start:stop]
+    # Later messages win ties.
+    ranked = salience + np.arange(len(salience)) * 1e-9
+    wanted = min(len(salience), _MESSAGES_READ + limit // 30)
+    chosen = np.sort(np.argpartition(-ranked, wanted - 1)[:wanted]) + start
+    entries = [thread.entries[place] for place in chosen.tolist()]
+    return extractive_summary(
+        (_sentences(thread, entry) for entry in entries if entry.message.role != "tool"), limit, count
+    )
+
+
+def span(thread: Thread, summary: Record) -> tuple[int, int] | None:
+    """The places that a stored summary covers, if its messages are all still there and together."""
+    first = thread.places.get((summary.session_id, summary.sources[0]))
+    last = thread.places.get((summary.session_id, summary.sources[-1]))
+    if first is None or last is None or last - first + 1 != len(summary.sources):
+        return None
+    return first, last + 1
+
+
+def _sentences(thread: Thread, entry: Entry) -> list[tuple[float, int, str]]:
+    message = entry.message
+    stated = [fact.text for fact in entry.facts if fact.record.origin == "rule"]
+    found = thread.cached(
+        ("sentences", entry.key),
+        lambda: telling_sentences(message.speaker, message.text, message.role == "user", stated),
+    )
+    # Constraints have their own section, and what was taken back must not read as current.
+    skipped = [fact.text for fact in entry.facts if fact.status != "current" or fact.kind == "constraint"]
+    return [sentence for sentence in found if not any(text in sentence[2] for text in skipped)]
+
+
+def _turns(entries: list[Entry], start: int, stop: int) -> Iterator[Turn]:
+    first = start
+    for place in range(start + 1, stop + 1):
+        after = entries[place].message.role if place < stop else "user"
+        if after == "user" or (after == "assistant" and entries[place - 1].message.role == "tool"):
+            members = entries[first:place]
+            yield Turn(
+                end=place,
+                tokens=sum(entry.tokens for entry in members),
+                terms=frozenset(unpack_terms(b"".join(entry.terms[:400] for entry in members))),
+                after_pause=first > 0 and starts_sitting(entries[first - 1], entries[first]),
+                is_step=entries[first].message.role != "user",
+            )
+            first = place

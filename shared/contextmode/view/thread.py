@@ -1,0 +1,185 @@
+"""One scene's live messages and records, in order."""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any, TypeVar
+
+from contextmode.blocks import MessageKey
+from contextmode.distill.ledger import Ledger
+from contextmode.recall.corpus import Corpus
+from contextmode.recall.index import Index
+from contextmode.records import Fact, Record
+from contextmode.view.entry import Entry
+
+T = TypeVar("T")
+
+SITTING_BREAK_SECONDS = 30 * 60
+_CACHED_ITEMS = 2000
+_PERSONAL = ("preference", "constraint")
+
+
+class Thread:
+    """It only grows. When messages are retired, the view builds a new one."""
+
+    def __init__(self, scene: str) -> None:
+        self.scene = scene
+        self.entries: list[Entry] = []
+        self.places: dict[MessageKey, int] = {}
+        self.turn_starts: list[int] = []
+        """Where each turn starts in `entries`. Whatever precedes the first user message is a turn too."""
+        self.tool_results: list[int] = []
+        self.flagged: list[Entry] = []
+        """Messages with a priority above background."""
+        self.ledger = Ledger()
+        self.facts_by_kind: defaultdict[tuple[str, bool], list[Fact]] = defaultdict(list)
+        """Facts from messages, by kind and by whether they have a key."""
+        self.revision = 0
+        """Changes whenever what is known about earlier messages may have."""
+        self.given: list[Fact] = []
+        """Facts from the application, which no message can bring back."""
+        self.summaries: list[Record] = []
+        self.searchable: list[tuple[Fact, bytes]] = []
+        self.fact_places: dict[Fact, int] = {}
+        self._fact_index = Index()
+        self._corpus = Corpus()
+        self._new_vectors: list[Entry] = []
+        self._embedded = 0
+        self._offsets: dict[int | None, list[int]] = {}
+        self._cache: dict[Any, Any] = {}
+
+    def add_entry(self, entry: Entry) -> None:
+        place, message = len(self.entries), entry.message
+        entry.facts = ()
+        self.entries.append(entry)
+        self.places[entry.key] = place
+        if message.role == "user" or not place:
+            self.turn_starts.append(place)
+        if message.role == "tool":
+            self.tool_results.append(place)
+        if message.priority != "background":
+            self.flagged.append(entry)
+
+    def add_record(self, record: Record, terms: bytes) -> None:
+        if record.kind == "summary":
+            self.summaries.append(record)
+            self.searchable.append((Fact(record), terms))
+            return
+        ended = len(self.ledger.ended)
+        fact = self.ledger.add(record)
+        self.revision += (
+            record.origin != "rule" or record.action != "state" or len(self.ledger.ended) != ended
+        )
+        if fact:
+            self.fact_places[fact] = len(self.searchable)
+            self.searchable.append((fact, terms))
+            if record.origin == "app":
+                self.given.append(fact)
+            else:
+                self.facts_by_kind[record.kind, record.key is not None].append(fact)
+            if (place := self.place_of(record)) is not None:
+                self.entries[place].facts += (fact,)
+
+    def add_vector(self, entry: Entry) -> None:
+        self._new_vectors.append(entry)
+
+    def without_vectors(self, most: int) -> list[Entry]:
+        """The earliest messages that still need embedding."""
+
+        def needs_one(entry: Entry) -> bool:
+            return entry.vector is None and bool(entry.message.text.strip())
+
+        while self._embedded < len(self.entries) and not needs_one(self.entries[self._embedded]):
+            self._embedded += 1
+        return list(filter(needs_one, self.entries[self._embedded : self._embedded + most]))
+
+    def place_of(self, record: Record) -> int | None:
+        """Where the last message that a record came from is."""
+        return self.places.get((record.session_id, record.sources[-1])) if record.sources else None
+
+    def is_from(self, fact: Fact, start: int) -> bool:
+        """Whether a fact came from the message at `start` or a later one."""
+        place = self.place_of(fact.record)
+        return place is not None and place >= start
+
+    def turn_of(self, place: int) -> int:
+        """The number of the turn that holds a message, from 1."""
+        return bisect_right(self.turn_starts, place)
+
+    def offsets(self, tool_cap: int | None = None) -> list[int]:
+        """The tokens before each message and after the last, counting tool results up to `tool_cap`."""
+        offsets = self._offsets.setdefault(tool_cap if self.tool_results else None, [0])
+        new = self.entries[len(offsets) - 1 :]
+        if tool_cap is None or not self.tool_results:
+            sizes = [entry.tokens for entry in new]
+        else:
+            sizes = [min(e.tokens, tool_cap) if e.message.role == "tool" else e.tokens for e in new]
+        offsets[-1:] = accumulate(sizes, initial=offsets[-1])
+        return offsets
+
+    def cached(self, key: Any, make: Callable[[], T]) -> T:
+        """Keep what is costly to make for as long as the messages it was made from are live."""
+        if key not in self._cache:
+            if len(self._cache) > _CACHED_ITEMS + len(self.turn_starts) // 4:
+                self._cache.clear()
+            self._cache[key] = make()
+        value: T = self._cache[key]
+        return value
+
+    @property
+    def corpus(self) -> Corpus:
+        """The search index, brought up to date only when it is used."""
+        corpus = self._corpus
+        if new := self.entries[len(corpus) :]:
+            corpus.extend([entry.terms for entry in new], self._traits(new))
+        for entry in self._new_vectors:
+            corpus.set_vector(self.places[entry.key], entry.vector)
+        self._new_vectors.clear()
+        return corpus
+
+    @property
+    def fact_index(self) -> Index:
+        """An index of `searchable`."""
+        if new := self.searchable[self._fact_index.size :]:
+            self._fact_index.extend([terms for _, terms in new])
+        return self._fact_index
+
+    def _traits(self, new: list[Entry]) -> list[tuple[float, ...]]:
+        corpus, speakers = self._corpus, self._corpus.speakers
+        previous = self.entries[len(corpus) - 1] if len(corpus) else new[0]
+        sitting = corpus.column("sitting")[-1] if len(corpus) else 0
+        rows: list[tuple[float, ...]] = []
+        for entry in new:
+            message, at = entry.message, entry.message.at
+            if starts_sitting(previous, entry):
+                sitting += 1
+            from_user = message.role == "user"
+            stated = (
+                [fact.record.kind for fact in entry.facts if fact.record.origin == "rule"]
+                if entry.facts
+                else ()
+            )
+            rows.append(
+                (
+                    entry.line_tokens or entry.tokens,
+                    sitting,
+                    speakers.setdefault(message.name or message.role, len(speakers)),
+                    from_user,
+                    from_user and any(kind in _PERSONAL for kind in stated) if stated else False,
+                    from_user + min(len(stated), 2) / 2 + min(len(entry.terms), 80) / 80,
+                    at.toordinal() if at else math.nan,
+                )
+            )
+            previous = entry
+        return rows
+
+
+def starts_sitting(previous: Entry, entry: Entry) -> bool:
+    before, now = previous.message.at, entry.message.at
+    if previous.key[0] != entry.key[0]:
+        return True
+    return (
+        before is not None and now is not None and abs((now - before).total_seconds()) > SITTING_BREAK_SECONDS
+    )

@@ -1,0 +1,151 @@
+"""Messages and records replayed from events: one session's, or all of a user's."""
+
+import json
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contextmode.blocks import MessageKey
+from contextmode.distill.ledger import Ledger
+from contextmode.records import Record
+from contextmode.store.log import NEVER_WRITTEN, Event
+from contextmode.text.tokens import Tokenizer
+from contextmode.view.codec import analysis_name, decode_message, decode_record, measure, record_terms
+from contextmode.view.entry import Entry
+from contextmode.view.thread import Thread
+
+_OBJECT_BYTES = 700
+_SAME_MODEL = 0.05
+_DECODED_AT_ONCE = 2000
+
+
+class Timeline:
+    """Hold `lock` while using it."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.lock = threading.RLock()
+        self._tokenizer = tokenizer
+        self._analysis = analysis_name(tokenizer)
+        self.reset()
+
+    def reset(self) -> None:
+        self.clock = NEVER_WRITTEN
+        self.size = 0
+        """Roughly the bytes it holds."""
+        self.oldest = math.inf
+        self.items: dict[MessageKey, Entry | Record] = {}
+        """Every message and record, retired ones too. A restored message moves to the end."""
+        self.retired: set[MessageKey] = set()
+        self._record_terms: dict[MessageKey, bytes] = {}
+        self._vector_batches: list[tuple[list[MessageKey], bytes]] = []
+        self._rebuild()
+
+    def thread(self, scene: str) -> Thread:
+        if scene not in self.threads:
+            self.threads[scene] = Thread(scene)
+        return self.threads[scene]
+
+    def entry(self, key: MessageKey) -> Entry | None:
+        item = self.items.get(key)
+        return item if isinstance(item, Entry) else None
+
+    def apply(self, session_ids: Sequence[str], events: Sequence[Event]) -> None:
+        """Replay events, each of the session named beside it."""
+        self._reordered = False
+        for start in range(0, len(events), _DECODED_AT_ONCE):
+            batch = events[start : start + _DECODED_AT_ONCE]
+            text = f"[{','.join([event.data for event in batch])}]"
+            self.size += 2 * len(text) + _OBJECT_BYTES * len(batch)
+            ids = session_ids[start : start + _DECODED_AT_ONCE]
+            for session_id, event, data in zip(ids, batch, json.loads(text), strict=True):
+                if event.time is not None and event.time < self.oldest:
+                    self.oldest = event.time
+                self._apply(session_id, event, data)
+        if self._reordered:
+            self._rebuild()
+
+    def adopt_vectors(self, probe: NDArray[np.float32]) -> None:
+        """Use the stored vectors of the model that embeds the probe sentence as `probe`."""
+        for keys, blob in self._vector_batches:
+            vectors = np.frombuffer(blob, "<f4").reshape(len(keys) + 1, -1)
+            if vectors.shape[1] != len(probe) or np.linalg.norm(vectors[0] - probe) > _SAME_MODEL:
+                continue
+            for key, vector in zip(keys, vectors[1:], strict=True):
+                if entry := self.entry(key):
+                    entry.vector = vector
+                    if key not in self.retired:
+                        self.thread(entry.scene).add_vector(entry)
+        self._vector_batches.clear()
+
+    def _apply(self, session_id: str, event: Event, data: dict[str, Any]) -> None:
+        seq, kind, scene, time, _, native, blob = event
+        key = (session_id, seq)
+        if kind == "message" and scene is not None:
+            message = decode_message(data, native)
+            if blob is not None and data.get("analysis") == self._analysis:
+                tokens, line_tokens = data["tokens"]
+            else:
+                tokens, line_tokens, blob = measure(message, self._tokenizer)
+            entry = Entry(key, message, scene, tokens, line_tokens, blob, "resent" in data, time)
+            self.size += len(native) if native else 0
+            self.items[key] = entry
+            self._place_entry(entry)
+        elif kind == "record":
+            record = self.items[key] = decode_record(data, session_id, scene, seq)
+            self._record_terms[key] = record_terms(record) if blob is None else blob
+            self._place_record(record)
+        elif kind == "retire":
+            self.retired.update((session_id, seq) for seq in data["seqs"])
+            self._reordered = True
+        elif kind == "restore":
+            self._restore(session_id, data["seqs"])
+        elif kind == "vectors" and blob:
+            self.size += 2 * len(blob)
+            self._vector_batches.append(([(session_id, seq) for seq in data["seqs"]], blob))
+
+    def _restore(self, session_id: str, seqs: list[int]) -> None:
+        self._reordered = True
+        derived: dict[int, list[int]] = {seq: [] for seq in seqs}
+        for item in self.items.values():
+            if isinstance(item, Record) and item.session_id == session_id:
+                # A record follows the last of its messages to come back.
+                sources = [seq for seq in item.sources if seq in derived]
+                if sources:
+                    derived[sources[-1]].append(item.seq)
+        for seq, records in derived.items():
+            self.retired.discard((session_id, seq))
+            for key in ((session_id, moved) for moved in (seq, *records)):
+                if key in self.items:
+                    self.items[key] = self.items.pop(key)
+
+    def _rebuild(self) -> None:
+        self.threads: dict[str, Thread] = {}
+        self.live: list[Entry] = []
+        """The messages of every scene that are not retired."""
+        self.promoted = Ledger()
+        for key, item in self.items.items():
+            if isinstance(item, Record):
+                self._place_record(item)
+            elif key not in self.retired:
+                self._place_entry(item)
+
+    def _place_entry(self, entry: Entry) -> None:
+        self.live.append(entry)
+        thread = self.thread(entry.scene)
+        thread.add_entry(entry)
+        if entry.vector is not None:
+            thread.add_vector(entry)
+
+    def _place_record(self, record: Record) -> None:
+        if self.retired and any((record.session_id, seq) in self.retired for seq in record.sources):
+            return
+        if record.scene is None:
+            self.promoted.add(record)
+            return
+        self.thread(record.scene).add_record(record, self._record_terms[record.session_id, record.seq])
+        if self.promoted.facts and record.kind != "summary":
+            self.promoted.revise(record)
