@@ -46,6 +46,7 @@ class ContextMode:
         modes: Modes of your own.
         namespace: A tenant, which shares nothing with the others in the store.
         on_trace: Called with each `Prompt`, for your own monitoring.
+        create: With False, a missing file or missing tables raise `StoreError` instead of being made.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class ContextMode:
         modes: Iterable[Mode] = (),
         namespace: str = "default",
         on_trace: Callable[[Prompt], object] | None = None,
+        create: bool = True,
     ) -> None:
         self.policy = _checked(policy or Policy())
         self.namespace = as_name(namespace, "A namespace")
@@ -68,7 +70,7 @@ class ContextMode:
         meter, registry = Meter(), Registry(modes)
         semantics = Semantics(None if embedder is None else as_embedder(embedder), reranker, meter)
         helper = None if llm is None else as_llm(llm)
-        database = Database(store)
+        database = Database(store, create=create)
         self._runtime = Runtime(
             database=database,
             journal=Journal(database, self.namespace, self.tokenizer, self.policy.retention_days),

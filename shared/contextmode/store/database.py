@@ -39,7 +39,7 @@ _SCHEMA_LOCK = 0x636F6E74657874
 class Database:
     """A checked connection pool."""
 
-    def __init__(self, store: StoreLike) -> None:
+    def __init__(self, store: StoreLike, *, create: bool = True) -> None:
         self._owns_engine = not isinstance(store, Engine)
         self.engine = store if isinstance(store, Engine) else _create_engine(_as_url(store))
         url = self.engine.url
@@ -51,10 +51,12 @@ class Database:
         self._lock: AbstractContextManager[Any] = threading.RLock() if self.in_memory else nullcontext()
         self._closed = False
         self._only_connection: Connection | None = None
+        if not create and self.is_sqlite and not self.in_memory and not Path(self.name).exists():
+            raise StoreError(f"There is no store at {self.name}.")
         try:
             if self.in_memory and self._owns_engine:
                 self._only_connection = self.engine.connect()
-            self.secret = self._prepare()
+            self.secret = self._prepare(create)
         except BaseException:
             self.close()
             raise
@@ -107,10 +109,12 @@ class Database:
             if self._owns_engine:
                 self.engine.dispose()
 
-    def _prepare(self) -> bytes:
+    def _prepare(self, create: bool) -> bytes:
         with self.transaction() as connection:
             settings = self._settings(connection)
         if settings is None:
+            if not create:
+                raise StoreError(f"There is no store at {self.name}: it has no contextmode tables.")
             with self.transaction() as connection:
                 # Workers that start together on an empty database take turns.
                 if self.is_sqlite:
