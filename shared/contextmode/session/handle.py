@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from contextmode.assemble.prompt import Prompt
 from contextmode.board import Board
+from contextmode.display.table import Table
 from contextmode.errors import InputError
 from contextmode.ingest import portable
 from contextmode.ingest.batch import Batch
@@ -20,6 +21,7 @@ from contextmode.runtime import Scope, as_text
 from contextmode.session import lookup, writes
 from contextmode.session.build import BuildOptions, build, is_unanswered
 from contextmode.session.facts import Facts
+from contextmode.session.overview import scene_names, session_tables
 from contextmode.session.state import State
 from contextmode.session.twins import is_async, twin
 from contextmode.store import erasure, log
@@ -41,9 +43,15 @@ class Session:
         self.user_id = scope.address.user_id
         self.scene = scope.scene
         self.policy = scope.policy
+        self.tokenizer = scope.runtime.tokenizer
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}, user {self.user_id!r}, scene {self.scene!r}>"
+
+    def _repr_html_(self) -> str:
+        from contextmode.display.html import tables_fragment
+
+        return tables_fragment(self.overview())
 
     def __deepcopy__(self, memo: object) -> "Session":
         return self  # Frameworks copy their state, and a copy of a handle is the handle.
@@ -227,10 +235,33 @@ class Session:
         log.record_scene(scope.runtime.database, scope.address, scope.scene)
         return Session(scope, self._state_model, [board.name for board in self._boards])
 
+    def scenes(self) -> list[str]:
+        """The session's scenes that hold anything."""
+        with self._scope.read() as view:
+            return scene_names(view)
+
+    def overview(self) -> list[Table]:
+        """The scenes, and this one's instructions, state, facts and latest messages, masked for showing."""
+        return session_tables(self._scope)
+
     def messages(self) -> list[Message]:
         """The scene's messages with their native payloads, for plugins."""
         with self._scope.read() as view:
             return [entry.message for entry in view.thread(self.scene).entries]
+
+    def open_turn(self) -> list[Message]:
+        """The last turn's messages if it has no final reply yet, or else none. For plugins."""
+        with self._scope.read() as view:
+            thread = view.thread(self.scene)
+            start = thread.turn_starts[-1] if thread.entries else 0
+            turn = [entry.message for entry in thread.entries[start:]]
+        return [] if turn and turn[-1].role == "assistant" and not turn[-1].tool_calls else turn
+
+    def is_unanswered(self, question: Content | Message) -> bool:
+        """Whether the last turn asks this and has no final reply yet, so that asking again is a retry."""
+        message = self._question(question)
+        with self._scope.read() as view:
+            return is_unanswered(view.thread(self.scene), message)
 
     def transcript(self, *, offset: int = 0, limit: int | None = None) -> list[dict[str, Any]]:
         """The scene's messages as OpenAI-style dicts with `at`, `turn` and `priority`."""
