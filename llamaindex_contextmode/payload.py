@@ -1,0 +1,70 @@
+"""A `ChatMessage` as the JSON that is stored beside its neutral form, and back."""
+
+import base64
+import zlib
+from enum import Enum
+from typing import Any
+
+from llama_index.core.base.llms.types import ChatMessage, ThinkingBlock
+from pydantic import BaseModel
+
+from contextmode.messages import check_nesting, to_json
+
+FRAMEWORK = "llamaindex"
+
+_BYTES = "$bytes"
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")
+
+
+def encode(message: ChatMessage) -> dict[str, Any]:
+    # ChatMessage turns the older `images` option into blocks, and would do so again on the way back.
+    extras = {key: value for key, value in message.additional_kwargs.items() if key != "images"}
+    check_nesting(extras)
+    blocks = [plain(block) for block in message.blocks]
+    for block in blocks:
+        if block["block_type"] == "thinking":
+            block["seal"] = _seal(block)
+    return {"role": message.role.value, "blocks": blocks, "additional_kwargs": plain(extras)}
+
+
+def decode(payload: dict[str, Any]) -> ChatMessage:
+    """Thinking that was masked in storage is left out, since its signature no longer matches."""
+    blocks = [b for b in payload["blocks"] if b["block_type"] != "thinking" or b["seal"] == _seal(b)]
+    return ChatMessage(**_with_bytes({**payload, "blocks": blocks}))
+
+
+def plain(value: Any) -> Any:
+    """JSON data. Clients leave their own objects in messages, and some signatures are raw bytes."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, BaseModel):
+        return plain(value.model_dump(exclude_none=True, warnings=False))
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [plain(item) for item in value]
+    if isinstance(value, bytes):
+        return {_BYTES: base64.b64encode(value).decode()}
+    return plain(value.value) if isinstance(value, Enum) else str(value)
+
+
+def is_signed(block: object) -> bool:
+    """Whether this is thinking that a provider may have bound to everything before it."""
+    return isinstance(block, ThinkingBlock) and (
+        bool(block.additional_information.get("signature"))
+        or block.additional_information.get("type") == "redacted_thinking"
+    )
+
+
+def _with_bytes(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.keys() == {_BYTES}:
+            return base64.b64decode(value[_BYTES])
+        return {key: _with_bytes(item) for key, item in value.items()}
+    return [_with_bytes(item) for item in value] if isinstance(value, list) else value
+
+
+def _seal(thinking: dict[str, Any]) -> str:
+    """A checksum in letters alone, which no detector takes for a number to mask."""
+    words = to_json([thinking.get("content"), thinking.get("additional_information")])
+    return f"{zlib.crc32(words.encode()) >> 8:x}".translate(_LETTERS)
