@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from contextmode.assemble.pack import Decision, Packing
+from contextmode.assemble.trace import Row, Trace
 from contextmode.blocks import Block, MessageKey
 from contextmode.messages import Message
 
 Verdict = Literal["here", "outranked", "masked", "retired", "another scene", "never stored"]
 
-_PREVIEW_CHARS = 70
+_TRACED_CHARS = 10_000
+"""Far more than is ever shown, so that a secret is masked before it can be cut in two."""
 _SHOWN_DROPS = 12
 
 
@@ -82,38 +84,38 @@ class Prompt:
                     return Finding("outranked", f"{block.source} is here, but was shortened to fit")
         return finding
 
-    def preview(self, block: Block, length: int = _PREVIEW_CHARS) -> str:
-        """The start of a block on one line, secrets masked and control characters made harmless."""
-        text = " ".join(self._mask(block.content[: length + 500]).split())
-        return printable(text if len(text) <= length else text[: length - 1] + "…")
-
-    def explain(self) -> str:
-        """The trace as text: tokens by section, then what was kept and what was left out."""
-        reserve = f", {self.reserved} reserved" if self.reserved else ""
-        lines = [f"{self.tokens} of {self.max_tokens} tokens{reserve}"]
-        lines += [f"  {section:<24}{tokens:>7}" for section, tokens in self.sections.items()]
-        lines += [f"note: {printable(note)}" for note in self.notes]
+    def trace(self) -> Trace:
+        """What `explain` prints and a notebook draws, with secrets masked."""
         by_block = {decision.block: decision for decision in self.decisions}
-        lines += ["", "In the prompt:", *(self._line(by_block[block]) for block in self.blocks)]
         dropped = [d for d in self.decisions if d.outcome == "dropped" and d.reason != "already shown"]
         # Every constraint that was left out is listed; a long tail of weak matches is only counted.
         listed = [d for d in dropped if d.block.priority != "background"]
         listed += [d for d in dropped if d.block.priority == "background"][:_SHOWN_DROPS]
-        if dropped:
-            lines += ["", "Left out:", *map(self._line, listed)]
-        if len(dropped) > len(listed):
-            lines.append(f"  and {len(dropped) - len(listed)} more, in prompt.decisions")
-        return "\n".join(lines)
+        return Trace(
+            self.tokens,
+            self.max_tokens,
+            self.reserved,
+            self.sections,
+            notes=list(map(self._mask, self.notes)),
+            kept=[self._row(by_block[block]) for block in self.blocks],
+            left_out=list(map(self._row, listed)),
+            unlisted=len(dropped) - len(listed),
+        )
 
-    def _line(self, decision: Decision) -> str:
+    def explain(self) -> str:
+        """The trace as text: tokens by section, then what was kept and what was left out."""
+        return str(self.trace())
+
+    def _row(self, decision: Decision) -> Row:
         block, outcome, reason = decision
-        about = printable(f"{block.section}, {block.source}: {reason}")
-        return f"  {outcome:<11}{block.tokens:>6}  {about} | {self.preview(block)}"
+        text = self._mask(block.content[:_TRACED_CHARS])
+        return Row(block.section, self._mask(block.source), outcome, reason, block.tokens, text)
 
     def __repr__(self) -> str:
         return f"<Prompt: {len(self.messages)} messages, {self.tokens} of {self.max_tokens} tokens>"
 
+    def _repr_html_(self) -> str:
+        from contextmode.assemble.drawing import draw_trace
+        from contextmode.display.html import fragment
 
-def printable(text: str) -> str:
-    """Text that cannot move a terminal's cursor or change its colours."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else "�" for c in text)
+        return fragment(draw_trace(self.trace()))

@@ -117,6 +117,12 @@ class PositionReport:
         advice = {"max_tokens": self.max_tokens, "layout": self.layout, "state_format": self.state_format}
         return Policy(**{**advice, **settings})
 
+    def _repr_html_(self) -> str:
+        from contextmode.display.html import fragment
+        from contextmode.evaluate import drawing
+
+        return fragment(drawing.draw_positions(self))
+
     def __str__(self) -> str:
         lines = [f"{'tokens':>8}" + "".join(f"{position:>8}" for position in POSITIONS)]
         for size in self.sizes:

@@ -107,6 +107,9 @@ class Result:
         if complaint := self._complaint(at_least):
             raise AssertionError(complaint)
 
+    def _repr_html_(self) -> str:
+        return Report((self,))._repr_html_()
+
     def _complaint(self, at_least: float) -> str:
         if self.retention is None:
             return f"{self.name}: there were no probes, so nothing was checked. Pass probes= to replay()."
@@ -145,6 +148,12 @@ class Report(Mapping[str, Result]):
         __tracebackhide__ = True
         if complaints := [text for result in self.results if (text := result._complaint(at_least))]:
             raise AssertionError("\n\n".join(complaints))
+
+    def _repr_html_(self) -> str:
+        from contextmode.display.html import fragment
+        from contextmode.evaluate import drawing
+
+        return fragment(drawing.draw_report(self))
 
     def __str__(self) -> str:
         rows = [("policy", "retention", "probes", "tokens/turn", "cached", "billed/turn", "cost", "faults")]

@@ -7,6 +7,7 @@ from contextmode.errors import InputError
 from contextmode.ingest.batch import Batch
 from contextmode.records import Action, Fact, Record
 from contextmode.runtime import Scope
+from contextmode.session.overview import facts_table
 from contextmode.store.address import as_name
 
 
@@ -35,6 +36,11 @@ class Facts:
 
     def __repr__(self) -> str:
         return f"<Facts: {len(self)} current>"
+
+    def _repr_html_(self) -> str:
+        from contextmode.display.html import tables_fragment
+
+        return tables_fragment([facts_table(self._scope)])
 
     def get(self, key: str, default: Any = None) -> Any:
         return current[-1].value if (current := self.current(key)) else default

@@ -11,6 +11,7 @@ from contextmode.errors import InputError, StateError
 from contextmode.ingest.batch import Batch
 from contextmode.messages import check_nesting
 from contextmode.runtime import Scope
+from contextmode.session.overview import state_table
 
 
 class State(MutableMapping[str, Any]):
@@ -37,6 +38,11 @@ class State(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"State({self._slots()!r})"
+
+    def _repr_html_(self) -> str:
+        from contextmode.display.html import tables_fragment
+
+        return tables_fragment([state_table(self._scope)])
 
     def clear(self) -> None:
         self._change(dict.clear)

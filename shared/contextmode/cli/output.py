@@ -1,0 +1,62 @@
+"""Results go to stdout or a file, and progress to stderr."""
+
+import io
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import typer
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from contextmode.display.plain import UNSAFE, printable
+from contextmode.errors import InputError
+
+
+def show(content: RenderableType = "", style: str = "") -> None:
+    """Print to stdout. A `str` is taken as it is: never as markup, and not wrapped."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A legacy code page must not make Chinese a crash.
+    if isinstance(content, str):
+        Console().print(Text(printable(content), style), soft_wrap=True)
+    else:
+        Console().print(content)
+
+
+def as_json(data: object) -> str:
+    """JSON with readable Chinese, in which whatever could disturb a terminal is escaped."""
+    text = json.dumps(data, ensure_ascii=False, indent=2)
+    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+
+
+def show_json(data: object) -> None:
+    typer.echo(as_json(data).encode(), nl=False)
+
+
+def write_file(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    typer.echo(printable(f"Wrote {path}"), err=True)
+
+
+def check_destination(path: Path, *inputs: Path | None) -> None:
+    """Refuse, before any long work, a file that cannot be made or that would replace an input."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: name a file in a folder that exists.")
+    if path.exists() and any(given and given.exists() and path.samefile(given) for given in inputs):
+        raise InputError(f"{path} is one of the inputs. Name another file to write.")
+
+
+@contextmanager
+def progress(activity: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar that pulses until it is told how much is done, of how much. Logs and pipes get none."""
+    console = Console(stderr=True)
+    columns = TextColumn(activity), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(activity, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,66 @@
+"""`contextmode replay`: a transcript under several policies, as a table and a page."""
+
+from collections import deque
+from pathlib import Path
+from typing import Annotated, get_args
+
+from typer import Option
+
+from contextmode.assemble.prompt import Prompt
+from contextmode.cli import options
+from contextmode.cli.output import check_destination, progress, show, write_file
+from contextmode.display.terminal import draw_tables
+from contextmode.evaluate import PolicySystem, Pricing, read_transcript, replay
+from contextmode.evaluate.drawing import report_page, summary_table
+from contextmode.policy import Policy, Strategy
+
+
+def replay_command(
+    transcript: options.Transcript,
+    max_tokens: Annotated[
+        list[int] | None, Option(min=1, help="A budget. Repeat it to compare several.")
+    ] = None,
+    policy_files: Annotated[
+        list[Path] | None, Option("--policy", help="A policy in TOML. Repeatable. By default, each strategy.")
+    ] = None,
+    probes: Annotated[
+        Path | None, Option(help="What must stay answerable. By default, the details that replies reuse.")
+    ] = None,
+    price: Annotated[float | None, Option(min=0, help="The price of a million input tokens.")] = None,
+    calls: Annotated[int, Option(min=1, help="The model calls to give the cost for.")] = Pricing().calls,
+    report: Annotated[Path, Option("--report", "--output", "-o", help="The HTML file to write.")] = Path(
+        "contextmode-report.html"
+    ),
+    conversation: options.Conversation = None,
+    day_first: options.DayFirst = None,
+    tokenizer: options.Tokenizer = None,
+) -> None:
+    """Compare policies on a transcript: what they keep and what they cost."""
+    check_destination(report, transcript, probes, *policy_files or ())
+    policies = _policies(policy_files or [], max_tokens or [])
+    latest: dict[str, deque[Prompt]] = {name: deque(maxlen=1) for name in policies}
+    systems = {
+        name: PolicySystem(policy, {"tokenizer": tokenizer, "on_trace": latest[name].append})
+        for name, policy in policies.items()
+    }
+    with progress("Replaying") as advance:
+        messages = read_transcript(transcript, conversation=conversation, day_first=day_first)
+        pricing = Pricing(price, calls)
+        results = replay(messages, systems, probes, pricing=pricing, tokenizer=tokenizer, progress=advance)
+    show(draw_tables([summary_table(results)]))
+    prompts = {name: built[0] for name, built in latest.items() if built}
+    write_file(report, report_page(results, transcript.name, messages, prompts))
+
+
+def _policies(files: list[Path], budgets: list[int]) -> dict[str, Policy]:
+    if files:
+        stems_differ = len({file.stem for file in files}) == len(files)
+        named = {file.stem if stems_differ else str(file): options.load_policy(file, None) for file in files}
+    else:
+        # A window that fills the budget is the fair baseline.
+        named = {name: Policy(strategy=name, window_turns=None) for name in reversed(get_args(Strategy))}
+    return {
+        f"{name} {budget}": policy.replace(max_tokens=budget)
+        for name, policy in named.items()
+        for budget in budgets or [policy.max_tokens]
+    }

@@ -1,0 +1,1 @@
+"""Drawing pieces for notebooks, pages and terminals. They know nothing about conversations."""

@@ -1,0 +1,120 @@
+"""Bars and lines, in colours that read on both light and dark."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from contextmode.display.html import tag
+
+BLUE, ORANGE, GREEN, PURPLE, RED, TEAL, PINK, YELLOW = PALETTE = (
+    "#4c8dd9",
+    "#ec8f3c",
+    "#45ab72",
+    "#9a77dd",
+    "#e05d5d",
+    "#35adb8",
+    "#d873b0",
+    "#d4b13c",
+)
+GREY = "#8b929c"
+
+_WIDTH, _HEIGHT = 960, 280
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 16, 10, 42
+
+
+class Amount(NamedTuple):
+    label: str
+    value: float
+    written: str
+    """The value as it is shown."""
+    colour: str
+
+
+class Line(NamedTuple):
+    label: str
+    values: Sequence[float]
+    colour: str
+    dashed: bool = False
+
+
+def dot(colour: str) -> Markup:
+    return tag("span.dot", style=f"background:{colour}")
+
+
+def stacked_bar(amounts: Sequence[Amount], whole: float) -> Markup:
+    """Parts of a whole side by side, with a legend."""
+    return tag("div", _bar(amounts, whole), _legend((a.colour, a.label, a.written) for a in amounts))
+
+
+def bars(amounts: Sequence[Amount], whole: float) -> Markup:
+    """One labelled bar for each amount."""
+    return tag("div.bars", ([tag("div", a.label), _bar([a], whole), tag("div", a.written)] for a in amounts))
+
+
+def line_chart(lines: Sequence[Line], x_label: str, ceiling: float) -> Markup:
+    """Values against their number, counting from 1. A line ends where it passes `ceiling`."""
+    count = max(len(line.values) for line in lines)
+    y_step = _round_step(ceiling / 5)
+    top = y_step * max(1, math.ceil(ceiling / y_step))
+
+    def x(number: float) -> float:
+        return round(_LEFT + (_WIDTH - _LEFT - _RIGHT) * (number - 1) / max(1, count - 1), 1)
+
+    def y(value: float) -> float:
+        return round(_HEIGHT - _BOTTOM - (_HEIGHT - _BOTTOM - _TOP) * value / top, 1)
+
+    parts = [tag("text", x_label, x=(_WIDTH + _LEFT) / 2, y=_HEIGHT - 4, text_anchor="middle")]
+    for value in range(0, top + 1, y_step):
+        parts.append(tag("line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y(value), y2=y(value), stroke="#8883"))
+        parts.append(tag("text", f"{value:,}", x=_LEFT - 8, y=y(value) + 4, text_anchor="end"))
+    x_step = _round_step(count / 10)
+    for number in sorted({1, *range(x_step, count + 1, x_step)}):
+        parts.append(tag("text", f"{number:,}", x=x(number), y=y(0) + 18, text_anchor="middle"))
+    for line in lines:
+        points = " ".join(f"{x(number)},{y(value)}" for number, value in _below(line.values, top))
+        dashes = {"stroke_dasharray": "2 6"} if line.dashed else {}
+        # Closing on its own last point makes a line of one value show as a dot.
+        path = f"M{points} l0,0"
+        style = "fill:none;stroke-width:2;stroke-linejoin:round;stroke-linecap:round"
+        parts.append(tag("path", tag("title", line.label), d=path, stroke=line.colour, style=style, **dashes))
+    chart = tag("svg", parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=f"Chart by {x_label}")
+    return tag("div", chart, _legend((line.colour, line.label, "") for line in lines))
+
+
+def _bar(amounts: Iterable[Amount], whole: float) -> Markup:
+    parts = (
+        tag(
+            "div", style=f"width:{a.value / whole:.2%};background:{a.colour}", title=f"{a.label}: {a.written}"
+        )
+        for a in amounts
+        if a.value > 0
+    )
+    return tag("div.bar", parts)
+
+
+def _legend(entries: Iterable[tuple[str, str, str]]) -> Markup:
+    return tag(
+        "div.legend",
+        (
+            tag("span", dot(colour), label, " ", tag("span.faint", value), " ")
+            for colour, label, value in entries
+        ),
+    )
+
+
+def _below(values: Sequence[float], top: float) -> list[tuple[float, float]]:
+    points: list[tuple[float, float]] = []
+    for number, value in enumerate(values, 1):
+        if value > top:
+            before, height = points[-1] if points else (number, top)
+            return [*points, (before + (top - height) / (value - height), top)]
+        points.append((number, value))
+    return points
+
+
+def _round_step(least: float) -> int:
+    """The smallest of 1, 2, 5, 10, 20... that is at least `least`."""
+    power: int = 10 ** math.floor(math.log10(max(least, 1)))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)

@@ -1,0 +1,101 @@
+"""What a session holds, as tables with secrets masked."""
+
+import json
+from datetime import datetime
+
+from contextmode.display.table import Table
+from contextmode.records import Fact
+from contextmode.runtime import Scope
+from contextmode.view.session_view import SessionView
+
+_LATEST_MESSAGES = 10
+_LATEST_FACTS = 50
+_MASKED_CHARS = 10_000
+
+
+def scene_names(view: SessionView) -> list[str]:
+    written = [scene for scene, thread in view.threads.items() if thread.entries or thread.given]
+    return list(dict.fromkeys([*written, *(scene for scene, slots in view.states.items() if slots)]))
+
+
+def session_tables(scope: Scope) -> list[Table]:
+    optional = [_instructions_table(scope), state_table(scope), facts_table(scope)]
+    return [_scenes_table(scope), *(table for table in optional if table.rows), _messages_table(scope)]
+
+
+def facts_table(scope: Scope) -> Table:
+    with scope.read() as view:
+        facts = [fact for fact in view.thread(scope.scene).ledger.facts if fact.record.action != "withdraw"]
+        rows = [_fact_row(scope, fact) for fact in facts[-_LATEST_FACTS:]]
+    note = f"The latest {len(rows)} of {len(facts):,}." if len(facts) > len(rows) else ""
+    columns = ("Kind", "Key", "Value", "Words", "Status")
+    return Table("Facts", columns, rows, prose=("Value", "Words"), note=note if rows else "None yet.")
+
+
+def state_table(scope: Scope) -> Table:
+    with scope.read() as view:
+        slots = scope.redactor.mask_data(view.states.get(scope.scene, {}))
+    rows = [
+        (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        for name, value in slots.items()
+    ]
+    return Table("State", ("Slot", "Value"), rows, prose=("Value",), note="" if rows else "No slots yet.")
+
+
+def _scenes_table(scope: Scope) -> Table:
+    address, rows = scope.address, []
+    with scope.read() as view:
+        for scene in dict.fromkeys([scope.scene, *scene_names(view)]):
+            thread = view.thread(scene)
+            sizes = (
+                len(thread.turn_starts),
+                len(thread.entries),
+                sum(entry.tokens for entry in thread.entries),
+            )
+            latest = thread.entries[-1].message.at if thread.entries else None
+            name = f"{scene} (shown)" if scene == scope.scene else scene
+            rows.append((name, *(f"{size:,}" for size in sizes), _when(latest)))
+    owner = "" if address.user_id is None else f" of user {address.user_id!r}"
+    numbers = ("Turns", "Messages", "Tokens")
+    return Table(f"Session {address.session_id!r}{owner}", ("Scene", *numbers, "Latest"), rows, numbers)
+
+
+def _instructions_table(scope: Scope) -> Table:
+    with scope.read() as view:
+        texts = {"task": [view.task], "system": view.system, "pin": view.pins}
+        rows = [(kind, _masked(scope, text)) for kind in texts for text in texts[kind] if text]
+    return Table("Instructions", ("Kind", "Text"), rows, prose=("Text",))
+
+
+def _messages_table(scope: Scope) -> Table:
+    with scope.read() as view:
+        thread, rows = view.thread(scope.scene), []
+        total = len(thread.entries)
+        for place in range(total)[-_LATEST_MESSAGES:]:
+            entry = thread.entries[place]
+            message = entry.message
+            calls = [f"{call.name}({_masked(scope, call.arguments)})" for call in message.tool_calls]
+            text = " ".join([_masked(scope, message.text), *calls])
+            rows.append(
+                (str(thread.turn_of(place)), _masked(scope, message.speaker), text, f"{entry.tokens:,}")
+            )
+    note = f"The latest {len(rows)} of {total:,}." if total > len(rows) else ""
+    columns, numbers = ("Turn", "Speaker", "Text", "Tokens"), ("Turn", "Tokens")
+    return Table("Messages", columns, rows, numbers, prose=("Text",), note=note if rows else "None yet.")
+
+
+def _fact_row(scope: Scope, fact: Fact) -> tuple[str, ...]:
+    words, value = _masked(scope, fact.text), fact.value or ""
+    # Out of its sentence a secret has no cue to be found by, so it is known by having been masked there.
+    if value.casefold() in fact.text.casefold() and value.casefold() not in words.casefold():
+        value = "(masked)"
+    status = "confirmed" if fact.confirmed and fact.status == "current" else fact.status
+    return fact.kind, _masked(scope, fact.key or ""), _masked(scope, value), words, status
+
+
+def _masked(scope: Scope, text: str) -> str:
+    return scope.redactor.mask(text[:_MASKED_CHARS])
+
+
+def _when(at: datetime | None) -> str:
+    return f"{at:%Y-%m-%d %H:%M}" if at else "-"
