@@ -55,9 +55,9 @@ def analyse(message: Message, tokenizer: Tokenizer, rules: Rules | None, *, rese
         raise InputError(
             f"A message with its attachments is over the limit of {MAX_STORED_CHARS:,} characters."
         )
-    tokens, line_tokens, terms = measure(message, tokenizer)
+    counts, terms = measure(message, tokenizer)
     data = encode_message(message)
-    data["tokens"], data["analysis"] = (tokens, line_tokens), analysis_name(tokenizer)
+    data["tokens"], data["analysis"] = counts, analysis_name(tokenizer)
     if resent:
         data["resent"] = True
     records = rules.extract(message.text, message.role) if rules and message.role != "tool" else []

@@ -114,11 +114,11 @@ def _restored(event: _DumpedEvent, tokenizer: Tokenizer, redactor: Redactor | No
         if redactor:
             message = redactor.mask_message(message)
             native = to_json(message.native.data()) if message.native else None
-        tokens, line_tokens, blob = measure(message, tokenizer)
+        counts, blob = measure(message, tokenizer)
         data = {
             **data,
             **encode_message(message),
-            "tokens": (tokens, line_tokens),
+            "tokens": counts,
             "analysis": analysis_name(tokenizer),
         }
     elif event.kind in ("record", "state") and redactor:

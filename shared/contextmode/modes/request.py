@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from contextmode.distill.rules import Rules
 from contextmode.policy import Policy
-from contextmode.recall.query import Query, searchable, weigh_terms
+from contextmode.recall.query import Query, make_query, searchable
 from contextmode.text.quoting import Labels
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.entry import Entry
@@ -86,5 +86,4 @@ class Request:
 
     @cached_property
     def query(self) -> Query:
-        text = searchable(self.question)
-        return Query(text, weigh_terms(text, self.mentions), self.rules.asks_advice(text))
+        return make_query(self.question, self.rules.asks_advice, self.now.date(), self.mentions)

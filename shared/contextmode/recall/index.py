@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 Scores = NDArray[np.float64]
+Postings = NDArray[np.int64]
 
 TERM = np.dtype("<u4")
 
 # A posting is one integer, so that sorting groups postings by term: 32 bits of term, 26 of document, 5 of count.
 _TERM_SHIFT, _COUNT_BITS = 31, 5
 _DOCUMENT_MASK, _MAX_COUNT = (1 << 26) - 1, (1 << _COUNT_BITS) - 1
-_SATURATION, _LENGTH_EFFECT = 1.0, 0.5
+_LENGTH_EFFECT = 0.5  # BM25's b. Its k1 is 1.
+_MOST_POSTINGS = 2000
 _NO_POSTINGS = np.empty(0, np.int64)
 
 
@@ -55,38 +56,61 @@ class Index:
 
     def search(self, query: Mapping[int, float]) -> tuple[Scores, dict[int, float]]:
         """Each document's score, and the weight that each term found had, rarity included."""
-        bounds = np.array([(term + edge) << _TERM_SHIFT for term in query for edge in (0, 1)], np.int64)
-        settled = self._settled.searchsorted(bounds).tolist()
-        recent = self._recent.searchsorted(bounds).tolist()
-        pieces, counts, weights = [], [], {}
-        for place, (term, weight) in zip(range(0, len(bounds), 2), query.items(), strict=True):
-            count = settled[place + 1] - settled[place] + recent[place + 1] - recent[place]
-            if count:
-                pieces.append(self._settled[settled[place] : settled[place + 1]])
-                pieces.append(self._recent[recent[place] : recent[place + 1]])
-                counts.append(count)
-                weights[term] = weight * self.rarity(count)
-        if not counts:
-            return np.zeros(self.size), weights
-        postings = np.concatenate(pieces)
-        documents = (postings >> _COUNT_BITS) & _DOCUMENT_MASK
-        repeats = postings & _MAX_COUNT
-        damping = self._lengths[documents] * (_SATURATION * _LENGTH_EFFECT * self.size / self._total_length)
-        damping += repeats + _SATURATION * (1 - _LENGTH_EFFECT)
-        gains = np.array([(_SATURATION + 1) * weight for weight in weights.values()]).repeat(counts)
-        scores: Scores = np.bincount(documents, gains * repeats / damping, self.size).astype(
-            np.float64, copy=False
-        )
-        return scores, weights
+        postings, gains, weights = self.matches(query)
+        return self.totals(postings, gains), weights
 
-    def frequencies(self, terms: Sequence[int]) -> list[int]:
+    def matches(self, query: Mapping[int, float]) -> tuple[Postings, Scores, dict[int, float]]:
+        """The query's postings, term by term and in order of document, and what each adds to a score."""
+        bounds = _bounds(np.fromiter(query, np.int64, len(query)))
+        settled, recent = self._settled, self._recent
+        old, new = iter(settled.searchsorted(bounds).tolist()), iter(recent.searchsorted(bounds).tolist())
+        pieces, counts, weights = [_NO_POSTINGS], [], {}
+        for (term, weight), old_start, old_end, new_start, new_end in zip(
+            query.items(), old, old, new, new, strict=True
+        ):
+            if count := old_end - old_start + new_end - new_start:
+                weights[term] = weight * self.rarity(count)
+                # So common a word says little, and reading only its latest uses bounds a search's cost.
+                if count > _MOST_POSTINGS:
+                    new_start = max(new_start, new_end - _MOST_POSTINGS)
+                    old_start, count = old_end - _MOST_POSTINGS + new_end - new_start, _MOST_POSTINGS
+                if old_end > old_start:
+                    pieces.append(settled[old_start:old_end])
+                if new_end > new_start:
+                    pieces.append(recent[new_start:new_end])
+                counts.append(count)
+        postings = np.concatenate(pieces)
+        repeats = (postings & _MAX_COUNT).astype(float)
+        postings >>= _COUNT_BITS
+        damping = self._lengths[postings & _DOCUMENT_MASK]
+        damping *= _LENGTH_EFFECT * self.size / (self._total_length or 1)
+        damping += repeats
+        damping += 1 - _LENGTH_EFFECT
+        repeats /= damping
+        repeats *= np.array([2 * weight for weight in weights.values()]).repeat(counts)
+        return postings, repeats, weights
+
+    def totals(self, postings: Postings, gains: Scores) -> Scores:
+        """The sum of `gains` for each document."""
+        return np.bincount(postings & _DOCUMENT_MASK, gains, self.size).astype(float, copy=False)
+
+    def frequencies(self, terms: NDArray[np.int64]) -> NDArray[np.int64]:
         """How many documents hold each term."""
-        bounds = np.array([(term + edge) << _TERM_SHIFT for term in terms for edge in (0, 1)], np.int64)
-        places = (self._settled.searchsorted(bounds) + self._recent.searchsorted(bounds)).tolist()
-        return [end - start for start, end in pairwise(places)][::2]
+        bounds = _bounds(terms)
+        places = self._settled.searchsorted(bounds) + self._recent.searchsorted(bounds)
+        counts: NDArray[np.int64] = places[1::2] - places[::2]
+        return counts
 
     def rarity(self, frequency: int) -> float:
-        return math.log(1 + (self.size - frequency + 0.5) / (frequency + 0.5))
+        return math.log((self.size + 1) / (frequency + 0.5))
+
+
+def _bounds(terms: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Where each term's postings begin and end, in turn."""
+    bounds = terms.repeat(2)
+    bounds[1::2] += 1
+    bounds <<= _TERM_SHIFT
+    return bounds
 
 
 def with_capacity(array: NDArray[np.generic], size: int) -> NDArray:  # type: ignore[type-arg]

@@ -1,11 +1,30 @@
-"""Ranking earlier messages for a question."""
+"""Ranking earlier messages by how likely they are to be needed, for each token that they cost."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from contextmode.recall import weights as tuning
 from contextmode.recall.corpus import Corpus
-from contextmode.recall.query import Query
+from contextmode.recall.index import TERM, Scores
+from contextmode.recall.query import Query, related_terms
+
+Places = NDArray[np.intp]
+
+# What a match lends to the three messages before it and the four after: an answer follows its question.
+_LENDING = np.array([0, 0.3, 0.5, 0.7, 0, 0.8, 0.7, 0.5, 0.4])
+_CROWDING = 5
+_SPEAKERS_NAME = 0.1
+_ENOUGH_OF_THE_QUERY = 0.3
+_DIRECT_HITS = 3
+_GOOD_HIT = 0.6
+_SEEDS = 6
+_SEED_TERMS = 60
+_HOP_TERMS = 20
+_COMMON = 300
+_OUT = -100.0
 
 
 class Ranking(NamedTuple):
@@ -18,9 +37,140 @@ class Ranking(NamedTuple):
 
 
 def rank(corpus: Corpus, query: Query, hidden: list[int], limit: int) -> Ranking:
-    """The best of the first `before` messages."""
-    scores, weights = corpus.index.search(query.weights)
-    scores[hidden] = 0
-    best = np.argsort(-scores, kind="stable")[:limit]
-    best = best[scores[best] > 0]
-    return Ranking(best.tolist(), len(best) // 2, weights)
+    """At most `limit` messages. Those that are `hidden` lend to their neighbours, but are not chosen."""
+    if not len(corpus) or not query.weights:
+        return Ranking([], 0, {})
+    weight = tuning.WEIGHTS
+    terms, speaker = _terms_and_speaker(corpus, query)
+    direct, nearby, found = _match(corpus, terms, query.weights)
+    meaning = _meaning(corpus, query)
+    if meaning is not None:
+        nearby += weight.neighbours * 0.3 * np.convolve(meaning**3, _LENDING)[4:-4]
+    nearby += direct
+
+    # Evidence that the message bears on the question. With none, nothing else can get it recalled.
+    scores = np.sqrt(nearby)
+    scores *= weight.in_context
+    scores += weight.direct * np.sqrt(direct)
+    scores[1:] += weight.answers * direct[:-1] * corpus.asks[:-1]
+    if meaning is not None:
+        scores += weight.meaning * meaning**2
+    if query.periods:
+        in_period = np.logical_or.reduce(
+            [(corpus.day >= first) & (corpus.day <= last) for first, last in query.periods]
+        )
+        scores += weight.period * in_period
+    priors = _priors(corpus, query, speaker, direct)
+    scores += weight.second_hop * _second_hop(corpus, terms, scores + priors, direct)
+    if query.wants_advice:
+        scores += weight.preference * corpus.personal
+
+    unrelated = scores == 0
+    scores += priors
+    scores -= weight.brevity * corpus.cost
+    scores[unrelated] = scores[hidden] = _OUT
+    direct[hidden] = 0
+    best = _best(scores, limit, weight.floor)
+    # However long they are, the best direct hits come first: a neighbour must not crowd them out.
+    hits = _best(direct, _DIRECT_HITS, _GOOD_HIT).tolist()
+    strong = {*hits, *best[scores[best] >= weight.strong].tolist()}
+    return Ranking(list(dict.fromkeys(hits + best.tolist())), len(strong), found)
+
+
+def _terms_and_speaker(corpus: Corpus, query: Query) -> tuple[dict[int, float], int]:
+    """The query's terms with their related ones, and the number of the one speaker it names, or 0."""
+    related, share = related_terms(), tuning.WEIGHTS.related_words
+    terms = {
+        other: share
+        for term, weight in query.weights.items()
+        if weight == 1
+        for other in related.get(term, ())
+    }
+    terms |= query.weights
+    named = [
+        (number, name) for number, name in corpus.names.values() if name and name <= query.weights.keys()
+    ]
+    # People seldom say their own names, so a name is a weak search term.
+    terms |= {term: _SPEAKERS_NAME for _, name in named for term in name}
+    return terms, named[0][0] if len(named) == 1 else 0
+
+
+def _match(
+    corpus: Corpus, terms: dict[int, float], own: dict[int, float]
+) -> tuple[Scores, Scores, dict[int, float]]:
+    """BM25 scaled to at most 1, what each message borrows from its neighbours, and the terms found."""
+    index = corpus.index
+    postings, gains, found = index.matches(terms)
+    direct = index.totals(postings, gains)
+    # The best of a bad lot is not a good match: it must be worth one unique word, and part of a long question.
+    whole_query = sum([found[term] for term in own if term in found])
+    scale = 1 / max(direct.max(), index.rarity(1), _ENOUGH_OF_THE_QUERY * whole_query, 1e-9)
+    direct *= scale
+    # A word that is said again and again in one stretch lends once, so that different words add up.
+    gains[1:] *= np.minimum(np.abs(postings[1:] - postings[:-1]), _CROWDING) / _CROWDING
+    nearby = np.convolve(index.totals(postings, gains), _LENDING * (scale * tuning.WEIGHTS.neighbours))[4:-4]
+    return direct, nearby, found
+
+
+def _meaning(corpus: Corpus, query: Query) -> Scores | None:
+    """Similarity on a scale from the usual, 0, to the best, 1, since each model has a range of its own."""
+    similarity = None if query.vector is None else corpus.similarities(query.vector)
+    if similarity is None or not similarity.any():
+        return None
+    usual = similarity[similarity != 0].mean()
+    meaning: Scores = np.maximum(similarity - usual, 0) / max(similarity.max() - usual, 1e-3)
+    return meaning
+
+
+def _priors(corpus: Corpus, query: Query, speaker: int, direct: Scores) -> Scores:
+    """What makes one related message likelier than another."""
+    weight = tuning.WEIGHTS
+    priors = weight.substance * corpus.substance
+    if speaker:
+        priors += weight.speaker * (corpus.speaker == speaker)
+    elif query.is_first_person:
+        priors += 0.7 * weight.speaker * corpus.from_user
+    if query.asks_when:
+        priors += weight.substance * corpus.tells_a_time
+    starts = corpus.sitting_starts
+    lengths = [end - start for start, end in pairwise([*starts, len(corpus)])]
+    priors += (weight.sitting * np.maximum.reduceat(direct, starts)).repeat(lengths)
+    return priors
+
+
+def _second_hop(corpus: Corpus, asked: dict[int, float], scores: Scores, direct: Scores) -> Scores | float:
+    """How well each message matches the rare words of the best ones, from 0 to 1."""
+    seeds = _best(np.where(direct > 0, scores, _OUT), _SEEDS, _OUT / 2)
+    if not len(seeds):
+        return 0.0
+    shares: dict[int, float] = {}
+    for place, share in zip(seeds.tolist(), np.exp(scores[seeds] - scores[seeds[0]]).tolist(), strict=True):
+        words = dict.fromkeys(
+            np.frombuffer(corpus.terms[place][: _SEED_TERMS * TERM.itemsize], TERM).tolist()
+        )
+        share /= len(words) ** 0.5
+        for word in words:
+            if word not in asked:
+                shares[word] = shares.get(word, 0) + share
+    candidates = np.fromiter(shares, np.int64, len(shares))
+    counts = corpus.index.frequencies(candidates)
+    # A word that no other message has leads nowhere, and a common one leads everywhere.
+    worth = np.fromiter(shares.values(), float, len(shares)) * np.log(len(corpus) / counts) * (1 - 1 / counts)
+    worth[counts > _COMMON] = 0
+    chosen = _best(worth, _HOP_TERMS, 1e-9)
+    hop, _ = corpus.index.search(dict(zip(candidates[chosen].tolist(), worth[chosen].tolist(), strict=True)))
+    hop[seeds] = 0
+    trust = min(1.0, 2 * direct[seeds].max())
+    hop *= trust / max(hop.max(), 1e-9)
+    hop[seeds] = trust
+    return hop
+
+
+def _best(scores: Scores, count: int, floor: float) -> Places:
+    """The places of the highest scores that reach `floor`, best first. Later messages win ties."""
+    places = (scores >= floor).nonzero()[0][::-1]
+    values = -scores[places]
+    if len(places) > 4 * count + 200:
+        kept = values <= np.partition(values, count)[count]
+        places, values = places[kept], values[kept]
+    return places[values.argsort(kind="stable")[:count]]

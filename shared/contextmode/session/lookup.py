@@ -1,6 +1,7 @@
 """Looking things up in a session's log: by words, by handle, and for the trace."""
 
 from contextlib import nullcontext
+from datetime import UTC, datetime
 from typing import Any
 
 from contextmode.assemble.prompt import Finding
@@ -8,10 +9,13 @@ from contextmode.assemble.shrink import excerpt, mark
 from contextmode.blocks import MessageKey
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
-from contextmode.recall.query import Query, weigh_terms
+from contextmode.modes.remarks import on_message
+from contextmode.recall.query import make_query
 from contextmode.recall.rank import rank
 from contextmode.records import Record
 from contextmode.runtime import Scope
+from contextmode.text.quoting import LABELS
+from contextmode.text.terms import has_unspaced_script
 from contextmode.view.entry import Entry
 from contextmode.view.session_view import SessionView
 from contextmode.view.thread import Thread
@@ -33,7 +37,7 @@ def as_row(thread: Thread, place: int) -> dict[str, Any]:
 def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
     runtime, address = scope.runtime, scope.address
     text = scope.admit_data(text)
-    query = Query(text, weigh_terms(text), load_rules(scope.policy.rule_files).asks_advice(text[:1000]))
+    query = make_query(text, load_rules(scope.policy.rule_files).asks_advice, datetime.now(UTC).date())
     all_turns = address.user_id is not None and scope.policy.recall_scope == "user"
     with (
         scope.read() as view,
@@ -46,16 +50,23 @@ def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
             return []
         ranking = rank(thread.corpus, query, [], 3 * limit + 10)
         hits = []
-        for entry in [e for e in map(thread.entries.__getitem__, ranking.places) if e.message.text][:limit]:
+        for place in [place for place in ranking.places if thread.entries[place].message.text][:limit]:
+            entry = thread.entries[place]
             is_mine = entry.key[0] == address.session_id
             entry = entry if is_mine else entry.masked(scope.redactor.mask)
             content, _ = excerpt(entry, _HIT_TOKENS, runtime.tokenizer, ranking.weights)
             message = entry.message
+            labels = LABELS["zh" if has_unspaced_script(content) else "en"]
+            remark = on_message(thread, place, labels, address.session_id, scope.redactor.mask)
+            notes = [
+                "" if content == message.text else mark(entry),
+                remark if is_mine else scope.redactor.mask(remark),
+            ]
             hits.append(
                 {
                     "role": message.role,
                     "name": message.name,
-                    "content": content if content == message.text else f"{content} {mark(entry)}",
+                    "content": " ".join(filter(None, [content, *notes])),
                     "at": message.at,
                     "handle": entry.handle,
                 }

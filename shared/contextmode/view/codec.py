@@ -8,6 +8,7 @@ from typing import Any
 
 from contextmode.messages import Message, Native, ToolCall
 from contextmode.recall.index import pack_terms
+from contextmode.recall.marks import marks_of
 from contextmode.records import Record
 from contextmode.text.quoting import spoken_line
 from contextmode.text.terms import TERMS_VERSION, term_ids
@@ -27,8 +28,8 @@ def analysis_name(tokenizer: Tokenizer) -> str:
     return f"{tokenizer.name}/{TERMS_VERSION}"
 
 
-def measure(message: Message, tokenizer: Tokenizer) -> tuple[int, int, bytes]:
-    """A message's tokens, its tokens as a quoted line, and its search terms."""
+def measure(message: Message, tokenizer: Tokenizer) -> tuple[tuple[int, int, int], bytes]:
+    """A message's tokens, its tokens as a quoted line and its marks; and its search terms."""
     text = message.text
     is_quotable = message.role != "tool" and not message.tool_calls and 0 < len(text) <= _LONGEST_LINE
     line_tokens = tokenizer.count(spoken_line(message.speaker, text)) if is_quotable else 0
@@ -36,7 +37,7 @@ def measure(message: Message, tokenizer: Tokenizer) -> tuple[int, int, bytes]:
         text += f" {call.name} {call.arguments}"
     if message.role == "tool" and "\\u" in text:
         text = _unescaped(text)
-    return tokenizer.count_message(message), line_tokens, pack_terms(term_ids(text))
+    return (tokenizer.count_message(message), line_tokens, marks_of(message.text)), pack_terms(term_ids(text))
 
 
 def record_terms(record: Record) -> bytes:

@@ -18,6 +18,7 @@ class Entry:
     """Its cost as a message."""
     line_tokens: int = 0
     """Its cost as a quoted line; 0 if it is too long to have been counted that way."""
+    marks: int = 0
     terms: bytes = b""
     resent: bool = False
     """Whether it came in a history that the caller keeps."""

@@ -1,8 +1,7 @@
 """Segments and extractive summaries of stretches of a thread."""
 
-from collections.abc import Callable, Iterator
-
-import numpy as np
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 from contextmode.distill.segments import Turn, segment_ends
 from contextmode.distill.summaries import extractive_summary, telling_sentences
@@ -20,17 +19,20 @@ def segments(thread: Thread, start: int, stop: int, policy: Policy) -> Iterator[
     return segment_ends(_turns(thread.entries, start, stop), policy.segment_turns, policy.segment_tokens)
 
 
-def summarise(thread: Thread, start: int, stop: int, limit: int, count: Callable[[str], int]) -> str:
-    """An extractive summary. It reads only the most salient messages, so any length costs the same."""
-    salience = thread.corpus.column("salience")[start:stop]
-    # Later messages win ties.
-    ranked = salience + np.arange(len(salience)) * 1e-9
-    wanted = min(len(salience), _MESSAGES_READ + limit // 30)
-    chosen = np.sort(np.argpartition(-ranked, wanted - 1)[:wanted]) + start
-    entries = [thread.entries[place] for place in chosen.tolist()]
-    return extractive_summary(
-        (_sentences(thread, entry) for entry in entries if entry.message.role != "tool"), limit, count
-    )
+def summarise(
+    thread: Thread, start: int, stop: int, limit: int, count: Callable[[str], int], shown: Sequence[int] = ()
+) -> str:
+    """An extractive summary, without the messages at the places that are `shown` already.
+
+    It reads only the most salient message of each equal part, so it covers any length at the same cost.
+    """
+    salience = thread.corpus.column("salience")[start:stop].copy()
+    salience[[place - start for place in shown]] = -1
+    parts = min(len(salience), _MESSAGES_READ + limit // 30)
+    edges = [len(salience) * part // parts for part in range(parts + 1)]
+    places = [start + low + int(salience[low:high].argmax()) for low, high in pairwise(edges)]
+    read = (place for place in places if place not in shown and thread.entries[place].message.role != "tool")
+    return extractive_summary((_sentences(thread, place) for place in read), limit, count)
 
 
 def span(thread: Thread, summary: Record) -> tuple[int, int] | None:
@@ -42,15 +44,21 @@ def span(thread: Thread, summary: Record) -> tuple[int, int] | None:
     return first, last + 1
 
 
-def _sentences(thread: Thread, entry: Entry) -> list[tuple[float, int, str]]:
+def _sentences(thread: Thread, place: int) -> list[tuple[float, int, str]]:
+    entry = thread.entries[place]
     message = entry.message
     stated = [fact.text for fact in entry.facts if fact.record.origin == "rule"]
     found = thread.cached(
         ("sentences", entry.key),
         lambda: telling_sentences(message.speaker, message.text, message.role == "user", stated),
     )
-    # Constraints have their own section, and what was taken back must not read as current.
-    skipped = [fact.text for fact in entry.facts if fact.status != "current" or fact.kind == "constraint"]
+    # Constraints have their own section, and what was taken back must not read as current. Nor may
+    # "not that order" follow a sentence about some other order.
+    skipped = [
+        fact.text for fact in entry.facts if fact.kind == "constraint" or fact.record.action == "withdraw"
+    ]
+    skipped += [fact.text if fact in entry.facts else fact.value or "" for fact in thread.outdated(place)]
+    skipped = [" ".join(text.split()) for text in skipped]
     return [sentence for sentence in found if not any(text in sentence[2] for text in skipped)]
 
 

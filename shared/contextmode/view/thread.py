@@ -1,15 +1,14 @@
 """One scene's live messages and records, in order."""
 
-import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any, TypeVar
 
 from contextmode.blocks import MessageKey
 from contextmode.distill.ledger import Ledger
-from contextmode.recall.corpus import Corpus
+from contextmode.recall.corpus import Corpus, Row
 from contextmode.recall.index import Index
 from contextmode.records import Fact, Record
 from contextmode.view.entry import Entry
@@ -104,6 +103,18 @@ class Thread:
         place = self.place_of(fact.record)
         return place is not None and place >= start
 
+    def outdated(self, place: int) -> list[Fact]:
+        """The ended facts that a message states, or that a reply repeats from the message before it."""
+        if not self.ledger.ended:
+            return []
+        entry = self.entries[place]
+        ended = [fact for fact in entry.facts if fact.status != "current"]
+        if place and entry.message.role == "assistant":
+            for fact in self.entries[place - 1].facts:
+                if fact.status != "current" and fact.value and fact.value in entry.message.text:
+                    ended.append(fact)
+        return ended
+
     def turn_of(self, place: int) -> int:
         """The number of the turn that holds a message, from 1."""
         return bisect_right(self.turn_starts, place)
@@ -133,7 +144,7 @@ class Thread:
         """The search index, brought up to date only when it is used."""
         corpus = self._corpus
         if new := self.entries[len(corpus) :]:
-            corpus.extend([entry.terms for entry in new], self._traits(new))
+            corpus.extend([entry.terms for entry in new], self._rows(new))
         for entry in self._new_vectors:
             corpus.set_vector(self.places[entry.key], entry.vector)
         self._new_vectors.clear()
@@ -146,34 +157,27 @@ class Thread:
             self._fact_index.extend([terms for _, terms in new])
         return self._fact_index
 
-    def _traits(self, new: list[Entry]) -> list[tuple[float, ...]]:
-        corpus, speakers = self._corpus, self._corpus.speakers
-        previous = self.entries[len(corpus) - 1] if len(corpus) else new[0]
-        sitting = corpus.column("sitting")[-1] if len(corpus) else 0
-        rows: list[tuple[float, ...]] = []
+    def _rows(self, new: list[Entry]) -> Iterator[Row]:
+        previous = self.entries[len(self._corpus) - 1] if len(self._corpus) else None
         for entry in new:
-            message, at = entry.message, entry.message.at
-            if starts_sitting(previous, entry):
-                sitting += 1
-            from_user = message.role == "user"
-            stated = (
-                [fact.record.kind for fact in entry.facts if fact.record.origin == "rule"]
-                if entry.facts
-                else ()
-            )
-            rows.append(
-                (
-                    entry.line_tokens or entry.tokens,
-                    sitting,
-                    speakers.setdefault(message.name or message.role, len(speakers)),
-                    from_user,
-                    from_user and any(kind in _PERSONAL for kind in stated) if stated else False,
-                    from_user + min(len(stated), 2) / 2 + min(len(entry.terms), 80) / 80,
-                    at.toordinal() if at else math.nan,
-                )
+            message = entry.message
+            stated = personal = 0
+            for fact in entry.facts:
+                # What the llm adds later is left out, or workers that indexed at different times would differ.
+                if fact.record.origin == "rule":
+                    stated += 1
+                    personal |= fact.record.kind in _PERSONAL
+            yield (
+                entry.line_tokens or entry.tokens,
+                previous is None or starts_sitting(previous, entry),
+                message.name,
+                message.role == "user",
+                stated,
+                personal,
+                entry.marks,
+                message.at.toordinal() if message.at else 0,
             )
             previous = entry
-        return rows
 
 
 def starts_sitting(previous: Entry, entry: Entry) -> bool:

@@ -87,10 +87,10 @@ class Timeline:
         if kind == "message" and scene is not None:
             message = decode_message(data, native)
             if blob is not None and data.get("analysis") == self._analysis:
-                tokens, line_tokens = data["tokens"]
+                tokens, line_tokens, marks = data["tokens"]
             else:
-                tokens, line_tokens, blob = measure(message, self._tokenizer)
-            entry = Entry(key, message, scene, tokens, line_tokens, blob, "resent" in data, time)
+                (tokens, line_tokens, marks), blob = measure(message, self._tokenizer)
+            entry = Entry(key, message, scene, tokens, line_tokens, marks, blob, "resent" in data, time)
             self.size += len(native) if native else 0
             self.items[key] = entry
             self._place_entry(entry)

@@ -1,0 +1,42 @@
+"""How much each signal counts when messages are ranked. `benchmarks/ablation.py` shows what each is worth."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Weights:
+    """Most are added to a message's log-odds of being needed."""
+
+    direct: float = 1.8
+    """It has the question's words."""
+    in_context: float = 3.8
+    """It and the messages around it have them between them."""
+    neighbours: float = 1.0
+    """The part that the messages around it play in that."""
+    answers: float = 2.0
+    """It follows a question that has them."""
+    sitting: float = 2.0
+    """Its sitting has a good match."""
+    second_hop: float = 1.8
+    """It shares rare words with the best matches: my boss, then her name, then her phone."""
+    related_words: float = 0.4
+    """What a member of a category counts for, beside a word of the question's own."""
+    speaker: float = 2.2
+    """The question names its speaker, or is in the first person and it is the user's."""
+    preference: float = 6.0
+    """It states a preference or constraint, and the question asks for advice."""
+    period: float = 3.4
+    """It was said at, or just after, a time that the question names."""
+    substance: float = 1.0
+    """It reads like news: it has facts, names or times, opens a sitting, and asks nothing."""
+    brevity: float = 1.0
+    """It costs few tokens."""
+    meaning: float = 4.0
+    """Its embedding is near the question's."""
+    floor: float = 3.5
+    """What a message must score to be recalled at all."""
+    strong: float = 4.5
+    """What it must score to displace stable text."""
+
+
+WEIGHTS = Weights()
