@@ -11,7 +11,7 @@ from zlib import crc32
 import Stemmer
 
 TERMS_VERSION = 2
-"""Stored with each message. Terms, marks and line counts of another version are computed afresh when the session loads."""
+"""Stored with each message. What another version analysed is analysed afresh when the session loads."""
 
 WORDS = tomllib.loads((Path(__file__).parent / "languages" / "search.toml").read_text("utf-8"))
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
