@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from contextmode.errors import StoreError
-from contextmode.messages import Priority, as_priority, check_nesting, to_json
+from contextmode.errors import InputError, StoreError
+from contextmode.messages import MAX_TEXT_CHARS, Priority, as_priority, check_nesting, to_json
 from contextmode.store import boards, log
 from contextmode.store.address import Address, as_name
 from contextmode.store.database import Database
@@ -60,7 +60,7 @@ class Board:
         priority: Priority | None = None,
     ) -> Post:
         """Add an entry of JSON content, or replace the one under `key`."""
-        return self._write(key, lambda _: content, None, source, priority)
+        return self._write(key, lambda _: content, None, source, priority, builds_on_old=False)
 
     def update(
         self,
@@ -71,30 +71,29 @@ class Board:
         source: str | None = None,
         priority: Priority | None = None,
     ) -> Post:
-        """Replace an entry's content with `change(content)`, which runs again if another writer got in first."""
-        return self._write(key, change, default, source, priority)
+        """Replace an entry's content with `change(content)`, which runs again if another writer got in first.
+
+        The entry is erased with any session that posted or updated it, since the new content may hold the old.
+        """
+        name = as_name(key, "A board's key")
+        return self._write(name, change, default, source, priority, builds_on_old=True)
 
     def get(self, key: str, default: Any = None) -> Any:
         """The content under `key`."""
         found = self._read(as_name(key, "A board's key"))
-        return found[0].content if found else default
+        return _as_post(found[0]).content if found else default
 
     def entries(self) -> list[Post]:
         """Every entry, oldest first."""
-        return self._read()
+        return list(map(_as_post, self._read()))
 
     def remove(self, key: str) -> None:
         with self._database.transaction() as connection:
             boards.remove(connection, self._namespace, self.name, as_name(key, "A board's key"))
 
-    def _read(self, key: str | None = None) -> list[Post]:
-        with self._database.transaction() as connection:
-            rows = boards.read(connection, self._namespace, self.name, key)
-        return [self._post(row._asdict()) for row in rows]
-
-    def _post(self, row: dict[str, Any]) -> Post:
-        at = datetime.fromtimestamp(row["time"], UTC)
-        return Post(self.name, row["key"], time=at, version=row["version"], **json.loads(row["data"]))
+    def _read(self, key: str | None = None) -> list[boards.Row]:
+        with self._database.read() as connection:
+            return boards.read(connection, self._namespace, self.name, key)
 
     def _write(
         self,
@@ -103,39 +102,55 @@ class Board:
         default: Any,
         source: str | None,
         priority: Priority | None,
+        *,
+        builds_on_old: bool,
     ) -> Post:
         name = None if name is None else as_name(name, "A board's key")
         key = name or uuid.uuid4().hex
-        address, scene = self._author or (None, None)
+        if source:
+            source = self._redactor.mask(as_name(source, "A post's source"))
+        elif self._author:
+            source = self._author[0].session_id
         deadline, pause = time.monotonic() + _RETRY_SECONDS, 0.001
         while time.monotonic() < deadline:
-            old = next(iter(self._read(key)), None)
-            content = change(old.content if old else json.loads(to_json(default)))
-            check_nesting(content)
+            old = next(iter(self._read(key)), None) if name else None
+            before = _as_post(old) if old else None
             data = {
-                "content": self._redactor.mask_data(content),
-                "source": source or (address.session_id if address else None),
-                "priority": as_priority(priority or (old.priority if old else None)),
+                "content": self._admit(change(before.content if before else json.loads(to_json(default)))),
+                "source": source,
+                "priority": as_priority(priority or (before.priority if before else None)),
                 "name": name,
             }
-            row = {
-                "namespace": self._namespace,
-                "board": self.name,
-                "key": key,
-                "version": old.version + 1 if old else 1,
-                "session": address.session if address else None,
-                "scene": scene,
-                "time": time.time(),
-                "data": to_json(data),
-            }
-            with self._database.transaction() as connection:
-                if address:
-                    # The session must exist, or `forget` would not find what it posted.
-                    log.advance_clock(self._database, connection, address)
-                    log.claim_session(self._database, connection, address)
-                if boards.swap(self._database, connection, row):
-                    return self._post(row)
+            version = old.version + 1 if old else 1
+            new = boards.Row(self._namespace, self.name, key, version, time.time(), to_json(data))
+            if self._swap(old, new, builds_on_old):
+                return _as_post(new)
             time.sleep(random.uniform(0, pause := min(2 * pause, 0.05)))
         raise StoreError(
             f"Other writers kept changing {key!r} on board {self.name!r} for {_RETRY_SECONDS} s."
         )
+
+    def _admit(self, content: Any) -> Any:
+        check_nesting(content)
+        if len(to_json(content)) > MAX_TEXT_CHARS:
+            raise InputError(f"A board's entry is over the limit of {MAX_TEXT_CHARS:,} characters as JSON.")
+        return self._redactor.mask_data(content)
+
+    def _swap(self, old: boards.Row | None, new: boards.Row, builds_on_old: bool) -> bool:
+        with self._database.transaction() as connection:
+            if self._author:
+                # The session must exist, or `forget` would not find what it posted.
+                log.advance_clock(connection, self._author[0])
+                log.claim_session(connection, self._author[0])
+            if not boards.swap(connection, old, new):
+                return False
+            if old and not builds_on_old:
+                boards.drop_authors(connection, new.namespace, new.board, new.key)
+            if self._author:
+                boards.add_author(connection, new, self._author[0].session, self._author[1])
+            return True
+
+
+def _as_post(row: boards.Row) -> Post:
+    at = datetime.fromtimestamp(row.time, UTC)
+    return Post(row.board, row.key, time=at, version=row.version, **json.loads(row.data))

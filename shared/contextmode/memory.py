@@ -14,6 +14,7 @@ from contextmode.ingest.background import Background
 from contextmode.ingest.batch import Batch
 from contextmode.ingest.journal import Journal
 from contextmode.ingest.models import Reranker, as_embedder, as_llm
+from contextmode.ingest.retention import Retention
 from contextmode.ingest.vectors import Semantics
 from contextmode.metrics import Meter
 from contextmode.modes.registry import Mode, Registry
@@ -70,17 +71,19 @@ class ContextMode:
         meter, registry = Meter(), Registry(modes)
         semantics = Semantics(None if embedder is None else as_embedder(embedder), reranker, meter)
         helper = None if llm is None else as_llm(llm)
-        database = Database(store, create=create)
+        database, background = Database(store, create=create), Background()
+        days = self.policy.retention_days
+        retention = Retention(database, self.namespace, days, background) if days else None
         self._runtime = Runtime(
             database=database,
-            journal=Journal(database, self.namespace, self.tokenizer, self.policy.retention_days),
+            journal=Journal(database, self.tokenizer, retention),
             tokenizer=self.tokenizer,
             registry=registry,
             detectors=tuple(detectors),
             llm=helper,
             semantics=semantics,
             meter=meter,
-            background=Background(),
+            background=background,
             on_trace=on_trace,
         )
 
@@ -118,7 +121,7 @@ class ContextMode:
         if policy is not None and "redact" not in policy.model_fields_set:
             # A session that only asks for another budget must not switch masking down by accident.
             policy = policy.model_copy(update={"redact": self.policy.redact})
-        with self._runtime.database.transaction() as connection:
+        with self._runtime.database.read() as connection:
             recorded = log.recorded_scene(connection, address)
         scope = Scope(
             self._runtime,
@@ -134,7 +137,7 @@ class ContextMode:
 
     def owners(self, user_id: object = None) -> dict[str, str | None]:
         """Like `sessions`, but with each session's `user_id`."""
-        with self._runtime.database.transaction() as connection:
+        with self._runtime.database.read() as connection:
             return log.list_sessions(
                 connection, self.namespace, None if user_id is None else as_name(user_id, "A user_id")
             )
@@ -150,14 +153,18 @@ class ContextMode:
         if (user_id is None) == (session_id is None):
             raise InputError("forget() takes exactly one of user_id and session_id.")
         database = self._runtime.database
-        try:
-            if session_id is None:
-                return erasure.erase_user(database, owner_key(self.namespace, as_name(user_id, "A user_id")))
-            return erasure.erase_session(
-                database, session_key(self.namespace, as_name(session_id, "A session's id"))
-            )
-        finally:
-            self._runtime.journal.purge()
+        if session_id is None:
+            user = owner_key(self.namespace, as_name(user_id, "A user_id"))
+            erased = erasure.erase_user(database, user)
+            self._runtime.journal.purge(user)
+        else:
+            session = session_key(self.namespace, as_name(session_id, "A session's id"))
+            with database.read() as connection:
+                owner = log.owner_of(connection, session)
+            erased = erasure.erase_session(database, owner, session) if owner else []
+            self._runtime.journal.purge(owner, session)
+        database.scrub()
+        return erased
 
     def load(self, data: dict[str, Any] | str | bytes) -> Session:
         """Restore what `Session.dump` returned, or its JSON text, into this namespace."""
@@ -166,7 +173,7 @@ class ContextMode:
         scope = session._scope
         redactor = scope.redactor if self.policy.redact == "personal" else None
         events = portable.restored_events(source, self.tokenizer, redactor)
-        with scope.read() as view, self._runtime.database.transaction() as connection:
+        with scope.read() as view, self._runtime.database.read() as connection:
             stored, head = log.read_session(connection, scope.address, 0), view.head
 
         def decide(batch: Batch) -> None:
@@ -176,7 +183,8 @@ class ContextMode:
 
         scope.write(decide)
         scope.wake_helpers(llm=False)
-        return session.switch_scene(source.scene)
+        is_older = head > (events[-1].seq if events else 0)
+        return session if is_older else session.switch_scene(source.scene)
 
     def select_passages(self, documents: Iterable[Any], question: str, *, max_tokens: int) -> list[Passage]:
         """Retrieval mode's rules for a host's own documents. Given any, it keeps at least one."""
@@ -192,6 +200,8 @@ class ContextMode:
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background work. False if `timeout` seconds passed first."""
+        if retention := self._runtime.journal.retention:
+            retention.settle()
         return self._runtime.background.wait(timeout)
 
     def close(self) -> None:

@@ -1,6 +1,8 @@
 """What the handles of one `ContextMode` share, and one handle's share of it."""
 
 import os
+import sys
+import threading
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -10,6 +12,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from contextmode.assemble.prompt import Prompt
+from contextmode.board import Board
 from contextmode.errors import InputError
 from contextmode.ingest.background import Background
 from contextmode.ingest.batch import Batch, check_size
@@ -22,6 +25,7 @@ from contextmode.metrics import Meter
 from contextmode.modes.registry import Registry
 from contextmode.policy import Policy
 from contextmode.records import Record
+from contextmode.store import erasure, settings
 from contextmode.store.address import Address
 from contextmode.store.database import Database
 from contextmode.text.redact import Detector, Redactor
@@ -87,6 +91,41 @@ class Scope:
         record.origin, record.at, record.scene = "app", datetime.now(UTC), self.scene
         return record
 
+    def board(self, name: str) -> Board:
+        author = (self.address, self.scene)
+        return Board(self.runtime.database, self.address.namespace, name, self.redactor, author)
+
+    def last_prompt(self) -> Prompt | None:
+        with self.read() as view:
+            prompt: Prompt | None = view.scratch.get(("prompt", self.scene))
+            if prompt and self._may_quote_erased_post(prompt):
+                prompt = view.scratch["prompt", self.scene] = None
+            return prompt
+
+    def clear(self) -> None:
+        erasure.erase_scene(self.runtime.database, self.address, self.scene)
+        self.runtime.journal.purge(self.address.owner)
+        self.runtime.database.scrub()
+
+    def _may_quote_erased_post(self, prompt: Prompt) -> bool:
+        """Posts come from other owners, whose erasure leaves this session's cache alone."""
+        blocks = [decision.block for decision in prompt.decisions if decision.block.mode == "board"]
+        if not blocks:
+            return False
+        with self.runtime.database.read() as connection:
+            erased = datetime.fromtimestamp(settings.last_erasure(connection), UTC)
+        older = {
+            (block.source, block.timestamp)
+            for block in blocks
+            if block.timestamp and block.timestamp < erased
+        }
+        sources = {source for source, _ in older}
+        return not older <= {
+            (source, post.time)
+            for source in sources
+            for post in self.board(source.removeprefix("board ")).entries()
+        }
+
     def wake_helpers(self, *, llm: bool = True) -> None:
         runtime, key = self.runtime, (self.address.session, self.scene)
         shared = (runtime.journal, self.address, self.scene, self.policy)
@@ -109,12 +148,23 @@ _runtimes: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
 
 
 def _after_fork() -> None:
-    # The child has the parent's locks and connections, but none of its threads.
+    # The child has the parent's locks, but none of the threads that would release them.
     for runtime in list(_runtimes):
-        runtime.database.after_fork()
         runtime.journal.start_afresh()
         runtime.background.start_afresh()
         runtime.meter.after_fork()
+        runtime.semantics.after_fork()
+    if sys.version_info < (3, 12):
+        _unlock_cached_properties()
+
+
+def _unlock_cached_properties() -> None:
+    """Before Python 3.12, a `cached_property` computes under one lock for all instances."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("contextmode.")]
+    classes = {item for module in modules for item in vars(module).values() if type(item) is type}
+    for member in (member for cls in classes for member in vars(cls).values()):
+        if isinstance(member, cached_property):
+            vars(member)["lock"] = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from contextmode.distill.checks import Rejected, check_summary, checked_facts
+from contextmode.distill.rules import load_rules
 from contextmode.ingest.batch import Batch
 from contextmode.ingest.jobs import INPUT_TOKENS, Job, next_extraction, next_summary
 from contextmode.ingest.journal import Journal
@@ -13,6 +14,7 @@ from contextmode.metrics import Meter
 from contextmode.policy import Policy
 from contextmode.records import Record
 from contextmode.store.address import Address
+from contextmode.store.leases import lease
 from contextmode.text.excerpts import Excerpts
 from contextmode.text.quoting import defuse, spoken_line
 from contextmode.text.tokens import Tokenizer
@@ -45,12 +47,19 @@ class Helper:
     _calls: int = 0
 
     def step(self) -> bool:
-        """Do the next job, with no lock held while the model runs. False if there is none."""
+        """Do the next job, or wait a little for the worker that is doing it. False if there is none."""
+        with self.journal.read(self.address) as view:
+            _, retry_at = view.scratch.get(("retry", self.scene), (0, 0))
+            if len(view.thread(self.scene).turn_starts) < retry_at or self._next_job(view) is None:
+                return False
+        with lease(self.journal.database, self.address.session) as is_held:
+            return self._work() if is_held else True
+
+    def _work(self) -> bool:
+        """No lock is held while the model runs."""
         with self.journal.read(self.address) as view:
             thread, epoch = view.thread(self.scene), view.clock.epoch
-            failures, retry_at = view.scratch.get(("retry", self.scene), (0, 0))
-            if len(thread.turn_starts) < retry_at:
-                return False
+            failures, _ = view.scratch.get(("retry", self.scene), (0, 0))
             job = self._next_job(view)
         if job is None:
             return False
@@ -119,7 +128,8 @@ class Helper:
     def _extract(self, job: Job) -> list[Record]:
         said = [self.mask(entry.message.text) for entry in job.entries]
         text = "".join(spoken_line("user", words) for words in said)
-        facts, unsupported = checked_facts(self._ask(self.policy.extraction_prompt, text), said)
+        asserted = list(map(load_rules(self.policy.rule_files).asserted, said))
+        facts, unsupported = checked_facts(self._ask(self.policy.extraction_prompt, text), asserted)
         if unsupported:
             self.meter.helper_failed("extraction: a fact had no support in the user's words")
         return [

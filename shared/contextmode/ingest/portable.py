@@ -1,16 +1,19 @@
 """A session as versioned JSON, and back."""
 
 import json
+from datetime import datetime
+from functools import cache
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, create_model
 
 from contextmode.errors import InputError
-from contextmode.ingest.batch import Batch
-from contextmode.messages import check_nesting, to_json
+from contextmode.ingest.batch import Batch, check_size
+from contextmode.messages import Priority, check_nesting, to_json
 from contextmode.policy import describe_invalid
-from contextmode.store.address import Address
+from contextmode.records import Action, Kind
+from contextmode.store.address import Address, as_name
 from contextmode.store.log import Event, EventKind
 from contextmode.store.schema import FORMAT
 from contextmode.text.redact import Redactor
@@ -26,13 +29,53 @@ from contextmode.view.codec import (
 from contextmode.view.session_view import SessionView
 
 _DERIVED = ("tokens", "analysis")
+_IN_A_SCENE = ("message", "record", "state", "helped")
+
+
+def _shape(**fields: Any) -> type[BaseModel]:
+    """A type for a field that must be there, or a type and None for one that may be."""
+    specified: dict[str, Any] = {k: v if isinstance(v, tuple) else (v, ...) for k, v in fields.items()}
+    return create_model("data", __config__=ConfigDict(strict=True), **specified)
+
+
+@cache
+def _shapes() -> dict[str, type[BaseModel]]:
+    """What each kind's data must be. One of another shape might replay, and then fail every build."""
+    text, seqs = (str, None), (list[int], None)
+    return {
+        "message": _shape(
+            role=Literal["user", "assistant", "tool"],
+            text=str,
+            priority=(Priority, None),
+            tool_calls=(list[list[str]], None),
+            parts=(list[dict[str, Any]], None),
+            **dict.fromkeys(("name", "id", "at", "tool_call_id", "reasoning", "framework"), text),
+        ),
+        "record": _shape(
+            kind=Kind,
+            text=str,
+            action=(Action, None),
+            sources=seqs,
+            **dict.fromkeys(("key", "value", "speaker", "at"), text),
+        ),
+        "retire": _shape(seqs=list[int]),
+        "restore": _shape(seqs=list[int]),
+        "task": _shape(text=str, params=dict[str, str]),
+        "system": _shape(texts=list[str]),
+        "pin": _shape(text=str),
+        "unpin": _shape(text=text, seqs=seqs),
+        "modes": _shape(),
+        "state": _shape(),
+        "helped": _shape(job=str, calls=int, through=(int, None), failure=text),
+        "erased": _shape(expired=seqs),
+    }
 
 
 class _DumpedEvent(BaseModel):
-    seq: int
+    seq: Annotated[int, Field(gt=0, lt=2**53)]
     kind: EventKind
     scene: str | None = None
-    time: float | None = None
+    time: FiniteFloat | None = None
     data: dict[str, Any]
     native: Any = None
 
@@ -65,7 +108,9 @@ def parse_dump(data: object) -> Dump:
         return Dump.model_validate(data)
     except ValidationError as error:
         raise InputError(f"This is not a session dump: {describe_invalid(error)[:300]}") from None
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
         raise InputError(f"This is not a session dump: {error}") from None
 
 
@@ -76,7 +121,9 @@ def restored_events(source: Dump, tokenizer: Tokenizer, redactor: Redactor | Non
         if any(later <= earlier for earlier, later in pairwise([0, *(event.seq for event in events)])):
             raise ValueError("its events are out of order")
         SessionView(tokenizer).apply([source.session_id] * len(events), events)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except ValidationError as error:
+        raise InputError(f"The dump is damaged: {describe_invalid(error)[:300]}") from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"The dump is damaged: {type(error).__name__}: {error}") from None
     return events
 
@@ -84,14 +131,16 @@ def restored_events(source: Dump, tokenizer: Tokenizer, redactor: Redactor | Non
 def load(batch: Batch, events: list[Event], stored: list[Event]) -> None:
     """Append what the store lacks. Loading a dump twice, or an older one, changes nothing."""
     known = {event.seq: event for event in stored}
-    for event in events:
-        other = known.get(event.seq)
-        if event.seq > batch.view.head:
-            batch.events.append(event)
-        elif other and _dumped(other) != _dumped(event):
-            raise InputError(
-                "The store has another version of this session. Forget it first, or load it elsewhere."
-            )
+    last, dumped = events[-1].seq if events else 0, {event.seq for event in events}
+    # What the dump lacks from before its end was erased elsewhere, and must not live on here.
+    is_other = any(e.seq < last and e.seq not in dumped and e.kind != "vectors" for e in stored) or any(
+        _dumped(known[event.seq]) != _dumped(event) for event in events if event.seq in known
+    )
+    if is_other:
+        raise InputError(
+            "The store has another version of this session. Forget it first, or load it elsewhere."
+        )
+    batch.events += [event for event in events if event.seq > batch.view.head]
 
 
 def _dumped(event: Event) -> dict[str, Any]:
@@ -102,15 +151,26 @@ def _dumped(event: Event) -> dict[str, Any]:
     return {**dumped, "native": json.loads(event.native)} if event.native else dumped
 
 
+def _check(event: _DumpedEvent) -> None:
+    for value in (*event.data.values(), event.native):
+        check_nesting(value)
+    _shapes()[event.kind].model_validate(event.data)
+    # Without these, `clear` and retention would pass it by.
+    if {event.scene is None, event.time is None} != {event.kind not in _IN_A_SCENE}:
+        raise ValueError(f"event {event.seq} has the wrong scene or time for its kind")
+    if event.scene is not None:
+        as_name(event.scene, "A scene")
+    at = event.data.get("at") if event.kind in ("message", "record") else None
+    if at and datetime.fromisoformat(at).tzinfo is None:
+        raise ValueError(f"event {event.seq} has a time with no zone")
+
+
 def _restored(event: _DumpedEvent, tokenizer: Tokenizer, redactor: Redactor | None) -> Event:
-    check_nesting(event.data)
-    check_nesting(event.native)
+    _check(event)
     data, blob = event.data, None
     native = None if event.native is None else to_json(event.native)
     if event.kind == "message":
-        message = decode_message(data, native)
-        if message.role not in ("user", "assistant", "tool") or event.scene is None:
-            raise ValueError(f"event {event.seq} has no scene, or an unknown role")
+        message = check_size(decode_message(data, native))
         if redactor:
             message = redactor.mask_message(message)
             native = to_json(message.native.data()) if message.native else None

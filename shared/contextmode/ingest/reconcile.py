@@ -8,6 +8,7 @@ from itertools import groupby
 from contextmode.ingest.align import Alignment, align, revive
 from contextmode.ingest.batch import Analysed, Batch
 from contextmode.messages import Message, is_text_part
+from contextmode.store.tombstones import after_expired
 from contextmode.text.quoting import LABELS, strip_injected
 from contextmode.view.entry import Entry
 
@@ -45,7 +46,8 @@ def reconcile(
 ) -> None:
     view = batch.view
     alignments = (
-        align(sent, live, replace=replace, head_expired=view.has_expired) for live in _readings(batch, sent)
+        align(sent, live, replace=replace, head_expired=bool(view.tombstones))
+        for live in _readings(batch, sent)
     )
     best: Alignment | None = None
     for alignment in alignments:
@@ -54,6 +56,8 @@ def reconcile(
         if not best.retire and best.evidence:
             break
     assert best is not None
+    if view.tombstones and not best.evidence:
+        best = align(after_expired(sent, view.tombstones), view.live, replace=replace, head_expired=True)
     if not retire:
         # An import adds what is missing, and has no say over what is there.
         rest = [item for item in revive(best.rest, best.retire, batch.scene) if isinstance(item, Message)]

@@ -35,6 +35,9 @@ class Semantics:
         self._overdue: dict[str, Future[Any]] = {}
         self._retry_at = 0.0
 
+    def after_fork(self) -> None:
+        self._overdue.clear()  # Their threads were not copied, so they would never finish.
+
     def embed_next(
         self, journal: Journal, address: Address, scene: str, policy: Policy, mask: Callable[[str], str]
     ) -> bool:

@@ -24,7 +24,7 @@ from contextmode.session.facts import Facts
 from contextmode.session.overview import scene_names, session_tables
 from contextmode.session.state import State
 from contextmode.session.twins import is_async, twin
-from contextmode.store import erasure, log
+from contextmode.store import log
 from contextmode.store.address import as_name
 
 Content = str | list[Any] | None
@@ -130,9 +130,7 @@ class Session:
     @property
     def last_prompt(self) -> Prompt | None:
         """The prompt most recently built for this scene in this process, through any plugin."""
-        with self._scope.read() as view:
-            prompt: Prompt | None = view.scratch.get(("prompt", self.scene))
-            return prompt
+        return self._scope.last_prompt()
 
     def rate(self, ok: bool) -> None:
         """Say whether the last answer had the context it needed. `ContextMode.metrics` counts it."""
@@ -218,14 +216,7 @@ class Session:
 
     def board(self, name: str) -> Board:
         """A board to post to as this session. What it posts is erased with it."""
-        scope = self._scope
-        return Board(
-            scope.runtime.database,
-            scope.address.namespace,
-            name,
-            scope.redactor,
-            (scope.address, scope.scene),
-        )
+        return self._scope.board(name)
 
     # Scenes and the whole log
 
@@ -280,17 +271,13 @@ class Session:
     def dump(self) -> dict[str, Any]:
         """The whole session as versioned JSON data, unmasked, for `ContextMode.load`."""
         address = self._scope.address
-        with self._scope.read(), self._scope.runtime.database.transaction() as connection:
+        with self._scope.read(), self._scope.runtime.database.read() as connection:
             scene, events = log.recorded_scene(connection, address), log.read_session(connection, address, 0)
         return portable.dump(address, scene, events)
 
     def clear(self) -> None:
         """Erase this scene and all that came from it. The task and pins stay."""
-        runtime = self._scope.runtime
-        try:
-            erasure.erase_scene(runtime.database, self._scope.address, self.scene)
-        finally:
-            runtime.journal.purge()
+        self._scope.clear()
 
     aadd = twin(add)
     aextend = twin(extend)

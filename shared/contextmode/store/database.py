@@ -1,176 +1,98 @@
-"""Opening a database, and turning its failures into `StoreError`."""
+"""Opening a store: finding its database, making its tables, and checking that they are ours."""
 
 import os
-import secrets
-import sqlite3
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from importlib import import_module
+import re
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import (
-    URL,
-    Connection,
-    Engine,
-    Insert,
-    StaticPool,
-    Table,
-    create_engine,
-    event,
-    func,
-    inspect,
-    make_url,
-    select,
-)
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy import URL, Engine, func, make_url, select
+from sqlalchemy.exc import ArgumentError
+from sqlalchemy.schema import CreateIndex, CreateTable
 
-from contextmode.errors import StoreError
+from contextmode.store import settings
+from contextmode.store.connection import Backend, Connection, fail
+from contextmode.store.postgres import Postgres
 from contextmode.store.schema import FORMAT, meta, metadata
+from contextmode.store.sqlite import SQLite
 
 StoreLike = str | os.PathLike[str] | URL | Engine | None
 
-LOCK_SECONDS = 15
 _SCHEMA_LOCK = 0x636F6E74657874
+_ASYNC_DRIVER = re.compile(r"\+(?:aio|.*async)")
+_MEANT_AS_URL = re.compile(r"://|^(?:postgres|sqlite)[\w+]*:|\bpassword\s*=")
 
 
 class Database:
-    """A checked connection pool."""
-
     def __init__(self, store: StoreLike, *, create: bool = True) -> None:
-        self._owns_engine = not isinstance(store, Engine)
-        self.engine = store if isinstance(store, Engine) else _create_engine(_as_url(store))
-        url = self.engine.url
-        self.is_sqlite = url.get_backend_name() == "sqlite"
-        self.in_memory = self.is_sqlite and _is_memory(url)
-        self.name = str(url.database) if self.is_sqlite else url.set(query={}).render_as_string()
-        if url.get_backend_name() not in ("sqlite", "postgresql"):
-            raise StoreError(f"{self.name} is neither SQLite nor PostgreSQL.")
-        self._lock: AbstractContextManager[Any] = threading.RLock() if self.in_memory else nullcontext()
-        self._closed = False
-        self._only_connection: Connection | None = None
-        if not create and self.is_sqlite and not self.in_memory and not Path(self.name).exists():
-            raise StoreError(f"There is no store at {self.name}.")
+        self._backend = _open(store if isinstance(store, Engine) else _as_url(store), create)
+        self._sqlite = self._backend if isinstance(self._backend, SQLite) else None
+        self.name = self._backend.name
+        self.in_memory = self._sqlite is not None and self._sqlite.in_memory
+        self.read = self._backend.read
+        self.transaction = self._backend.transaction
         try:
-            if self.in_memory and self._owns_engine:
-                self._only_connection = self.engine.connect()
             self.secret = self._prepare(create)
         except BaseException:
             self.close()
             raise
 
-    @contextmanager
-    def transaction(self) -> Iterator[Connection]:
-        """Commit at the end, or roll back on an error."""
-        if self._closed:
-            raise StoreError("This ContextMode is closed.")
-        try:
-            with self._lock:
-                if connection := self._only_connection:
-                    with connection.begin():
-                        yield connection
-                else:
-                    with self.engine.begin() as connection:
-                        yield connection
-        except SQLAlchemyError as error:
-            # The original error carries the statement's parameters, which are users' text.
-            raise self._failure(getattr(error, "orig", None) or error) from None
-
-    def insert_if_absent(self, table: Table) -> Insert:
-        dialect = import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}")
-        statement: Insert = dialect.insert(table).on_conflict_do_nothing()
-        return statement
-
     def scrub(self) -> None:
-        """Leave no byte of deleted rows in SQLite's files."""
-        if not self.is_sqlite or self.in_memory:
-            return
-        with self.transaction() as connection:
-            connection.exec_driver_sql("VACUUM")
-            busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-        if busy:
-            raise StoreError(
-                f"The rows are deleted, but a reader keeps a copy in {self.name}-wal. Erase again."
-            )
-
-    def after_fork(self) -> None:
-        if self.in_memory:
-            self._lock = threading.RLock()
-        else:
-            self.engine.dispose(close=False)
+        """Leave no byte of erased rows in SQLite's files. PostgreSQL's are its administrator's."""
+        if self._sqlite and not self.in_memory:
+            self._sqlite.scrub()
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            if self._only_connection:
-                self._only_connection.close()
-            if self._owns_engine:
-                self.engine.dispose()
+        self._backend.close()
 
     def _prepare(self, create: bool) -> bytes:
-        with self.transaction() as connection:
-            settings = self._settings(connection)
-        if settings is None:
-            if not create:
-                raise StoreError(f"There is no store at {self.name}: it has no contextmode tables.")
-            with self.transaction() as connection:
-                # Workers that start together on an empty database take turns.
-                if self.is_sqlite:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                else:
-                    connection.execute(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
-                settings = self._settings(connection) or self._create(connection)
-        if not settings.get("format", "").isdigit() or "secret" not in settings:
-            raise StoreError(f"{self.name} is damaged: its {meta.name} table is incomplete.")
-        if int(settings["format"]) > FORMAT:
-            raise StoreError(
-                f"{self.name} has format {settings['format']}, and this version of contextmode reads up to "
+        with self.read() as connection:
+            exists = self._has_tables(connection)
+        if not exists and not create:
+            fail(f"There is no store at {self.name}: it has no contextmode tables.")
+        if not exists:
+            self._create()
+        with self.read() as connection:
+            values = settings.read(connection)
+        if values.get("format", "").isdecimal() and int(values["format"]) > FORMAT:
+            fail(
+                f"{self.name} has format {values['format']}, and this version of contextmode reads up to "
                 f"{FORMAT}. Upgrade contextmode."
             )
-        if self.is_sqlite and self._owns_engine and not self.in_memory:
-            self._use_write_ahead_log()
-        return bytes.fromhex(settings["secret"])
+        if not values.keys() >= {"format", "secret", "erased", "scrubbed"}:
+            fail(f"{self.name} is damaged: its {meta.name} table is incomplete.")
+        if self._sqlite and self._sqlite.is_ours and not self.in_memory:
+            self._sqlite.use_write_ahead_log()
+        return bytes.fromhex(values["secret"])
 
-    def _settings(self, connection: Connection) -> dict[str, str] | None:
-        tables = inspect(connection).get_table_names()
-        if meta.name in tables:
-            return {row.name: row.value for row in connection.execute(select(meta))}
-        if tables and self.is_sqlite and self._owns_engine:
-            raise StoreError(
+    def _has_tables(self, connection: Connection) -> bool:
+        tables = connection.tables()
+        if tables and meta.name not in tables and self._sqlite and self._sqlite.is_ours:
+            fail(
                 f"{self.name} is another program's database (it has a table {tables[0]!r}). "
                 "Name a new file, or pass an Engine to share this one on purpose."
             )
-        return None
+        return meta.name in tables
 
-    def _create(self, connection: Connection) -> dict[str, str]:
-        metadata.create_all(connection)
-        settings = {"format": str(FORMAT), "secret": secrets.token_hex(16)}
-        connection.execute(
-            meta.insert(), [{"name": name, "value": value} for name, value in settings.items()]
-        )
-        return settings
-
-    def _use_write_ahead_log(self) -> None:
-        # SQLite does not wait for the lock that this switch needs.
-        deadline = time.monotonic() + LOCK_SECONDS
-        while True:
-            try:
-                with self.transaction() as connection:
-                    connection.exec_driver_sql("PRAGMA journal_mode=WAL").all()
+    def _create(self) -> None:
+        with self.transaction() as connection:
+            # Workers that start together on an empty database take turns, as SQLite's writers always do.
+            if not self._sqlite:
+                connection.run(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
+            if self._has_tables(connection):
                 return
-            except StoreError as error:
-                if "locked" not in str(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.02)
+            for table in metadata.tables.values():
+                connection.run(CreateTable(table))
+                for index in table.indexes:
+                    connection.run(CreateIndex(index))
+            settings.create(connection)
 
-    def _failure(self, cause: BaseException) -> StoreError:
-        reason = str(cause).strip().partition("\n")[0]
-        url = self.engine.url
-        for password in filter(None, (url.password, url.query.get("password"))):
-            reason = reason.replace(str(password), "***")
-        return StoreError(f"Cannot use the store at {self.name}: {reason}")
+
+def _open(store: URL | Engine, create: bool) -> Backend:
+    url = store if isinstance(store, URL) else store.url
+    if _ASYNC_DRIVER.search(url.drivername):
+        fail(f"{url.drivername} is an async driver. Name a plain one: the async methods use threads.")
+    if url.get_backend_name() not in ("sqlite", "postgresql", "postgres"):
+        fail(f"The store must be SQLite or PostgreSQL, not {url.drivername}.")
+    return SQLite(store, create=create) if url.get_backend_name() == "sqlite" else Postgres(store)
 
 
 def _as_url(store: str | os.PathLike[str] | URL | None) -> URL:
@@ -179,35 +101,17 @@ def _as_url(store: str | os.PathLike[str] | URL | None) -> URL:
     if store is None or store == ":memory:":
         return URL.create("sqlite", database=":memory:")
     if not isinstance(store, str | os.PathLike) or store == "":
-        raise StoreError("store must be a path, a database URL, a SQLAlchemy Engine or None.")
-    if isinstance(store, str) and "://" in store:
-        try:
-            return make_url(store)
-        except (ArgumentError, ValueError):
-            raise StoreError("The store's URL cannot be read. Percent-encode its password.") from None
-    return URL.create("sqlite", database=str(Path(store).expanduser().absolute()))
-
-
-def _is_memory(url: URL) -> bool:
-    return url.database in (None, "", ":memory:")
-
-
-def _create_engine(url: URL) -> Engine:
-    if url.drivername in ("postgres", "postgresql"):
-        url = url.set(drivername="postgresql+psycopg")
+        fail("store must be a path, a database URL, a SQLAlchemy Engine or None.")
+    if not isinstance(store, str) or not _MEANT_AS_URL.search(store):
+        return URL.create("sqlite", database=str(Path(store).expanduser().absolute()))
     try:
-        if url.get_backend_name() != "sqlite":
-            return create_engine(url, pool_pre_ping=True)
-        if _is_memory(url):
-            return create_engine(url, poolclass=StaticPool, connect_args={"check_same_thread": False})
-        engine = create_engine(url, connect_args={} if "timeout" in url.query else {"timeout": LOCK_SECONDS})
-    except (ImportError, ArgumentError) as error:
-        raise StoreError(
-            f"No driver for {url.drivername} ({error}). For PostgreSQL, install contextmode[postgres]."
-        ) from None
-    event.listen(engine, "connect", _configure_sqlite)
-    return engine
-
-
-def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
-    connection.execute("PRAGMA secure_delete=ON")
+        url = make_url(store)
+    except (ArgumentError, ValueError):
+        url = None
+    # After a bare "@" in a password, the rest of it would be taken for the host, and shown in errors.
+    if url is None or (url.password and "@" in f"{url.host}{url.database}{list(url.query)}"):
+        fail(
+            "The store's URL cannot be read. Write it as postgresql://user:password@host/database, "
+            "with the password percent-encoded, or as sqlite:///path."
+        )
+    return url

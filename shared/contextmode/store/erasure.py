@@ -1,74 +1,135 @@
-"""The only code that deletes from the log. Each erasure changes the owner's epoch, which voids all caches."""
+"""The only code that deletes from the log. Each erasure changes the owner's epoch, which voids all caches.
 
-from sqlalchemy import ColumnElement, Connection, exists, func, select
+`Database.scrub` then removes what the deleted rows left in the files.
+"""
 
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, exists, func, null, or_, select
+
+from contextmode.store import boards, settings
 from contextmode.store.address import Address
+from contextmode.store.connection import Connection
 from contextmode.store.database import Database
-from contextmode.store.log import Clock, Event, append, new_epoch
-from contextmode.store.schema import board_entries, events, owners, sessions
-
-
-def erase_sessions(database: Database, which: ColumnElement[bool]) -> list[str]:
-    """Erase whole sessions, and return their ids."""
-    with database.transaction() as connection:
-        affected = list(connection.scalars(select(sessions.c.owner).where(which).distinct()))
-        for owner in affected:
-            _new_epoch(connection, owner)
-        chosen = which & sessions.c.owner.in_(affected)
-        keys = select(sessions.c.key).where(chosen)
-        connection.execute(events.delete().where(events.c.session.in_(keys)))
-        connection.execute(board_entries.delete().where(board_entries.c.session.in_(keys)))
-        ids = sorted(connection.scalars(sessions.delete().where(chosen).returning(sessions.c.id)))
-        unused = ~exists().where(sessions.c.owner == owners.c.key)
-        connection.execute(owners.delete().where(owners.c.key.in_(affected), unused))
-    database.scrub()
-    return ids
+from contextmode.store.log import Clock, Event, append, new_epoch, recorded_scene
+from contextmode.store.schema import board_authors as authors
+from contextmode.store.schema import events, leases, owners, sessions
+from contextmode.store.tombstones import TOMBSTONES, tombstone
 
 
 def erase_user(database: Database, owner: str) -> list[str]:
-    return erase_sessions(database, sessions.c.owner == owner)
+    with database.transaction() as connection:
+        return _erase_sessions(connection, owner, sessions.c.owner == owner)
 
 
-def erase_session(database: Database, session: str) -> list[str]:
-    return erase_sessions(database, sessions.c.key == session)
+def erase_session(database: Database, owner: str, session: str) -> list[str]:
+    with database.transaction() as connection:
+        return _erase_sessions(connection, owner, sessions.c.key == session)
 
 
 def erase_scene(database: Database, address: Address, scene: str) -> None:
     with database.transaction() as connection:
-        _erase_part(connection, address, events.c.scene == scene, board_entries.c.scene == scene, "{}")
-    database.scrub()
+        recorded_scene(connection, address)  # Raises if another owner has taken the id.
+        if _lock(connection, address.owner, address.session) and _erase_part(
+            connection, address.owner, address.session, events.c.scene == scene, authors.c.scene == scene, {}
+        ):
+            settings.note_erasure(connection)
 
 
 def expire(database: Database, namespace: str, cutoff: float, owner: str | None = None) -> None:
     """Erase what is older than `cutoff`, of one owner or the whole namespace."""
     which = sessions.c.namespace == namespace if owner is None else sessions.c.owner == owner
-    has_expired = exists().where(events.c.session == sessions.c.key, events.c.time < cutoff)
-    with database.transaction() as connection:
-        found = connection.execute(select(sessions.c.id, sessions.c.user_id).where(which, has_expired)).all()
-    for session_id, user_id in found:
+    is_due = or_(
+        exists().where(events.c.session == sessions.c.key, events.c.time < cutoff),
+        exists().where(authors.c.session == sessions.c.key, authors.c.time < cutoff),
+        (sessions.c.time < cutoff) & sessions.c.id.is_not(None) & _is_empty(),
+    )
+    with database.read() as connection:
+        found = connection.run(select(sessions.c.owner, sessions.c.key).where(which, is_due))
+    for its_owner, session in found:
         with database.transaction() as connection:
-            address = Address.of(namespace, session_id, user_id)
-            old_posts = board_entries.c.time < cutoff
-            _erase_part(connection, address, events.c.time < cutoff, old_posts, '{"expired":true}')
-    if found:
-        database.scrub()
+            # Every worker sweeps, so another may have got here first.
+            if _lock(connection, its_owner, session, is_due):
+                _expire_session(connection, its_owner, session, cutoff)
+
+
+def _erase_sessions(connection: Connection, owner: str, which: ColumnElement[bool]) -> list[str]:
+    if _new_epoch(connection, owner) is None:
+        return []
+    chosen = which & (sessions.c.owner == owner)
+    keys = select(sessions.c.key).where(chosen)
+    connection.run(events.delete().where(events.c.session.in_(keys)))
+    connection.run(leases.delete().where(leases.c.session.in_(keys)))
+    boards.remove_written_by(connection, authors.c.session.in_(keys))
+    erased = connection.run(sessions.delete().where(chosen).returning(sessions.c.id))
+    connection.run(owners.delete().where(owners.c.key == owner, ~exists().where(sessions.c.owner == owner)))
+    settings.note_erasure(connection)
+    return sorted(row[0] for row in erased if row[0] is not None)
+
+
+def _expire_session(connection: Connection, owner: str, session: str, cutoff: float) -> None:
+    is_old = events.c.time < cutoff
+    is_marker = events.c.kind == "erased"
+    newest = select(events.c.kind, events.c.data).where(
+        events.c.session == session, is_marker | (is_old & (events.c.kind == "message"))
+    )
+    rows = connection.run(newest.order_by(is_marker, events.c.seq.desc()))
+    note = {"expired": _tombstones(rows)}
+    _erase_part(connection, owner, session, is_old | is_marker, authors.c.time < cutoff, note)
+    # The ids are personal data too. The keys, which are digests, still keep the session its owner's.
+    connection.run(
+        sessions.update().where(sessions.c.key == session, _is_empty()).values(id=null(), user_id=null())
+    )
+    settings.note_erasure(connection)
+
+
+def _tombstones(newest_first: Sequence[Sequence[Any]]) -> list[int]:
+    found: list[int] = []
+    for kind, text in newest_first:
+        data = json.loads(text)
+        found += (
+            [tombstone(data["role"], data["text"])] if kind == "message" else data.get("expired", [])[::-1]
+        )
+        if len(found) >= TOMBSTONES:
+            break
+    return found[:TOMBSTONES][::-1]
 
 
 def _erase_part(
-    connection: Connection, address: Address, rows: ColumnElement[bool], posts: ColumnElement[bool], note: str
-) -> None:
-    clock = _new_epoch(connection, address.owner)
-    mine = (events.c.session == address.session) & (events.c.owner == address.owner)
-    head = connection.scalar(select(func.max(events.c.seq)).where(mine))
-    if clock is None or head is None:
-        return
-    connection.execute(events.delete().where(mine, rows))
-    connection.execute(board_entries.delete().where(board_entries.c.session == address.session, posts))
-    # The marker keeps sequence numbers from being used twice.
-    append(connection, address, clock, [Event(head + 1, "erased", None, None, note)])
+    connection: Connection,
+    owner: str,
+    session: str,
+    rows: ColumnElement[bool],
+    posts: ColumnElement[bool],
+    note: dict[str, Any],
+) -> bool:
+    """Returns whether there was anything to erase."""
+    mine = events.c.session == session
+    head = connection.run(select(func.max(events.c.seq)).where(mine))[0][0] or 0
+    had_rows = connection.run(events.delete().where(mine, rows).returning(events.c.seq))
+    had_posts = boards.remove_written_by(connection, (authors.c.session == session) & posts)
+    if clock := _new_epoch(connection, owner):
+        # The marker keeps sequence numbers from being used twice.
+        append(connection, owner, session, clock, [Event(head + 1, "erased", None, None, json.dumps(note))])
+    return bool(had_rows) or had_posts
+
+
+def _is_empty() -> ColumnElement[bool]:
+    """Whether a session has nothing left that could expire."""
+    has_events = exists().where(events.c.session == sessions.c.key, events.c.time.is_not(None))
+    return ~has_events & ~exists().where(authors.c.session == sessions.c.key)
+
+
+def _lock(connection: Connection, owner: str, session: str, *conditions: ColumnElement[bool]) -> bool:
+    """Take the owner's write lock, and say whether the session is then still theirs and as described."""
+    connection.run(select(owners.c.key).where(owners.c.key == owner).with_for_update())
+    same = select(sessions.c.key).where(sessions.c.key == session, sessions.c.owner == owner, *conditions)
+    return bool(connection.run(same))
 
 
 def _new_epoch(connection: Connection, owner: str) -> Clock | None:
     change = owners.update().where(owners.c.key == owner).values(epoch=new_epoch(), tick=owners.c.tick + 1)
-    row = connection.execute(change.returning(owners.c.epoch, owners.c.tick)).first()
-    return Clock(*row) if row else None
+    rows = connection.run(change.returning(owners.c.epoch, owners.c.tick))
+    return Clock._make(rows[0]) if rows else None

@@ -1,13 +1,15 @@
 """Reading and appending to the log."""
 
 import secrets
-from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple, cast
+import time
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import bindparam, select
 
 from contextmode.errors import ScopeError
 from contextmode.store.address import DEFAULT_SCENE, Address, owner_key
+from contextmode.store.connection import Connection, insert_if_absent
 from contextmode.store.database import Database
 from contextmode.store.schema import events, owners, sessions
 
@@ -67,20 +69,24 @@ _OWNER_RECORDS = _OWNER_EVENTS.where(
     (events.c.kind == "record") | (events.c.kind == "retire") | (events.c.kind == "restore")
 )
 _APPEND = events.insert()
+_THIS_SESSION = sessions.update().where(sessions.c.key == bindparam("session"))
+_NAME = _THIS_SESSION.values(id=bindparam("its_id"), user_id=bindparam("its_user"), time=bindparam("now"))
+_SET_SCENE = _THIS_SESSION.values(scene=bindparam("its_scene"))
+_LISTED = select(sessions.c.id, sessions.c.user_id).where(sessions.c.id.is_not(None))
 
 
 def read_clock(connection: Connection, address: Address) -> Clock:
-    row = connection.execute(_CLOCK, {"owner": address.owner}).first()
-    return Clock(*row) if row else NEVER_WRITTEN
+    rows = connection.run(_CLOCK, {"owner": address.owner})
+    return Clock._make(rows[0]) if rows else NEVER_WRITTEN
 
 
-def advance_clock(database: Database, connection: Connection, address: Address) -> Clock:
+def advance_clock(connection: Connection, address: Address) -> Clock:
     """Take the owner's write lock until the transaction ends, and return this write's clock."""
-    while not (row := connection.execute(_ADVANCE, {"owner": address.owner}).first()):
-        connection.execute(
-            database.insert_if_absent(owners), {"key": address.owner, "epoch": new_epoch(), "tick": 0}
-        )
-    return Clock(*row)
+    while not (rows := connection.run(_ADVANCE, {"owner": address.owner})):
+        first = Clock(new_epoch(), 1)
+        if insert_if_absent(connection, owners, {"key": address.owner, **first._asdict()}):
+            return first
+    return Clock._make(rows[0])
 
 
 def new_epoch() -> int:
@@ -90,15 +96,19 @@ def new_epoch() -> int:
 
 def recorded_scene(connection: Connection, address: Address) -> str:
     """The scene that the session last switched to. Raises if the session is someone else's."""
-    row = connection.execute(_SESSION, {"session": address.session}).first()
-    if row is None:
-        return DEFAULT_SCENE
-    if row.owner != address.owner:
+    rows = connection.run(_SESSION, {"session": address.session})
+    owner, scene = rows[0] if rows else (address.owner, DEFAULT_SCENE)
+    if owner != address.owner:
         raise _not_yours(address)
-    return str(row.scene)
+    return str(scene)
 
 
-def claim_session(database: Database, connection: Connection, address: Address) -> None:
+def owner_of(connection: Connection, session: str) -> str | None:
+    rows = connection.run(_SESSION, {"session": session})
+    return rows[0][0] if rows else None
+
+
+def claim_session(connection: Connection, address: Address) -> None:
     row = {
         "key": address.session,
         "owner": address.owner,
@@ -106,26 +116,43 @@ def claim_session(database: Database, connection: Connection, address: Address) 
         "id": address.session_id,
         "user_id": address.user_id,
         "scene": DEFAULT_SCENE,
+        "time": time.time(),
     }
-    connection.execute(database.insert_if_absent(sessions), row)
-    recorded_scene(connection, address)
+    if not insert_if_absent(connection, sessions, row):
+        recorded_scene(connection, address)
+        names = {"its_id": address.session_id, "its_user": address.user_id, "now": row["time"]}
+        connection.run(_NAME, {"session": address.session, **names})
 
 
 def record_scene(database: Database, address: Address, scene: str) -> None:
     with database.transaction() as connection:
-        advance_clock(database, connection, address)
-        claim_session(database, connection, address)
-        connection.execute(sessions.update().where(sessions.c.key == address.session).values(scene=scene))
+        advance_clock(connection, address)
+        claim_session(connection, address)
+        connection.run(_SET_SCENE, {"session": address.session, "its_scene": scene})
 
 
-def append(connection: Connection, address: Address, clock: Clock, new: Sequence[Event]) -> None:
-    shared = {"session": address.session, "owner": address.owner, "tick": clock.tick}
-    connection.execute(_APPEND, [dict(zip(Event._fields, event, strict=True), **shared) for event in new])
+def append(connection: Connection, owner: str, session: str, clock: Clock, new: Sequence[Event]) -> None:
+    rows = [
+        {
+            "session": session,
+            "seq": seq,
+            "owner": owner,
+            "tick": clock.tick,
+            "kind": kind,
+            "scene": scene,
+            "time": since,
+            "data": data,
+            "native": native,
+            "blob": blob,
+        }
+        for seq, kind, scene, since, data, native, blob in new
+    ]
+    connection.run_many(_APPEND, rows)
 
 
 def read_session(connection: Connection, address: Address, after: int) -> list[Event]:
-    rows = connection.execute(_SESSION_EVENTS, {"session": address.session, "after": after}).all()
-    if rows and rows[0].owner != address.owner:
+    rows = connection.run(_SESSION_EVENTS, {"session": address.session, "after": after})
+    if rows and rows[0][-1] != address.owner:
         raise _not_yours(address)
     return [Event._make(row[:-1]) for row in rows]
 
@@ -135,8 +162,8 @@ def read_owner(
 ) -> list[tuple[str, Event]]:
     """The events of all of an owner's sessions between two ticks, each with its session id."""
     parameters = {"owner": address.owner, "after": after, "until": until}
-    rows = connection.execute(_OWNER_EVENTS if messages else _OWNER_RECORDS, parameters)
-    return [(row[-1], Event._make(row[:-1])) for row in rows.all()]
+    rows = connection.run(_OWNER_EVENTS if messages else _OWNER_RECORDS, parameters)
+    return [(row[-1], Event._make(row[:-1])) for row in rows]
 
 
 def list_sessions(connection: Connection, namespace: str, user_id: str | None) -> dict[str, str | None]:
@@ -146,8 +173,7 @@ def list_sessions(connection: Connection, namespace: str, user_id: str | None) -
         if user_id is None
         else sessions.c.owner == owner_key(namespace, user_id)
     )
-    rows = connection.execute(select(sessions.c.id, sessions.c.user_id).where(mine))
-    return dict(sorted(cast(list[tuple[str, str | None]], rows.all())))
+    return dict(sorted((row[0], row[1]) for row in connection.run(_LISTED.where(mine))))
 
 
 def _not_yours(address: Address) -> ScopeError:
@@ -156,8 +182,3 @@ def _not_yours(address: Address) -> ScopeError:
         f"Session {address.session_id!r} cannot be opened: {given}. Open it as it was first written: "
         "with the same user_id, or with none if it had none."
     )
-
-
-def read_epochs(connection: Connection, keys: Collection[str]) -> dict[str, int]:
-    rows = connection.execute(select(owners.c.key, owners.c.epoch).where(owners.c.key.in_(keys)))
-    return {row.key: row.epoch for row in rows}

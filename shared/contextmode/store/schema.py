@@ -23,15 +23,17 @@ owners = Table(
     Column("tick", BigInteger, nullable=False),
 )
 
+# Once all of a session has expired, `id` and `user_id` are null until it is written to again.
 sessions = Table(
     "contextmode_sessions",
     metadata,
     Column("key", Text, primary_key=True),
     Column("owner", Text, nullable=False, index=True),
     Column("namespace", Text, nullable=False, index=True),
-    Column("id", Text, nullable=False),
+    Column("id", Text),
     Column("user_id", Text),
     Column("scene", Text, nullable=False),
+    Column("time", Double, nullable=False),
 )
 
 # The log. Rows are appended, and removed only by erasure.
@@ -58,8 +60,26 @@ board_entries = Table(
     Column("board", Text, primary_key=True),
     Column("key", Text, primary_key=True),
     Column("version", BigInteger, nullable=False),
-    Column("session", Text, index=True),
-    Column("scene", Text),
     Column("time", Double, nullable=False),
     Column("data", Text, nullable=False),
+)
+
+# Each session that posted an entry or has updated it since, and when it first did.
+board_authors = Table(
+    "contextmode_board_authors",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("board", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("session", Text, primary_key=True, index=True),
+    Column("scene", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+)
+
+leases = Table(
+    "contextmode_leases",
+    metadata,
+    Column("session", Text, primary_key=True),
+    Column("holder", Text, nullable=False),
+    Column("until", Double, nullable=False),
 )

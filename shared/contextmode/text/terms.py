@@ -1,5 +1,6 @@
 """Search terms: stemmed words for spaced scripts, characters and their pairs for the others."""
 
+import os
 import re
 import threading
 import tomllib
@@ -53,6 +54,15 @@ def clear_word_cache() -> None:
     """Drop cached words, which may be all that is left of an erased message."""
     _stem.cache_clear()
     _word_id.cache_clear()
+
+
+def _after_fork() -> None:
+    global _stemmer_lock
+    _stemmer_lock = threading.Lock()  # Its holder, if it had one, was not copied.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _split(text: str) -> tuple[list[str], list[str]]:

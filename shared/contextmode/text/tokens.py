@@ -159,6 +159,16 @@ def _load_encoding(name: str, folder: Path | None, loaded: list[tiktoken.Encodin
                 os.environ["TIKTOKEN_CACHE_DIR"] = before
 
 
+def _finish_loading() -> None:
+    """A child would wait for ever on the locks of a load that was under way when it was forked."""
+    if _environment_lock.acquire(timeout=_DOWNLOAD_SECONDS):
+        _environment_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_finish_loading)
+
+
 def _from_encoding(encoding: tiktoken.Encoding) -> Tokenizer:
     encode = encoding.encode_ordinary
 

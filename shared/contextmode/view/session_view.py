@@ -26,7 +26,10 @@ class SessionView(Timeline):
         self.helper_calls: Counter[str] = Counter()
         self.helper_failures: dict[str, dict[str, str]] = {}
         """For each scene, why the latest job of each kind fell back, if it did."""
-        self.has_expired = False
+        self.erased_at = 0
+        """The sequence number of the last erasure's marker."""
+        self.tombstones: list[int] = []
+        """Traces of the last messages that expired."""
         self.scratch: dict[Any, Any] = {}
         """What this process keeps for the session until the next erasure."""
 
@@ -51,7 +54,8 @@ class SessionView(Timeline):
             case "helped":
                 self._note_help(str(event.scene), data)
             case "erased":
-                self.has_expired |= "expired" in data
+                self.erased_at = event.seq
+                self.tombstones = data.get("expired", self.tombstones)
             case _:
                 super()._apply(session_id, event, data)
 

@@ -1,0 +1,166 @@
+"""SQLite: one connection that reads and one that writes, waiting for locks, and scrubbing the file."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import unquote, urlsplit
+
+from sqlalchemy import URL, Engine
+from sqlalchemy.exc import SQLAlchemyError
+
+from contextmode.store import settings
+from contextmode.store.connection import LOCK_SECONDS, fail, fail_closed
+from contextmode.store.sqlite_lines import DIALECT, Line, SQLiteConnection, connect, connect_like, memory_line
+
+_OLDEST_VERSION = (3, 35)
+_LONGEST_SCRUB_SECONDS = 600
+# SQLite's own waiting backs off, so that a writer who has waited longest is the least likely to get in.
+_POLL_SECONDS = 0.05
+
+
+class SQLite:
+    def __init__(self, store: URL | Engine, *, create: bool) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            fail(f"contextmode needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}.")
+        self._closed = False
+        self.is_ours = isinstance(store, URL)
+        url = store if isinstance(store, URL) else store.url
+        self.name = url.database or ":memory:"
+        self.in_memory = ":memory:" in self.name or url.query.get("mode") == "memory"
+        if not self.in_memory:
+            _check_path(self.name, create)
+        try:
+            (target,), options = DIALECT.create_connect_args(url)
+            self._patience: float = options.pop("timeout", LOCK_SECONDS)
+            if isinstance(store, Engine):
+                self._borrow(store)
+            elif self.in_memory:
+                self._reader = self._writer = Line(partial(connect, target, **options), in_memory=True)
+            else:
+                self._reader = Line(partial(connect, target, timeout=self._patience, **options))
+                self._writer = Line(partial(connect, target, timeout=_POLL_SECONDS, **options))
+        except (sqlite3.Error, SQLAlchemyError, ValueError) as error:
+            self._fail(error)
+
+    @contextmanager
+    def read(self) -> Iterator[SQLiteConnection]:
+        with self._reader.lock:
+            try:
+                yield self._open(self._reader)
+            except (sqlite3.Error, SQLAlchemyError) as error:
+                self._fail(error)
+
+    @contextmanager
+    def transaction(self) -> Iterator[SQLiteConnection]:
+        asked = time.monotonic()
+        with self._writer.lock:
+            try:
+                connection = self._open(self._writer)
+                driver = connection.driver
+                try:
+                    self._insist(connection, "BEGIN IMMEDIATE", asked)
+                    yield connection
+                    self._insist(connection, "COMMIT", asked)
+                finally:
+                    if driver.in_transaction:
+                        driver.execute("ROLLBACK")
+            except (sqlite3.Error, SQLAlchemyError) as error:
+                self._fail(error)
+
+    def use_write_ahead_log(self) -> None:
+        with self._writer.lock:
+            try:
+                self._insist(self._open(self._writer), "PRAGMA journal_mode=WAL", time.monotonic())
+            except sqlite3.Error as error:
+                if "readonly" not in str(error):  # A backup on a read-only disk can still be read.
+                    self._fail(error)
+
+    def scrub(self) -> None:
+        """Leave no byte of erased rows in the files.
+
+        `secure_delete` is not enough: a row that moved between pages can leave a copy in the old page's
+        unused space. Only rewriting the file removes those.
+        """
+        with self._writer.lock:
+            try:
+                connection = self._open(self._writer)
+                if not (erased := settings.unscrubbed(connection)):
+                    return
+                self._insist(connection, "VACUUM", time.monotonic())
+                self._empty_write_ahead_log(connection)
+            except sqlite3.Error as error:
+                fail(f"The rows are deleted, but {self.name} could not be rewritten: {error}. Erase again.")
+            with self.transaction() as connection:
+                settings.note_scrub(connection, erased)
+
+    def close(self) -> None:
+        self._closed = True
+        if self.is_ours or not self.in_memory:
+            self._reader.hang_up()
+            self._writer.hang_up()
+
+    def _borrow(self, engine: Engine) -> None:
+        with engine.connect() as connection:
+            # An engine with a `creator` has no path in its URL.
+            self.in_memory = not connection.exec_driver_sql("PRAGMA database_list").all()[0].file
+        if self.in_memory:
+            self._reader = self._writer = memory_line(engine)
+        else:
+            self._reader, self._writer = (Line(partial(connect_like, engine)) for _ in range(2))
+
+    def _open(self, line: Line) -> SQLiteConnection:
+        if self._closed:
+            fail_closed()
+        return line.connection()
+
+    def _insist(self, connection: SQLiteConnection, sql: str, since: float) -> None:
+        """Wait for the lock that a statement needs, and for longer while an erasure rewrites the file."""
+        while True:
+            try:
+                connection.driver.execute(sql).fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
+                if _is_being_scrubbed(connection):
+                    since = time.monotonic()
+                if time.monotonic() - since >= self._patience:
+                    raise
+            time.sleep(0.002)
+
+    def _empty_write_ahead_log(self, connection: SQLiteConnection) -> None:
+        deadline = time.monotonic() + self._patience
+        while connection.driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+            # Another process's rewrite holds the lock for as long as it takes, but a reader does not.
+            started = time.monotonic()
+            self._insist(connection, "BEGIN IMMEDIATE", started)
+            connection.driver.execute("ROLLBACK")
+            if started > (deadline := deadline + time.monotonic() - started):
+                fail(f"The rows are deleted, but a reader keeps a copy in {self.name}-wal. Erase again.")
+            time.sleep(_POLL_SECONDS)
+
+    def _fail(self, error: Exception) -> NoReturn:
+        fail(f"Cannot use the store at {self.name}: {getattr(error, 'orig', None) or error}")
+
+
+def _is_being_scrubbed(connection: SQLiteConnection) -> bool:
+    try:
+        erased = settings.unscrubbed(connection)
+    except sqlite3.OperationalError:
+        return False  # It has no tables yet, or is locked against readers too.
+    return erased is not None and time.time() - float(erased) < _LONGEST_SCRUB_SECONDS
+
+
+def _check_path(name: str, create: bool) -> None:
+    path = Path(unquote(urlsplit(name).path) if name.startswith("file:") else name)
+    if os.path.isdir(path):
+        fail(f"{path} is a folder. Name a file in it, such as {path / 'memory.db'}.")
+    if not create and not os.path.exists(path):
+        fail(f"There is no store at {path}.")
+    if not os.path.isdir(path.parent):
+        fail(f"Cannot make a store at {path}: there is no folder {path.parent}.")

@@ -1,0 +1,129 @@
+"""Connections to SQLite that threads share and forks survive.
+
+SQLAlchemy compiles each statement once and the driver runs it: SQLAlchemy's own execution would cost
+several times what SQLite does.
+"""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, cast
+from weakref import WeakKeyDictionary, WeakSet
+
+from sqlalchemy import ClauseElement, Engine, Executable, StaticPool
+from sqlalchemy.dialects.sqlite import pysqlite
+
+from contextmode.store.connection import NO_PARAMETERS, Parameters, Rows
+
+DIALECT = pysqlite.dialect(paramstyle="named")
+
+_compiled: WeakKeyDictionary[Executable, tuple[str, Parameters]] = WeakKeyDictionary()
+_lines: "WeakSet[Line]" = WeakSet()
+_memory_lines: "WeakKeyDictionary[object, Line]" = WeakKeyDictionary()
+_registry_lock = threading.RLock()
+_held_for_fork = ExitStack()
+
+
+class SQLiteConnection:
+    dialect = "sqlite"
+
+    def __init__(self, driver: sqlite3.Connection) -> None:
+        self.driver = driver
+
+    def run(self, statement: Executable, parameters: Parameters = NO_PARAMETERS, /) -> Rows:
+        sql, constants = _compiled.get(statement) or _compile(statement)
+        return self.driver.execute(sql, {**constants, **parameters} if constants else parameters).fetchall()
+
+    def run_many(self, statement: Executable, rows: Sequence[Parameters], /) -> None:
+        sql, constants = _compiled.get(statement) or _compile(statement)
+        self.driver.executemany(sql, [{**constants, **row} for row in rows] if constants else rows)
+
+    def tables(self) -> list[str]:
+        return [row[0] for row in self.driver.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+
+
+class Line:
+    """One connection, opened when it is first needed. Hold `lock` while using it."""
+
+    def __init__(self, open_driver: Callable[[], sqlite3.Connection], *, in_memory: bool = False) -> None:
+        self.lock = threading.RLock()
+        self.in_memory = in_memory
+        self._open_driver = open_driver
+        self._connection: SQLiteConnection | None = None
+        with _registry_lock:
+            _lines.add(self)
+
+    def connection(self) -> SQLiteConnection:
+        if self._connection is None:
+            self._connection = SQLiteConnection(self._open_driver())
+        return self._connection
+
+    def hang_up(self) -> None:
+        with self.lock:
+            connection, self._connection = self._connection, None
+            if connection:
+                connection.driver.close()
+
+
+def connect(target: str, **options: Any) -> sqlite3.Connection:
+    return _configured(sqlite3.connect(target, **{**options, "check_same_thread": False}))
+
+
+def connect_like(engine: Engine) -> sqlite3.Connection:
+    """A new connection with the settings of a caller's engine, which takes no place in its pool."""
+    pooled = engine.pool.recreate().connect()
+    driver = cast(sqlite3.Connection, pooled.driver_connection)
+    pooled.detach()
+    return _configured(driver)
+
+
+def memory_line(engine: Engine) -> Line:
+    """The line that every store on a caller's in-memory engine shares."""
+    with _registry_lock:
+        if engine.pool not in _memory_lines:
+            if isinstance(engine.pool, StaticPool):
+                with engine.connect() as connection:
+                    driver = cast(sqlite3.Connection, connection.connection.driver_connection)
+                line = Line(lambda: driver, in_memory=True)
+            else:
+                # Any other pool gives each thread an empty database of its own.
+                line = Line(partial(connect, ":memory:"), in_memory=True)
+            _memory_lines[engine.pool] = line
+        return _memory_lines[engine.pool]
+
+
+def _configured(driver: sqlite3.Connection) -> sqlite3.Connection:
+    # Transactions are begun and ended explicitly. The first setting is new in Python 3.12.
+    if hasattr(driver, "autocommit"):
+        driver.autocommit = True
+    driver.isolation_level = None
+    driver.execute("PRAGMA secure_delete=ON")
+    return driver
+
+
+def _compile(statement: Executable) -> tuple[str, Parameters]:
+    compiled = cast(ClauseElement, statement).compile(dialect=DIALECT)
+    constants = {name: value for name, value in (compiled.params or {}).items() if value is not None}
+    _compiled[statement] = (str(compiled), constants)
+    return _compiled[statement]
+
+
+def _before_fork() -> None:
+    # A child inherits SQLite's belief that it holds the file's locks, but not the locks. Even on a new
+    # connection it would then write to a log that the parent is free to delete.
+    _held_for_fork.enter_context(_registry_lock)
+    for line in list(_lines):
+        _held_for_fork.enter_context(line.lock)
+        if not line.in_memory:
+            line.hang_up()
+
+
+def _after_fork() -> None:
+    _held_for_fork.pop_all().close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
