@@ -111,7 +111,8 @@ def _locate(scope: Scope, view: SessionView, wanted: str) -> tuple[Finding, Mess
             continue
         sources = [key] if isinstance(item, Entry) else [(key[0], seq) for seq in item.sources]
         if item.scene not in (scope.scene, None):
-            elsewhere = elsewhere or Finding("another scene", f"it is in scene {item.scene!r}")
+            if elsewhere is None:
+                elsewhere = Finding("another scene", f"it is in scene {item.scene!r}")
         elif view.retired.intersection(sources):
             elsewhere = Finding("retired", "its message was edited, removed or rewound")
         elif isinstance(item, Entry):
@@ -126,7 +127,7 @@ def _locate(scope: Scope, view: SessionView, wanted: str) -> tuple[Finding, Mess
             ), key
         elif item.origin == "app":
             return Finding("outranked", "it is among the facts, but was replaced or had no room"), None
-    return (elsewhere, None) if elsewhere else None
+    return None if elsewhere is None else (elsewhere, None)
 
 
 def _words(item: Entry | Record) -> str:
