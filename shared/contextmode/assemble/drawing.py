@@ -15,9 +15,10 @@ _SECTIONS_BY_COLOUR = {
     charts.ORANGE: ("facts", "relevant facts", "changed facts", "mentions", "state"),
     charts.YELLOW: ("summaries", "tool results"),
     charts.BLUE: ("recent", "steps"),
-    charts.GREEN: ("recalled", "documents"),
+    charts.GREEN: ("recalled",),
+    charts.TEAL: ("documents",),
     charts.PINK: ("promoted", "inherited", "other scenes", "board", "notes"),
-    charts.TEAL: ("question",),
+    charts.INDIGO: ("question",),
 }
 _COLOURS = {section: colour for colour, sections in _SECTIONS_BY_COLOUR.items() for section in sections}
 _RESERVED = "repeating-linear-gradient(135deg,#8889 0 2px,#8882 2px 5px)"

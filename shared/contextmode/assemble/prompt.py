@@ -8,12 +8,11 @@ from typing import Any, Literal, NamedTuple
 from contextmode.assemble.pack import Decision, Packing
 from contextmode.assemble.trace import Row, Trace
 from contextmode.blocks import Block, MessageKey
+from contextmode.display.plain import MASKED_CHARS
 from contextmode.messages import Message
 
 Verdict = Literal["here", "outranked", "masked", "retired", "another scene", "never stored"]
 
-_TRACED_CHARS = 10_000
-"""Far more than is ever shown, so that a secret is masked before it can be cut in two."""
 _SHOWN_DROPS = 12
 
 
@@ -108,8 +107,15 @@ class Prompt:
 
     def _row(self, decision: Decision) -> Row:
         block, outcome, reason = decision
-        text = self._mask(block.content[:_TRACED_CHARS])
-        return Row(block.section, self._mask(block.source), outcome, reason, block.tokens, text)
+        text = "\n".join(map(self._spoken, block.messages)) or self._masked(block.content)
+        return Row(block.section, self._masked(block.source), outcome, reason, block.tokens, text)
+
+    def _spoken(self, message: Message) -> str:
+        calls = [f"{call.name}({self._masked(call.arguments)})" for call in message.tool_calls]
+        return " ".join(filter(None, [f"{message.role}:", self._masked(message.text), *calls]))
+
+    def _masked(self, text: str) -> str:
+        return self._mask(text[:MASKED_CHARS])
 
     def __repr__(self) -> str:
         return f"<Prompt: {len(self.messages)} messages, {self.tokens} of {self.max_tokens} tokens>"

@@ -58,4 +58,4 @@ def _grouped(rows: Iterable[Row]) -> Iterator[str]:
         yield f"  {section}: {one_line(reason)}"
         for row in group:
             text = one_line(row.text, _PREVIEW_CHARS)
-            yield f"    {row.outcome:<10}{row.tokens:>6}  {one_line(row.source):<12}  {text}".rstrip()
+            yield f"    {row.outcome:<10}{row.tokens:>6}  {one_line(row.source):<16}  {text}".rstrip()

@@ -3,17 +3,23 @@
 import io
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import typer
 from rich.console import Console, RenderableType
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 from contextmode.display.plain import UNSAFE, printable
 from contextmode.errors import InputError
+
+Advance = Callable[[int, int], None]
+"""Takes the amount done and the amount in all."""
+
+_LOG_SECONDS = 5
 
 
 def show(content: RenderableType = "", style: str = "") -> None:
@@ -53,10 +59,25 @@ def check_destination(path: Path, *inputs: Path | None) -> None:
 
 
 @contextmanager
-def progress(activity: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar that pulses until it is told how much is done, of how much. Logs and pipes get none."""
+def progress(activity: str) -> Iterator[Advance]:
+    """A bar that pulses until it is told how much is done. A log gets an occasional line instead."""
     console = Console(stderr=True)
-    columns = TextColumn(activity), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    if not console.is_terminal:
+        yield _logged_progress(activity)
+        return
+    columns = TextColumn(activity), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(activity, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _logged_progress(activity: str) -> Advance:
+    logged = time.monotonic()
+
+    def advance(done: int, total: int) -> None:
+        nonlocal logged
+        if done == total or time.monotonic() - logged > _LOG_SECONDS:
+            typer.echo(f"{activity}: {done} of {total}", err=True)
+            logged = time.monotonic()
+
+    return advance

@@ -18,7 +18,7 @@ BLUE, ORANGE, GREEN, PURPLE, RED, TEAL, PINK, YELLOW = PALETTE = (
     "#d873b0",
     "#d4b13c",
 )
-GREY = "#8b929c"
+INDIGO, GREY = "#6268d9", "#8b929c"
 
 _WIDTH, _HEIGHT = 960, 280
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 16, 10, 42
@@ -56,7 +56,7 @@ def bars(amounts: Sequence[Amount], whole: float) -> Markup:
 def line_chart(lines: Sequence[Line], x_label: str, ceiling: float) -> Markup:
     """Values against their number, counting from 1. A line ends where it passes `ceiling`."""
     count = max(len(line.values) for line in lines)
-    y_step = _round_step(ceiling / 5)
+    y_step = _round_step(ceiling / 7)
     top = y_step * max(1, math.ceil(ceiling / y_step))
 
     def x(number: float) -> float:
@@ -72,7 +72,7 @@ def line_chart(lines: Sequence[Line], x_label: str, ceiling: float) -> Markup:
     x_step = _round_step(count / 10)
     for number in sorted({1, *range(x_step, count + 1, x_step)}):
         parts.append(tag("text", f"{number:,}", x=x(number), y=y(0) + 18, text_anchor="middle"))
-    for line in lines:
+    for line in reversed(lines):  # Where lines coincide, the first is on top.
         points = " ".join(f"{x(number)},{y(value)}" for number, value in _below(line.values, top))
         dashes = {"stroke_dasharray": "2 6"} if line.dashed else {}
         # Closing on its own last point makes a line of one value show as a dot.

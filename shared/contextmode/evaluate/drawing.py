@@ -41,6 +41,8 @@ def summary_table(report: Report) -> Table:
         if first.outcomes
         else "There are no probes, so retention was not measured. Give some of your own."
     ]
+    if not any(result.cache_share for result in report.results):
+        notes.append(f"Only prefixes of {first.pricing.min_cached_tokens:,} tokens or more are cached.")
     if first.cost is not None:
         notes.append(f"Cost is for {first.pricing.calls:,} calls.")
     return Table("Policies", ("Policy", *numbers), rows, numbers, note=" ".join(notes))

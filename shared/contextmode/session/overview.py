@@ -3,6 +3,7 @@
 import json
 from datetime import datetime
 
+from contextmode.display.plain import MASKED_CHARS, one_line
 from contextmode.display.table import Table
 from contextmode.records import Fact
 from contextmode.runtime import Scope
@@ -10,7 +11,7 @@ from contextmode.view.session_view import SessionView
 
 _LATEST_MESSAGES = 10
 _LATEST_FACTS = 50
-_MASKED_CHARS = 10_000
+_VALUE_CHARS = 40
 
 
 def scene_names(view: SessionView) -> list[str]:
@@ -29,7 +30,7 @@ def facts_table(scope: Scope) -> Table:
         rows = [_fact_row(scope, fact) for fact in facts[-_LATEST_FACTS:]]
     note = f"The latest {len(rows)} of {len(facts):,}." if len(facts) > len(rows) else ""
     columns = ("Kind", "Key", "Value", "Words", "Status")
-    return Table("Facts", columns, rows, prose=("Value", "Words"), note=note if rows else "None yet.")
+    return Table("Facts", columns, rows, prose=("Words",), note=note if rows else "None yet.")
 
 
 def state_table(scope: Scope) -> Table:
@@ -56,8 +57,8 @@ def _scenes_table(scope: Scope) -> Table:
             name = f"{scene} (shown)" if scene == scope.scene else scene
             rows.append((name, *(f"{size:,}" for size in sizes), _when(latest)))
     owner = "" if address.user_id is None else f" of user {address.user_id!r}"
-    numbers = ("Turns", "Messages", "Tokens")
-    return Table(f"Session {address.session_id!r}{owner}", ("Scene", *numbers, "Latest"), rows, numbers)
+    numbers = ("Turns", "Messages", "Tokens", "Latest")
+    return Table(f"Session {address.session_id!r}{owner}", ("Scene", *numbers), rows, numbers)
 
 
 def _instructions_table(scope: Scope) -> Table:
@@ -90,11 +91,17 @@ def _fact_row(scope: Scope, fact: Fact) -> tuple[str, ...]:
     if value.casefold() in fact.text.casefold() and value.casefold() not in words.casefold():
         value = "(masked)"
     status = "confirmed" if fact.confirmed and fact.status == "current" else fact.status
-    return fact.kind, _masked(scope, fact.key or ""), _masked(scope, value), words, status
+    return (
+        fact.kind,
+        _masked(scope, fact.key or ""),
+        one_line(_masked(scope, value), _VALUE_CHARS),
+        words,
+        status,
+    )
 
 
 def _masked(scope: Scope, text: str) -> str:
-    return scope.redactor.mask(text[:_MASKED_CHARS])
+    return scope.redactor.mask(text[:MASKED_CHARS])
 
 
 def _when(at: datetime | None) -> str:
