@@ -137,15 +137,18 @@ class ContextModeMemory(BaseMemory):
         self._host_adds_question = None
         self.session.clear()
 
+    def switch_scene(self, name: str) -> None:
+        """Serve another scene of the session from now on. Going back restores the first."""
+        is_opened = self.session is self._opened
+        self.session, self._host_adds_question = self.session.switch_scene(name), None
+        self._opened = self.session if is_opened else None
+
     def to_dict(self, **kwargs: Any) -> dict[str, Any]:
         """What `from_dict` needs. Raises `InputError` if that would not bring the memory back whole."""
         fields = {name: getattr(self, name) for name in _BUILD_FIELDS}
         to_json(fields)
-        # A handle for another scene has the same address. Any other session may be in another store.
-        is_same_store = (
-            self._opened is not None and self.session._scope.address is self._opened._scope.address
-        )
-        saved = saving.save(self.session, self._origin if is_same_store else None)
+        # A session that was assigned later may be in another store.
+        saved = saving.save(self.session, self._origin if self.session is self._opened else None)
         return {"class_name": self.class_name(), "fields": fields, **saved}
 
     @classmethod
