@@ -44,6 +44,7 @@ SECTIONS = {
     "mentions": Zone.CONTEXT,
     "other scenes": Zone.CONTEXT,
     "recalled": Zone.CONTEXT,
+    "recent identifiers": Zone.CONTEXT,
     "documents": Zone.CONTEXT,
     "board": Zone.CONTEXT,
     "notes": Zone.CONTEXT,

@@ -78,6 +78,8 @@ class _Packer:
         for block in offer.blocks:
             if block in self.kept:
                 continue
+            if block in self.shrunk and not self._make_way_for(block, offer):
+                continue
             zone = SECTIONS[block.section]
             if shown.get(block.quotes, -1) >= zone:  # type: ignore[arg-type]
                 self.dropped[block] = "already shown"
@@ -114,6 +116,16 @@ class _Packer:
                 shown[key] = zone
             if block.quotes:
                 self._quoting.setdefault(block.quotes, []).append(block)
+
+    def _make_way_for(self, block: Block, offer: Offer) -> bool:
+        """A block that is offered again after being shrunk may grow into the room that is left."""
+        room = self.left - offer.leave
+        if offer.limit is not None:
+            room = min(room, offer.limit - self._used[offer.pool or id(offer)])
+        if room < _WORTH_SHRINKING_TO:
+            return False
+        self._release([self.shrunk.pop(block)])
+        return True
 
     def _shrink(self, offer: Offer, block: Block, room: int, frame: int) -> Block | None:
         smaller = None

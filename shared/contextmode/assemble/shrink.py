@@ -1,13 +1,14 @@
 """Making one message smaller, with a visible mark."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from contextmode.messages import Message, ToolCall, is_text_part, map_strings, to_json
 from contextmode.text import outlines
-from contextmode.text.excerpts import Excerpts
+from contextmode.text.excerpts import GAP, Excerpts
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.entry import Entry
 
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 MARK = "[shortened"
 _CACHED_FORMS = 12
+_JSON_START = re.compile(r'\s*[\[{].{60,120}?[,:]\s*(?=["{\[])', re.DOTALL)
 
 
 class Sized(NamedTuple):
@@ -33,11 +35,21 @@ def least_tokens(entry: Entry, tokenizer: Tokenizer) -> int:
     return _cached(entry, "least", lambda: min(entry.tokens, tokenizer.count_message(_hollow(entry))))
 
 
-def shorten(entry: Entry, limit: int, tokenizer: Tokenizer) -> Sized:
-    """The message within `limit` tokens, or at its least if that is more."""
+def shorten(entry: Entry, limit: int, tokenizer: Tokenizer, *, keep_start: bool = False) -> Sized:
+    """The message within `limit` tokens, or at its least if that is more.
+
+    With `keep_start`, JSON that is rewritten tersely still opens as it did, which shows the model its shape.
+    """
     if entry.tokens <= max(limit, least_tokens(entry, tokenizer)):
         return Sized(entry.message, entry.tokens)
-    return _cached(entry, limit, lambda: _shorten(entry, limit, tokenizer))
+    return _cached(entry, (limit, keep_start), lambda: _shorten(entry, limit, tokenizer, keep_start))
+
+
+def identifiers_in(entry: Entry) -> list[tuple[str, str]]:
+    """The identifiers of a tool result that is JSON, each with its field's name."""
+    return _cached(
+        entry, "identifiers", lambda: list(outlines.identifiers(outlines.parse(entry.message.text)))
+    )
 
 
 def excerpt(
@@ -47,7 +59,7 @@ def excerpt(
     text = entry.message.text
     if _cached(entry, "text", lambda: tokenizer.count(text)) <= limit:
         return text, True
-    forms = _cached(entry, "forms", lambda: _terse_forms(entry.message, tokenizer))
+    forms = _cached(entry, "forms", lambda: _terse_forms(entry, tokenizer))
     for form, tokens in forms:
         if tokens <= limit:
             return form, True
@@ -56,21 +68,27 @@ def excerpt(
         return _cached(entry, "whole", lambda: Excerpts(whole, tokenizer.count)).matching(
             weights, limit
         ), False
-    tersest = forms[-1][0] if forms else text
+    # A list of bare identifiers that is itself cut says less than the first rows with their descriptions.
+    tersest = forms[:2][-1][0] if forms else text
     excerpts = _cached(entry, "tersest" if forms else "whole", lambda: Excerpts(tersest, tokenizer.count))
     return (excerpts.notable if entry.message.role == "tool" else excerpts.ends)(limit), False
 
 
-def _terse_forms(message: Message, tokenizer: Tokenizer) -> list[tuple[str, int]]:
-    data = outlines.parse(message.text) if message.role == "tool" else None
+def _terse_forms(entry: Entry, tokenizer: Tokenizer) -> list[tuple[str, int]]:
+    """All the data without punctuation; identifiers with what describes them; identifiers alone."""
+    data = outlines.parse(entry.message.text) if entry.message.role == "tool" else None
+    if not data:
+        return []
     forms = [outlines.outline(form) for form in (data, outlines.identifying(data)) if form]
-    return [(form, tokenizer.count(form)) for form in forms]
+    return [
+        (form, tokenizer.count(form)) for form in (*forms, outlines.listing(identifiers_in(entry))) if form
+    ]
 
 
-def _shorten(entry: Entry, limit: int, tokenizer: Tokenizer) -> Sized:
+def _shorten(entry: Entry, limit: int, tokenizer: Tokenizer, keep_start: bool) -> Sized:
     room = limit - least_tokens(entry, tokenizer) - 1
     while room > 0:
-        message, complete = _within(entry, room, tokenizer)
+        message, complete = _within(entry, room, tokenizer, keep_start)
         tokens = tokenizer.count_message(message)
         if tokens <= limit:
             return Sized(message, tokens, complete)
@@ -78,7 +96,7 @@ def _shorten(entry: Entry, limit: int, tokenizer: Tokenizer) -> Sized:
     return Sized(_hollow(entry), least_tokens(entry, tokenizer), False)
 
 
-def _within(entry: Entry, room: int, tokenizer: Tokenizer) -> tuple[Message, bool]:
+def _within(entry: Entry, room: int, tokenizer: Tokenizer, keep_start: bool) -> tuple[Message, bool]:
     original = entry.message
     # Signed reasoning and media cannot be cut: they stay whole if they fit, or go.
     reasoning = original.reasoning if tokenizer.count(original.reasoning) <= room else ""
@@ -96,8 +114,12 @@ def _within(entry: Entry, room: int, tokenizer: Tokenizer) -> tuple[Message, boo
         share = room // (len(original.tool_calls) - number)
         calls.append(_shorten_call(call, share, tokenizer))
         room -= tokenizer.count(calls[-1].arguments) - 1
-    text, complete = excerpt(entry, room, tokenizer)
-    text = " ".join(filter(None, [text, *sorted(omitted), mark(entry)]))
+    found = _JSON_START.match(original.text) if keep_start and original.role == "tool" else None
+    start = f"{found[0]} {GAP}".rstrip() if found and tokenizer.count(found[0]) < room else ""
+    text, complete = excerpt(entry, room - tokenizer.count(start), tokenizer)
+    text = " ".join(
+        filter(None, ["" if text.startswith(start[:20]) else start, text, *sorted(omitted), mark(entry)])
+    )
     parts = ({"type": "text", "text": text}, *media) if media else ()
     message = replace(
         original, text=text, parts=parts, tool_calls=tuple(calls), reasoning=reasoning, shortened=True

@@ -83,7 +83,10 @@ def squeeze(entries: Sequence[Entry], limit: int, tokenizer: Tokenizer) -> list[
     else:
         level = bisect_right(range(limit + 1), limit, key=lambda level: sum(sizes(level, level))) - 1
         chosen = sizes(level, level)
-    return [shorten(entry, size, tokenizer) for entry, size in zip(entries, chosen, strict=True)]
+    return [
+        shorten(entry, size, tokenizer, keep_start=entry is entries[-1])
+        for entry, size in zip(entries, chosen, strict=True)
+    ]
 
 
 def steps_worth_keeping(steps: Sequence[Step], limit: int, tokenizer: Tokenizer) -> list[Entry]:

@@ -6,10 +6,10 @@ from datetime import date, datetime
 from contextmode.assemble.shrink import excerpt, mark
 from contextmode.blocks import Block
 from contextmode.messages import Priority
+from contextmode.modes import remarks
 from contextmode.modes.request import Request
 from contextmode.records import Fact
 from contextmode.text.quoting import Labels, label, quote, spoken_line
-from contextmode.view.entry import Entry
 from contextmode.view.thread import Thread
 
 _CALL_CHARS = 200
@@ -36,19 +36,13 @@ def fact_block(
     """A fact in its speaker's words, under the date it was said."""
     record, labels = fact.record, request.labels
     is_mine = record.session_id == request.session_id
-    text = record.text
-    remarks = []
-    if fact.replaces and record.origin != "app" and record.key and record.value:
-        remarks.append(labels["now"].format(key=record.key, value=record.value))
-    if record.key in request.policy.confirm_keys and not fact.confirmed:
-        remarks.append(labels["unconfirmed"])
-    if remarks:
-        text += f" ({'; '.join(remarks)})"
+    status = remarks.on_status(request, fact)
+    text = f"{record.text} {remarks.bracketed(status + remarks.on_sentence(request, record))}".rstrip()
     if not is_mine:
         text = request.mask(text)
     is_spoken = record.origin != "app" and record.kind != "summary"
     line = spoken_line(record.speaker, text) if is_spoken else f"- {quote(text)}\n"
-    key = (record.session_id, record.sources[-1]) if len(record.sources) == 1 and not remarks else None
+    key = (record.session_id, record.sources[-1]) if len(record.sources) == 1 and not status else None
     entry = request.view.entry(key) if key else None
     source = f"m{record.sources[-1]}" if record.sources else "the application"
     return Block(
@@ -84,8 +78,8 @@ def message_block(
     entry = thread.entries[place]
     message, key = entry.message, entry.key
     is_mine = key[0] == request.session_id
-    remark = _outdated(entry, request.labels) if entry.facts else ""
-    speaker, quoted = _call_of(thread, place) if message.role == "tool" else message.speaker, entry
+    remark = remarks.on_message(thread, place, request.labels, request.session_id, request.mask)
+    speaker, quoted = call_of(thread, place) if message.role == "tool" else message.speaker, entry
     if not is_mine:
         speaker, remark, quoted = request.mask(speaker), request.mask(remark), entry.masked(request.mask)
     if not remark and 0 < entry.line_tokens <= limit and quoted.message.text == message.text:
@@ -113,7 +107,7 @@ def message_block(
     )
 
 
-def _call_of(thread: Thread, place: int) -> str:
+def call_of(thread: Thread, place: int) -> str:
     """The call that a tool result answers, as `name(arguments)`."""
     result = thread.entries[place].message
     while place and thread.entries[place].message.role == "tool":
@@ -125,16 +119,3 @@ def _call_of(thread: Thread, place: int) -> str:
             )
             return label(f"tool {call.name}({arguments})")
     return "tool"
-
-
-def _outdated(entry: Entry, labels: Labels) -> str:
-    """A remark for a message that says something which has since changed."""
-    remarks: dict[str, None] = {}
-    for fact in entry.facts:
-        if fact.status != "current" and (later := fact.ended_by) and later.sources != fact.record.sources:
-            if fact.status == "replaced" and later.key and later.value:
-                change = labels["now"].format(key=later.key, value=later.value)
-                remarks[labels["outdated"].format(change=change)] = None
-            else:
-                remarks[f"{labels['withdrawn']}: {later.text}"] = None
-    return f"({'; '.join(remarks)})" if remarks else ""

@@ -72,9 +72,14 @@ class Request:
     notes: list[str] = field(default_factory=list)
 
     @cached_property
+    def leans_back(self) -> bool:
+        """Whether the question cannot be understood without the latest turns."""
+        return bool(self.question) and self.rules.refers_back(searchable(self.question))
+
+    @cached_property
     def mentions(self) -> list[str]:
         """What a question that says "it" may mean, newest first. Empty for any other question."""
-        if not self.question or not self.rules.refers_back(searchable(self.question)):
+        if not self.leans_back:
             return []
         found: dict[str, None] = {}
         for entry in reversed(

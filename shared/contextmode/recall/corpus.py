@@ -109,7 +109,7 @@ _FOR_MARKS = [
     0.7 * bool(marks & NAMES_SOMETHING) + 0.5 * bool(marks & TELLS_A_TIME) - 0.8 * bool(marks & ASKS)
     for marks in range(8)
 ]
-_FOR_TERMS = [0.4 * math.log((1 + size) / 15) for size in range(_TELLING_TERMS + 1)]
+_FOR_TERMS = [-3.0, *(0.4 * math.log((1 + size) / 15) for size in range(1, _TELLING_TERMS + 1))]
 # Twice the tokens must be twice as likely to be needed, and a long message is less likely to be.
 _FOR_TOKENS = [
     math.log((tokens + 3) / 40) + 1.8 * math.log(max(1, tokens / _ORDINARY_TOKENS))

@@ -21,6 +21,7 @@ _ENOUGH_OF_THE_QUERY = 0.3
 _DIRECT_HITS = 3
 _GOOD_HIT = 0.6
 _SEEDS = 6
+_SEED_DIRECTNESS = 5
 _SEED_TERMS = 60
 _HOP_TERMS = 20
 _COMMON = 300
@@ -70,11 +71,13 @@ def rank(corpus: Corpus, query: Query, hidden: list[int], limit: int) -> Ranking
     scores -= weight.brevity * corpus.cost
     scores[unrelated] = scores[hidden] = _OUT
     direct[hidden] = 0
+    # A neighbour must not crowd out a direct hit, nor length hide one.
+    hits = _best(direct, _DIRECT_HITS, _GOOD_HIT)
+    if not query.wants_advice:
+        scores[hits] += weight.best_hit * (1 + np.maximum(corpus.cost[hits], 0))
+    scores[hits] = np.maximum(scores[hits], weight.strong)
     best = _best(scores, limit, weight.floor)
-    # However long they are, the best direct hits come first: a neighbour must not crowd them out.
-    hits = _best(direct, _DIRECT_HITS, _GOOD_HIT).tolist()
-    strong = {*hits, *best[scores[best] >= weight.strong].tolist()}
-    return Ranking(list(dict.fromkeys(hits + best.tolist())), len(strong), found)
+    return Ranking(best.tolist(), int((scores[best] >= weight.strong).sum()), found)
 
 
 def _terms_and_speaker(corpus: Corpus, query: Query) -> tuple[dict[int, float], int]:
@@ -140,7 +143,8 @@ def _priors(corpus: Corpus, query: Query, speaker: int, direct: Scores) -> Score
 
 def _second_hop(corpus: Corpus, asked: dict[int, float], scores: Scores, direct: Scores) -> Scores | float:
     """How well each message matches the rare words of the best ones, from 0 to 1."""
-    seeds = _best(np.where(direct > 0, scores, _OUT), _SEEDS, _OUT / 2)
+    scores = np.where(direct > 0, scores + _SEED_DIRECTNESS * direct, _OUT)
+    seeds = _best(scores, _SEEDS, _OUT / 2)
     if not len(seeds):
         return 0.0
     shares: dict[int, float] = {}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from contextmode.errors import InputError
@@ -56,7 +57,7 @@ def identifying(value: Any) -> Any:
             kept[key] = item
         elif (inner := identifying(item)) is not None:
             kept[key] = inner
-        elif _is_identifier(key):
+        elif _is_identifying_name(key):
             kept[key] = item if _is_label(item) else "…"
     if any(isinstance(item, str) for item in kept.values()):
         labels = [key for key, item in value.items() if key not in kept and _is_label(item)]
@@ -64,8 +65,39 @@ def identifying(value: Any) -> Any:
     return {key: kept[key] for key in value if key in kept} or None
 
 
+def identifiers(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Every identifier in the data, with the name of its field."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if _is_identifying_name(name):
+                yield key, name
+            yield from identifiers(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from identifiers(item, key)
+    elif _is_identifier(value) or (_is_label(value) and value and _IDENTIFYING_KEY.search(key)):
+        yield key, value
+
+
+def listing(found: Iterable[tuple[str, str]], known: Container[str] = ()) -> str:
+    """The tersest form: each identifier once, grouped by field."""
+    first_field: dict[str, str] = {}
+    for key, value in found:
+        if value not in known:
+            first_field.setdefault(value, key)
+    fields: dict[str, list[str]] = {}
+    for value, key in first_field.items():
+        fields.setdefault(key, []).append(value)
+    return "; ".join(f"{key}={' '.join(values)}".lstrip("=") for key, values in fields.items())
+
+
 def _is_identifier(value: Any) -> bool:
     return type(value) is str and IDENTIFIER.fullmatch(value) is not None
+
+
+def _is_identifying_name(key: str) -> bool:
+    """A key such as "card_4421", and not a numbered field such as "address2"."""
+    return _is_identifier(key) and not key[:-1].isalpha()
 
 
 def _is_label(value: Any) -> bool:

@@ -48,6 +48,11 @@ class Entry:
         return self.key[1]
 
     @property
+    def identifiers_key(self) -> MessageKey:
+        """Stands for a tool result's identifiers, which a shortened copy may still show."""
+        return f"{self.key[0]}\0identifiers", self.key[1]
+
+    @property
     def handle(self) -> str | None:
         """What `Session.reopen` takes. A message that is not stored has none."""
         return f"m{self.seq}" if self.seq > 0 else None

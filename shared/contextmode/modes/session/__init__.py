@@ -18,11 +18,12 @@ def offer_session(request: Request) -> Iterator[Offer]:
     state = list(offer_state(request))
     plan = make_plan(request, sum(block.tokens for offer in state for block in offer.blocks))
     constraints = list(offer_constraints(request, plan))
-    yield from offer_current_turn(request, plan, constraints)
+    results = list(offer_tool_results(request, plan))
+    yield from offer_current_turn(request, plan, constraints + results[:2])
     yield from constraints
     yield from state
     yield from offer_flagged(request, plan)
-    yield from offer_tool_results(request, plan)
+    yield from results
     yield from offer_window(request, plan)
     yield from offer_facts(request, plan)
     yield from offer_mentions(request, plan)

@@ -31,6 +31,8 @@ class Plan:
     first_turn: int
     first_whole_turn: int
     """From here on the turns claim room early, and keep their tool results."""
+    last_turns_fit: bool
+    """If not, only the previous turn claims room early."""
     start: int
     """The place of the window's first message."""
     stepped_at: float
@@ -83,10 +85,10 @@ def make_plan(request: Request, state_tokens: int) -> Plan:
     first_whole_turn = max(
         0, turns - (policy.verbatim_turns if latest is None else min(latest, policy.verbatim_turns))
     )
-    if first_whole_turn < turns - 1:
-        last_turns = history - offsets[starts[first_whole_turn]]
-        if last_turns > min(policy.max_tokens // 4, policy.window_tokens or free):
-            first_whole_turn = turns - 1
+    last_turns = history - offsets[starts[first_whole_turn]] if first_whole_turn < turns else 0
+    last_turns_fit = fits or last_turns <= min(policy.max_tokens // 4, policy.window_tokens or free)
+    if not last_turns_fit:
+        first_whole_turn = turns - 1
     first_turn = min(first_turn, first_whole_turn)
     if policy.strategy == "summary":
         unit = (stable - min(window, policy.max_tokens // 4)) / (2 * shares.summary or 1)
@@ -95,6 +97,7 @@ def make_plan(request: Request, state_tokens: int) -> Plan:
         turns=turns,
         first_turn=first_turn,
         first_whole_turn=first_turn if fits else first_whole_turn,
+        last_turns_fit=last_turns_fit,
         start=starts[first_turn] if first_turn < turns else request.history,
         stepped_at=thread.entries[starts[moved_by] - 1].seq if 0 < moved_by < turns else math.inf,
         tool_cap=tool_cap,

@@ -1,37 +1,74 @@
-"""The latest tool results that are out of view, cut down to their identifiers.
+"""Tool results that are out of view, cut down to their identifiers.
 
 An agent's next call is built from ids that it was given earlier, and nothing in the question points to them.
+So every recent result first gets room for its bare identifiers, and only then for what describes them.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
-from contextmode.blocks import Claim, Offer
-from contextmode.modes.lines import message_block
+from contextmode.assemble.shrink import identifiers_in, mark
+from contextmode.blocks import Block, Claim, Offer
+from contextmode.modes.lines import call_of, message_block
 from contextmode.modes.request import Request
 from contextmode.modes.session.plan import Plan
+from contextmode.text.outlines import listing
+from contextmode.text.quoting import spoken_line
 
-_LATEST = 20
+_LATEST = 24
 _MOST_TOKENS = 900
-_SHARE = 0.7
+_SHARE = 0.6
+_MOST_IDENTIFIERS = 60
 
 
 def offer_tool_results(request: Request, plan: Plan) -> Iterator[Offer]:
     thread = request.thread
     if plan.whole or not thread.tool_results or request.policy.strategy == "window":
         return
-    results = thread.tool_results
-    stop = (
-        thread.places.get(plan.steps[plan.first_step][0].key) if plan.first_step < len(plan.steps) else None
-    )
-    last = bisect_left(results, request.history if stop is None else stop)
-    limit = min(_MOST_TOKENS, int(_SHARE * request.free))
-    blocks = [
-        thread.cached(
-            ("result", place, limit, request.labels["start"]),
-            partial(message_block, request, thread, place, "tool results", limit // 3),
+    results, limit = thread.tool_results, min(_MOST_TOKENS, int(_SHARE * request.free))
+    in_window = bisect_left(results, plan.start)
+    wording = request.labels["start"]
+    reason = "its identifiers may be needed again"
+    # Those in the window or the loop are listed only if their own messages lose them.
+    for section, first, stop in (
+        ("recent identifiers", in_window, len(results)),
+        ("tool results", 0, in_window),
+    ):
+        places = results[max(first, stop - _LATEST) : stop][::-1]
+        blocks = thread.cached(
+            (section, first, stop, wording), partial(_bare_blocks, request, places, section)
         )
-        for place in reversed(results[max(0, last - _LATEST) : last])
-    ]
-    yield Offer(Claim.STRONG_MATCHES, blocks, "its identifiers may be needed again", limit)
+        yield Offer(Claim.CRITICAL, blocks, reason, limit, section)
+    described = thread.cached(
+        ("described", in_window, limit, wording), partial(_described, request, places, limit)
+    )
+    yield Offer(Claim.STABLE, described, "an earlier tool result", limit, "tool results")
+
+
+def _bare_blocks(request: Request, places: Sequence[int], section: str) -> list[Block]:
+    blocks, known = [], set[str]()
+    for place in places:
+        entry, call = request.thread.entries[place], call_of(request.thread, place)
+        found = list(dict.fromkeys(identifiers_in(entry)[: 20 * _MOST_IDENTIFIERS]))[:_MOST_IDENTIFIERS]
+        if text := listing((pair for pair in found if pair[1] not in call), known):
+            line = spoken_line(call, f"{text} {mark(entry)}")
+            block = Block(
+                "session", line, "critical", entry.scene, entry.message.at, request.tokenizer.count(line)
+            )
+            block.source, block.section, block.order = f"m{entry.seq}", section, place
+            block.quotes, block.outcome = entry.identifiers_key, "shortened"
+            blocks.append(block)
+        known.update(value for _, value in found)
+    return blocks
+
+
+def _described(request: Request, places: Sequence[int], limit: int) -> list[Block]:
+    blocks = []
+    for place in places:
+        block = message_block(request, request.thread, place, "tool results", limit // 4)
+        entry = request.thread.entries[place]
+        if all(value in block.content for _, value in identifiers_in(entry)):
+            blocks.append(replace(block, heading="", shows=(*block.shows, entry.identifiers_key)))
+    return blocks

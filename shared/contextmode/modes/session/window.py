@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from contextmode.assemble.shrink import Sized, least_tokens
+from contextmode.assemble.shrink import MARK, Sized, least_tokens
 from contextmode.assemble.turns import Step, aged, into_steps, squeeze, steps_worth_keeping
 from contextmode.blocks import Block, Claim, Offer
 from contextmode.modes.request import Request
@@ -12,39 +12,43 @@ from contextmode.text.tokens import Tokenizer
 from contextmode.view.entry import Entry
 
 _LEAST_TURN = 80
+_LEAST_TEXT = 40
 _FRAMES = 40
 
 
-def offer_current_turn(request: Request, plan: Plan, constraints: Sequence[Offer]) -> Iterator[Offer]:
-    """The question and its tool loop. Each takes all it needs, short of starving what must follow it."""
+def offer_current_turn(request: Request, plan: Plan, following: Sequence[Offer]) -> Iterator[Offer]:
+    """The question and its tool loop. Each takes all it needs, short of starving the `following` offers."""
     steps, free = plan.steps, request.free
     if not steps:
         return
-    leave = 0
+    question, last = _step_block(request, steps, 0, None), len(steps) - 1
+    leave = for_loop = least_step = 0
     if not plan.whole:
-        stated = sum(block.tokens for offer in constraints if not offer.refused for block in offer.blocks)
-        leave = min(stated and stated + _FRAMES, int(free * request.policy.constraint_share))
-        leave += min(request.thread.offsets()[request.history], _LEAST_TURN, free // 4) + min(
-            request.claimed, free // 4
-        )
-    loop = sum(entry.tokens for step in steps[1:] for entry in step)
-    least = sum(least_tokens(entry, request.tokenizer) for entry in steps[-1]) if loop else 0
-    for_loop = 0 if plan.whole else max(least, min(loop, free // 2))
-    question = _step_block(request, steps, 0, None)
-    yield Offer(Claim.QUESTION, [question], "the current question", leave=leave + for_loop, required=True)
-    if not loop:
+        wanted = sum([block.tokens for offer in following for block in offer.blocks])
+        leave = min(wanted and wanted + _FRAMES, free * 2 // 5) + min(request.claimed, free // 4)
+        leave += min(request.thread.offsets()[request.history], _LEAST_TURN, free // 4)
+    if last and not plan.whole:
+        least_step = sum(least_tokens(entry, request.tokenizer) for entry in steps[-1]) + _LEAST_TEXT
+        for_loop = max(least_step, min(sum(entry.tokens for step in steps[1:] for entry in step), free // 2))
+    least_question = min(question.tokens, max(_LEAST_TEXT, free // 4))
+    spare = max(0, free - least_question)
+    yield Offer(
+        Claim.QUESTION, [question], "the current question", leave=min(leave + for_loop, spare), required=True
+    )
+    if not last:
         return
-    last = len(steps) - 1
-    for_earlier = 0 if plan.whole or last == 1 else free // 5
+    leave = min(
+        leave + (0 if plan.whole or last == 1 else free // 10),
+        max(0, free - min(question.tokens, free // 2) - least_step),
+    )
     latest = [_step_block(request, steps, last, None)]
-    yield Offer(Claim.LAST_STEP, latest, "the latest step", leave=leave + for_earlier, required=True)
+    yield Offer(Claim.LAST_STEP, latest, "the latest step", pool="steps", leave=leave, unbroken=True)
     earlier = [
         _step_block(request, steps, number, plan.tool_cap if number < plan.first_whole_step else None)
         for number in range(last - 1, plan.first_step - 1, -1)
     ]
-    yield Offer(
-        Claim.LAST_TURNS if plan.whole else Claim.STEPS, earlier, "a step of the current turn", unbroken=True
-    )
+    claim = Claim.LAST_TURNS if plan.whole else Claim.STEPS
+    yield Offer(claim, latest + earlier, "a step of the current turn", pool="steps", unbroken=True)
     if plan.first_step > 1:
         gone = Block(
             "session", "", scene=request.scene, source=f"steps 1-{plan.first_step - 1}", section="steps"
@@ -55,13 +59,15 @@ def offer_current_turn(request: Request, plan: Plan, constraints: Sequence[Offer
 
 def offer_window(request: Request, plan: Plan) -> Iterator[Offer]:
     last = [_turn_block(request, turn, None) for turn in range(plan.turns - 1, plan.first_whole_turn - 1, -1)]
-    limit = (
-        None
-        if plan.whole or len(last) > 1
-        else max(plan.window, request.policy.window_tokens or request.free // 4)
-    )
-    reason = "the conversation fits" if plan.whole else "one of the latest turns"
-    yield Offer(Claim.LAST_TURNS, last, reason, limit, pool="window", unbroken=True)
+    if plan.last_turns_fit:
+        reason = "the conversation fits" if plan.whole else "one of the latest turns"
+        yield Offer(Claim.LAST_TURNS, last, reason, pool="window", unbroken=True)
+    else:
+        # A long previous turn yields to strong matches, unless the question leans on it.
+        most = request.policy.window_tokens or max(plan.window, request.free // 3)
+        least = most if request.leans_back else min(most, max(_LEAST_TURN, request.free // 10))
+        yield Offer(Claim.LAST_TURNS, last, "the previous turn", least, "window")
+        yield Offer(Claim.STABLE, last, "the previous turn", most, "window", unbroken=True)
     rest = [
         _turn_block(request, turn, plan.tool_cap)
         for turn in range(plan.first_whole_turn - 1, plan.first_turn - 1, -1)
@@ -107,6 +113,12 @@ def _block(
         texts = [
             text for m in messages for text in (m.text, *[call.arguments for call in m.tool_calls]) if text
         ]
+        shown = []
+        for entry, item in zip(kept, sized, strict=True):
+            if not item.message.shortened:
+                shown.append(entry.key)
+            if item.complete and entry.message.role == "tool":
+                shown.append(entry.identifiers_key)
         return Block(
             "session",
             "\n".join(texts),
@@ -117,9 +129,7 @@ def _block(
             source,
             section,
             order=order,
-            shows=keys
-            if is_whole
-            else tuple(e.key for e, item in zip(kept, sized, strict=True) if item.complete),
+            shows=tuple(shown),
             covers=keys,
             messages=messages,
             outcome="kept" if is_whole else "shortened",
@@ -128,7 +138,12 @@ def _block(
     def shrink(limit: int) -> Block | None:
         kept = steps_worth_keeping(steps, limit, tokenizer)
         sized = squeeze(kept, limit, tokenizer)
-        return from_sized(kept, sized) if sized else None
+        # A question with none of its words left is no question.
+        if not sized or (
+            section == "question" and entries[0].message.text and sized[0].message.text.startswith(MARK)
+        ):
+            return None
+        return from_sized(kept, sized)
 
     block = from_sized(entries, aged(entries, tool_cap, tokenizer))
     block.shrink = shrink
