@@ -99,7 +99,7 @@ def test_build_without_a_question_serves_the_last_turn(chat):
 
 
 def test_build_takes_a_policy_whose_budget_the_option_overrides(chat):
-    Path("p.toml").write_bytes(b'\xef\xbb\xbfmax_tokens = 300\r\n\r\nstrategy = "window"\r\n')
+    Path("p.toml").write_bytes(b'\xef\xbb\xbfmax_tokens = 300\r\n\r\nstrategy = "Window"\r\n')
     output = run("build chat.json --policy p.toml --ask 'Who has our key?' --find Okafor")
     assert "of 300 tokens" in output
     assert re.search(r"'Okafor': outranked: .*recall is off", output)

@@ -4,7 +4,16 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
 
 from contextmode.errors import BudgetError, InputError
 
@@ -113,6 +122,11 @@ class Policy(BaseModel):
     """Messages older than this are erased, with all that came from them. It holds for a whole namespace."""
     debug: bool = False
     """Log every prompt and its trace, secrets masked, to the `contextmode` logger."""
+
+    @field_validator("strategy", "recall", "redact", "layout", "state_format", "missing_score", mode="before")
+    @classmethod
+    def _ignore_case(cls, choice: object) -> object:
+        return choice.strip().lower() if isinstance(choice, str) else choice
 
     @property
     def recall_scope(self) -> Recall:
