@@ -1,6 +1,8 @@
 """`ContextMode`: a store, the models that may help, and the sessions in it."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -193,6 +195,21 @@ class ContextMode:
             mask = self._runtime.redactor(self.policy, self.namespace).mask
             given = as_documents((mask(document.text), document.source, document.score) for document in given)
         return select_passages(given, question, self.policy, self.tokenizer, max_tokens)
+
+    @cached_property
+    def scratch(self) -> "ContextMode":
+        """For plugins: the same settings with no store and no helper models, for calls that must store nothing."""
+        other, mine = ContextMode(policy=self.policy, namespace=self.namespace), self._runtime
+        other.tokenizer, empty = self.tokenizer, other._runtime
+        journal = Journal(empty.database, self.tokenizer, None)
+        other._runtime = replace(
+            mine, database=empty.database, journal=journal, llm=None, semantics=empty.semantics
+        )
+        return other
+
+    @property
+    def closed(self) -> bool:
+        return self._runtime.database.closed
 
     def metrics(self) -> dict[str, Any]:
         """Prompt sizes, build times, helper costs and context errors, since this object was made."""

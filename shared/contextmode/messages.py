@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -75,6 +75,8 @@ class Message:
     """In a prompt only: the memory that goes in front of the content."""
     shortened: bool = False
     """In a prompt only: `text`, `parts` and `tool_calls` were cut, and override the native payload."""
+    translated: Any = field(default=None, init=False, repr=False, compare=False)
+    """Where a plugin may keep its framework's object for this message. Copies start without it."""
 
     @property
     def speaker(self) -> str:

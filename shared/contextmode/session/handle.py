@@ -240,6 +240,10 @@ class Session:
         with self._scope.read() as view:
             return [entry.message for entry in view.thread(self.scene).entries]
 
+    def scene_of(self, message_id: str) -> str | None:
+        """The scene of the stored message with this id, even a retired one. For plugins."""
+        return lookup.scene_of(self._scope, message_id)
+
     def open_turn(self) -> list[Message]:
         """The last turn's messages if it has no final reply yet, or else none. For plugins."""
         with self._scope.read() as view:

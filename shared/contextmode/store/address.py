@@ -35,6 +35,11 @@ def owner_key(namespace: str, user_id: str) -> str:
     return _digest(f"{namespace}\0user\0{user_id}")
 
 
+def nested_id(session_id: str, path: str) -> str:
+    """The id of a nested agent's session. Forgetting the session that it ran in forgets it too."""
+    return f"{session_id}|nested|{path}"
+
+
 def as_name(value: object, what: str) -> str:
     """An id or name as text. Numbers and UUIDs are the same id as their text."""
     name = "" if value is None else str(value)

@@ -22,6 +22,8 @@ _MEANT_AS_URL = re.compile(r"://|^(?:postgres|sqlite)[\w+]*:|\bpassword\s*=")
 
 
 class Database:
+    closed = False
+
     def __init__(self, store: StoreLike, *, create: bool = True) -> None:
         self._backend = _open(store if isinstance(store, Engine) else _as_url(store), create)
         self._sqlite = self._backend if isinstance(self._backend, SQLite) else None
@@ -41,6 +43,7 @@ class Database:
             self._sqlite.scrub()
 
     def close(self) -> None:
+        self.closed = True
         self._backend.close()
 
     def _prepare(self, create: bool) -> bytes:

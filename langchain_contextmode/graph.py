@@ -1,0 +1,66 @@
+"""`prepare` and `record`: the middleware's work, for a node of any graph."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
+
+from contextmode import ContextMode
+from contextmode.session.twins import twin
+from langchain_contextmode.anthropic import for_anthropic, is_anthropic
+from langchain_contextmode.conversation import Conversation
+from langchain_contextmode.identity import Identify
+from langchain_contextmode.inbound import as_langchain
+from langchain_contextmode.options import Setup
+from langchain_contextmode.schemas import bound_schemas, tool_schemas
+
+
+def prepare(
+    memory: ContextMode | None,
+    messages: Iterable[Any],
+    config: RunnableConfig | None = None,
+    *,
+    model: object = None,
+    tools: Sequence[Any] | None = None,
+    identify: Identify | None = None,
+    **options: Any,
+) -> list[BaseMessage]:
+    """Store a graph's messages, and return what the model should see of them.
+
+    Args:
+        memory: A `ContextMode`, or None to make one from `store=`, `max_tokens=` and so on.
+        messages: The graph's list. A system message at its head is the node's own: it is sent, not stored.
+        config: The node's config, which is found by itself inside a graph. With no id, nothing is stored.
+        model: The model about to be called. Tools bound to it are counted, and Anthropic's get a cache mark.
+        tools: The tools that go with the request, if `model` does not show them.
+        identify: From the config to a session id, or to a dict of `session_id`, `user_id` and `scene`.
+        **options: `reserve`, `documents`, `params` and the other options that every adapter takes.
+    """
+    setup, config = Setup.of(memory, options), ensure_config(config)
+    system, rest = split_system(messages)
+    bound = model.kwargs if isinstance(model, RunnableBinding) else {}
+    schemas = bound_schemas(model) if tools is None else tool_schemas(tools)
+    result, _ = Conversation(setup, rest, config, identify).build(system, schemas, **setup.for_call(config))
+    return for_anthropic(result, [*schemas, bound]) if is_anthropic(model) else result
+
+
+def record(
+    memory: ContextMode | None,
+    messages: Iterable[Any],
+    config: RunnableConfig | None = None,
+    *,
+    identify: Identify | None = None,
+    **options: Any,
+) -> None:
+    """Store a graph's messages, reply included. Without this, a reply is stored by the next `prepare`."""
+    Conversation(Setup.of(memory, options), split_system(messages)[1], ensure_config(config), identify).sync()
+
+
+aprepare = twin(prepare)
+arecord = twin(record)
+
+
+def split_system(messages: Iterable[Any]) -> tuple[SystemMessage | None, list[BaseMessage]]:
+    given = as_langchain(messages)
+    return (given[0], given[1:]) if given and isinstance(given[0], SystemMessage) else (None, given)

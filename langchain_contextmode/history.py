@@ -1,0 +1,97 @@
+"""A session as a `BaseChatMessageHistory`."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from langchain_core.chat_history import BaseChatMessageHistory
+from langchain_core.messages import BaseMessage
+
+from contextmode import Host, InputError, Prompt, Session
+from contextmode.session.twins import twin
+from contextmode.text.quoting import LABELS
+from langchain_contextmode.anthropic import for_anthropic, is_anthropic
+from langchain_contextmode.documents import to_core_documents
+from langchain_contextmode.inbound import as_langchain, said_now, to_core
+from langchain_contextmode.options import bind, take_build_options
+from langchain_contextmode.outbound import from_core, from_prompt
+
+TEMPLATE_HOST = Host(owns_system=True, adds_question=True)
+"""A prompt template has a system message of its own before the history, and the question after it."""
+
+_NO_RESULT = [labels["no_result"] for labels in LABELS.values()]
+
+
+class ContextModeChatMessageHistory(BaseChatMessageHistory):
+    """A chat history whose `messages` fit the budget, and whose `transcript()` has everything.
+
+    Args:
+        session: A `Session`, or a session id to go with `memory=` or with `store=`, `max_tokens=` and so on.
+        question: The message about to be asked. Without it nothing is recalled, and `reserve` must cover it.
+        model: The model that the messages are for, so that Anthropic's get a cache mark.
+        **options: `reserve`, `user_id`, `scene` and the other options that every adapter takes.
+    """
+
+    def __init__(
+        self,
+        session: Session | object = None,
+        *,
+        question: str | None = None,
+        model: object = None,
+        **options: Any,
+    ) -> None:
+        self.build_options = take_build_options(options)
+        self.session, self.memory = bind(session, options)
+        self._question = question
+        self._is_anthropic = is_anthropic(model)
+
+    @property
+    def messages(self) -> list[BaseMessage]:  # type: ignore[override]
+        """The budgeted view. It has no system message, and starts with a user turn."""
+        return self.view(self._question, **self.build_options)[0]
+
+    async def aget_messages(self) -> list[BaseMessage]:
+        return (await twin(self.view)(self._question, **self.build_options))[0]
+
+    def view(self, question: Any, **options: Any) -> tuple[list[BaseMessage], Prompt]:
+        """The messages that go before `question`, and the prompt that they came from."""
+        options["documents"] = to_core_documents(options.get("documents"))
+        prompt = self.session.build(question, host=TEMPLATE_HOST, **options)
+        messages = from_prompt(prompt)
+        # In a hand-written tool loop, the next input is the results of the calls that are still open.
+        while (
+            not question and messages and messages[-1].type == "tool" and messages[-1].content in _NO_RESULT
+        ):
+            messages.pop()
+        return for_anthropic(messages, has_question=False) if self._is_anthropic else messages, prompt
+
+    def transcript(self) -> list[BaseMessage]:
+        """Every message of the scene, as it was given."""
+        return list(map(from_core, self.session.messages()))
+
+    async def atranscript(self) -> list[BaseMessage]:
+        return await asyncio.to_thread(self.transcript)
+
+    def add_messages(self, messages: Sequence[BaseMessage]) -> None:
+        self.session.extend(said_now(messages))
+
+    def clear(self) -> None:
+        """Erase the scene, and all that came from it."""
+        self.session.clear()
+
+    def __str__(self) -> str:
+        return f"<ContextModeChatMessageHistory of {self.session!r}>"
+
+
+def import_history(session: Session, messages: Iterable[Any] | BaseChatMessageHistory) -> None:
+    """Bring over a list of messages, or another history. It is safe to repeat, and never retires anything."""
+    if not isinstance(session, Session):
+        raise InputError(f"Give a session, as in memory.session('chat-17'), not {type(session).__name__}.")
+    if isinstance(messages, ContextModeChatMessageHistory):
+        messages = messages.transcript()
+    elif isinstance(messages, BaseChatMessageHistory):
+        messages = messages.messages
+    session.import_history(map(to_core, as_langchain(messages)))
+
+
+aimport_history = twin(import_history)

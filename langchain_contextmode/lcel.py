@@ -1,0 +1,212 @@
+"""`with_context`: memory around any runnable."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from langchain_core.messages import BaseMessage, get_buffer_string
+from langchain_core.runnables import ConfigurableFieldSpec, Runnable, RunnableConfig
+from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
+from langchain_core.runnables.utils import get_unique_config_specs
+
+from contextmode import ContextMode, Host, InputError, Message, Session
+from contextmode.session.twins import twin
+from langchain_contextmode.anthropic import for_anthropic, is_anthropic
+from langchain_contextmode.documents import to_core_documents
+from langchain_contextmode.graph import split_system
+from langchain_contextmode.identity import Identify, read_identity
+from langchain_contextmode.inbound import said_now, to_core
+from langchain_contextmode.options import Setup
+from langchain_contextmode.outbound import from_prompt, shown_turn, with_host_system
+from langchain_contextmode.schemas import bound_schemas
+from langchain_contextmode.shapes import Templates, input_key_of, input_messages, is_content, output_messages
+
+
+def with_context(
+    runnable: RunnableLike[Any, Any],
+    memory: ContextMode | None = None,
+    *,
+    input_messages_key: str | None = None,
+    output_messages_key: str | None = None,
+    history_messages_key: str | None = None,
+    history_factory_config: Sequence[ConfigurableFieldSpec] | None = None,
+    identify: Identify | None = None,
+    **options: Any,
+) -> "RunnableWithContext":
+    """Like `RunnableWithMessageHistory`, but the history is chosen for the question, and a failed save raises.
+
+    Args:
+        runnable: A model, or a chain that takes messages or a dict.
+        memory: A `ContextMode`, or None to make one from `store=`, `max_tokens=` and so on.
+        input_messages_key: The user's message in a dict input. Unset, it is the only key or a usual name.
+        output_messages_key: The answer in a dict output. Unset, it is the only key or a usual name.
+        history_messages_key: Where the history goes. Unset, it is read from the chain's prompt template.
+        history_factory_config: The `configurable` keys that together name a session.
+        identify: From the config to a session id, or to a dict of `session_id`, `user_id` and `scene`.
+        **options: `reserve`, `documents`, `params` and the other options that every adapter takes.
+    """
+    return RunnableWithContext(
+        coerce_to_runnable(runnable),
+        Setup.of(memory, options),
+        (input_messages_key, output_messages_key, history_messages_key),
+        list(history_factory_config or ()),
+        identify,
+    )
+
+
+class RunnableWithContext(Runnable[Any, Any]):
+    """What `with_context` returns. A turn is stored once its answer is complete, all or nothing."""
+
+    def __init__(
+        self,
+        runnable: Runnable[Any, Any],
+        setup: Setup,
+        keys: tuple[str | None, str | None, str | None],
+        id_specs: list[ConfigurableFieldSpec],
+        identify: Identify | None,
+    ) -> None:
+        self.bound = runnable
+        self.memory = setup.memory
+        self._setup = setup
+        self._input_key, self._output_key, self._history_key = keys
+        self._id_specs = id_specs
+        self._identify = identify
+        self._templates = Templates.of(runnable)
+        self._schemas = bound_schemas(runnable)
+        self._is_anthropic = is_anthropic(runnable)
+
+    @property
+    def config_specs(self) -> list[ConfigurableFieldSpec]:
+        default = ConfigurableFieldSpec("session_id", str, "Session ID", default="", is_shared=True)
+        return get_unique_config_specs([*self.bound.config_specs, *(self._id_specs or [default])])
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        def run(value: Any, config: RunnableConfig) -> Any:
+            session, new, filled = self._enter(value, config, **self._setup.for_call(config))
+            output = self.bound.invoke(filled, config, **kwargs)
+            self._exit(session, new, output)
+            return output
+
+        return self._call_with_config(run, input, config)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        async def run(value: Any, config: RunnableConfig) -> Any:
+            session, new, filled = await twin(self._enter)(value, config, **self._setup.for_call(config))
+            output = await self.bound.ainvoke(filled, config, **kwargs)
+            await asyncio.to_thread(self._exit, session, new, output)
+            return output
+
+        return await self._acall_with_config(run, input, config)
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        def run(values: Iterator[Any], config: RunnableConfig) -> Iterator[Any]:
+            for value in values:
+                session, new, filled = self._enter(value, config, **self._setup.for_call(config))
+                output = None
+                for chunk in self.bound.stream(filled, config, **kwargs):
+                    output = _joined(output, chunk)
+                    yield chunk
+                self._exit(session, new, output)
+
+        return self._transform_stream_with_config(iter([input]), run, config)
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        async def only_input() -> AsyncIterator[Any]:
+            yield input
+
+        async def run(values: AsyncIterator[Any], config: RunnableConfig) -> AsyncIterator[Any]:
+            async for value in values:
+                session, new, filled = await twin(self._enter)(value, config, **self._setup.for_call(config))
+                output = None
+                async for chunk in self.bound.astream(filled, config, **kwargs):
+                    output = _joined(output, chunk)
+                    yield chunk
+                await asyncio.to_thread(self._exit, session, new, output)
+
+        async for chunk in self._atransform_stream_with_config(only_input(), run, config):
+            yield chunk
+
+    def _enter(
+        self, value: Any, config: RunnableConfig, **options: Any
+    ) -> tuple[Session, list[Message], Any]:
+        """The session, the messages still to be stored, and the runnable's input."""
+        session = self._session(config)
+        options |= {"documents": to_core_documents(options.get("documents")), "tools": self._schemas}
+        key, history_key = self._keys(value)
+        if key is not None and not isinstance(value, Mapping):
+            value = {key: value}
+        given = value if key is None else value[key]
+        system, messages = split_system(input_messages(given))
+        new = said_now(messages)
+        question = new[0] if len(new) == 1 and new[0].role == "user" else None
+        if question is None:
+            # Tool results, or a history that the caller keeps: some of it may be stored already.
+            session.reconcile(map(to_core, messages))
+            new = []
+        is_apart = history_key is not None and question is not None
+        owns_system = system is None and (history_key is not None or self._templates.has_system)
+        host = Host(to_core(system).text if system else "", owns_system, is_apart)
+        prompt = session.build(question, host=host, **options)
+        shown = with_host_system(from_prompt(prompt), system, host.system)
+        if self._is_anthropic:
+            shown = for_anthropic(shown, self._schemas, has_question=not is_apart)
+        if key is None:
+            return session, new, shown
+        if history_key is None:
+            return session, new, {**value, key: shown}
+        history = get_buffer_string(shown) if history_key in self._templates.texts else shown
+        asked = _shaped_like(given, shown_turn(prompt)) if is_apart else []
+        return session, new, {**value, history_key: history, key: asked}
+
+    def _exit(self, session: Session, new: list[Message], output: Any) -> None:
+        session.extend([*new, *said_now(output_messages(output, self._output_key, "output_messages_key"))])
+
+    def _keys(self, value: Any) -> tuple[str | None, str | None]:
+        """The keys of the question and of the history. With no history key, the history joins the question."""
+        templates = self._templates
+        if not isinstance(value, Mapping):
+            history_key = (
+                self._history_key or templates.history_key({}) if templates.texts else self._history_key
+            )
+            if history_key is None:
+                return None, None
+            free = dict.fromkeys(name for name in templates.texts if name != history_key)
+            return self._input_key or input_key_of(free, None, "input_messages_key"), history_key
+        key = input_key_of(value, self._input_key, "input_messages_key")
+        history_key = self._history_key or templates.history_key(value)
+        takes_messages = key in templates.placeholders or self._input_key or isinstance(value[key], list)
+        if history_key is None and (key in templates.texts or not takes_messages):
+            raise InputError(
+                "Found no place for the history. Give the prompt a MessagesPlaceholder, or set history_messages_key."
+            )
+        return key, None if history_key == key else history_key
+
+    def _session(self, config: RunnableConfig) -> Session:
+        session_id, user_id, scene = read_identity(config, self._identify, ("session_id", "thread_id"))
+        names = [spec.id for spec in self._id_specs]
+        if names and not self._identify:
+            values = [config.get("configurable", {}).get(name) for name in names]
+            # Two users may each have a conversation "1".
+            parts = [quote(str(value), safe="@") for value in values] if len(values) > 1 else map(str, values)
+            session_id = None if None in values else "/".join(parts)
+        if session_id is None:
+            example = dict.fromkeys(names or ["session_id"], "...")
+            raise InputError(f"Say which conversation this is: pass config={{'configurable': {example}}}.")
+        return self._setup.session(session_id, user_id, scene)
+
+
+def _shaped_like(given: Any, turn: list[BaseMessage]) -> Any:
+    """The question as the prompt has it, which may be masked or shortened, in the form that it came in."""
+    if is_content(given):
+        return turn[0].content
+    return turn[0] if isinstance(given, BaseMessage) else turn
+
+
+def _joined(output: Any, chunk: Any) -> Any:
+    try:
+        return chunk if output is None else output + chunk
+    except TypeError:
+        return chunk  # Parsers of structured output yield the whole result so far.

@@ -1,0 +1,172 @@
+"""`ContextModeMiddleware`, for `create_agent`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, NotRequired
+
+from langchain.agents.middleware.types import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    PrivateStateAttr,
+    ToolCallRequest,
+)
+from langchain_core.exceptions import ContextOverflowError
+from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.types import Command
+
+from contextmode import BudgetError, ContextMode
+from contextmode.session.twins import twin
+from langchain_contextmode.anthropic import for_anthropic, is_anthropic
+from langchain_contextmode.conversation import Conversation
+from langchain_contextmode.identity import Identify, Identity, acting_as
+from langchain_contextmode.inbound import said_now
+from langchain_contextmode.options import Setup
+from langchain_contextmode.schemas import output_schemas, tool_schemas
+
+ToolResult = ToolMessage | Command[Any]
+
+_RETRY_SHARE = 2 / 3
+
+
+class ContextModeState(AgentState[Any]):
+    contextmode: NotRequired[Annotated[dict[str, str | None], PrivateStateAttr]]
+    """The session, its owner and its scene, which the config of a resume or a regenerate lacks."""
+
+
+class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
+    """Stores an agent's conversation and fits each model call to the budget. The agent's state stays whole.
+
+    List it after middleware that changes the system prompt, the tools or the model, so that it sees the result.
+
+    Args:
+        memory: A `ContextMode`, or None to make one from `store=`, `max_tokens=` and so on.
+        identify: From the config to a session id, or to a dict of `session_id`, `user_id` and `scene`.
+        **options: `reserve`, `documents`, `params` and the other options that every adapter takes.
+    """
+
+    state_schema = ContextModeState
+
+    def __init__(
+        self, memory: ContextMode | None = None, *, identify: Identify | None = None, **options: Any
+    ) -> None:
+        super().__init__()
+        self._setup = Setup.of(memory, options)
+        self._identify = identify
+        self.memory = self._setup.memory
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ExtendedModelResponse[Any]:
+        config = ensure_config()
+        options = self._setup.for_call(config)
+        call = _ModelCall(self._setup, request, config, self._identify, **options)
+        try:
+            response = handler(call.request)
+        except Exception as error:
+            if not call.shrink_after(error):
+                raise
+            response = handler(call.request)
+        return call.finish(response)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ExtendedModelResponse[Any]:
+        config = ensure_config()
+        options = self._setup.for_call(config)
+        call = await twin(_ModelCall)(self._setup, request, config, self._identify, **options)
+        try:
+            response = await handler(call.request)
+        except Exception as error:
+            if not await asyncio.to_thread(call.shrink_after, error):
+                raise
+            response = await handler(call.request)
+        return await asyncio.to_thread(call.finish, response)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
+    ) -> ToolResult:
+        with acting_as(self.memory, _identity(request), ensure_config()):
+            result = handler(request)
+        if _ends_the_run(request):
+            self._store(request, result)
+        return result
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        with acting_as(self.memory, _identity(request), ensure_config()):
+            result = await handler(request)
+        if _ends_the_run(request):
+            await asyncio.to_thread(self._store, request, result)
+        return result
+
+    def _store(self, request: ToolCallRequest, result: ToolResult) -> None:
+        identity = _identity(request)
+        if identity.session_id is not None and isinstance(result, ToolMessage):
+            self._setup.session(*identity).extend(said_now([result]))
+
+
+class _ModelCall:
+    """All that is done around one model call, whether that call is sync or async."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        request: ModelRequest[Any],
+        config: RunnableConfig,
+        identify: Identify | None,
+        **options: Any,
+    ) -> None:
+        self._given = request
+        self._options = options
+        self._kept: Any = request.state.get("contextmode") or {}
+        self._conversation = Conversation(setup, request.messages, config, identify, self._kept)
+        self._build()
+
+    def shrink_after(self, error: Exception) -> bool:
+        """Make `request` smaller if the provider found it too long. False if there is no use in trying again."""
+        if (
+            not isinstance(error, ContextOverflowError)
+            and getattr(error, "code", "") != "context_length_exceeded"
+        ):
+            return False
+        self._options["reserve"] = self._prompt.max_tokens - int(self._prompt.tokens * _RETRY_SHARE)
+        try:
+            self._build()
+        except BudgetError:
+            return False
+        return True
+
+    def finish(self, response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
+        self._conversation.add(response.result)
+        kept = self._conversation.checkpointed
+        return ExtendedModelResponse(
+            response, None if kept == self._kept else Command(update={"contextmode": kept})
+        )
+
+    def _build(self) -> None:
+        given = self._given
+        schemas = [*tool_schemas(given.tools), *output_schemas(given.response_format)]
+        messages: list[Any]
+        messages, self._prompt = self._conversation.build(given.system_message, schemas, **self._options)
+        if is_anthropic(given.model):
+            tools = [tool if isinstance(tool, dict) else tool.extras or {} for tool in given.tools]
+            messages = for_anthropic(messages, [*tools, given.model_settings])
+        system = messages.pop(0) if messages and isinstance(messages[0], SystemMessage) else None
+        self.request = given.override(system_message=system, messages=messages)
+
+
+def _identity(request: ToolCallRequest) -> Identity:
+    kept = request.state.get("contextmode") or {}
+    return Identity(*map(kept.get, Identity._fields))
+
+
+def _ends_the_run(request: ToolCallRequest) -> bool:
+    """No model call follows such a tool, so nothing else would store its result."""
+    return request.tool is not None and request.tool.return_direct
