@@ -7,10 +7,20 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from contextmode.records import Record
-from contextmode.text.sentences import split_sentences
 from contextmode.text.terms import has_unspaced_script, terms
 
 _NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
+_CLAUSE_END = re.compile(r"[.;!?\n。；！？]|, (?=but|and)|，")
+_REFUSED = re.compile(
+    r"(?:\b(?:no|without|(?:n['’]t|not|never) (?:eat|drink|like|want)) |不[吃喝要能想]吃?|不喜欢|别放)"
+    r"(?P<what>[a-z]+|\w{1,2})",
+    re.IGNORECASE,
+)
+_NEGATIVE = re.compile(
+    r"\b(?:no|non|not|cannot|never|nor|without|free|avoid|dislike|hate|refus|reject|exclud|allerg|intoleran)"
+    r"(?:e?[sd]|ing|ic|y|t|ce)?\b|n['’]t\b|[不没无别勿忌免]|过敏|讨厌|拒绝",
+    re.IGNORECASE,
+)
 _LEAST_TERMS = 3
 _LEAST_GROUNDED = 0.5
 _LEAST_VARIED = 0.4
@@ -45,10 +55,15 @@ def check_summary(summary: str, source: str, tokens: int, limit: int) -> None:
         raise Rejected("the summary was malformed, too short or repetitive")
     if len(known.intersection(used)) < _LEAST_GROUNDED * len(set(used)):
         raise Rejected("the summary was mostly not about its source")
+    if _drops_a_negation(summary, source):
+        raise Rejected("the summary dropped a negation")
 
 
-def checked_facts(reply: str, said: Sequence[str]) -> tuple[list[tuple[int, Record]], int]:
-    """The facts in a JSON reply that the user's messages support, each with its message, and how many were not."""
+def checked_facts(reply: str, said: Sequence[Sequence[str]]) -> tuple[list[tuple[int, Record]], int]:
+    """The supported facts in a JSON reply, each with its message's number, and how many had no support.
+
+    `said` holds, for each message, the sentences that the user asserted.
+    """
     try:
         claims = TypeAdapter(list[_Claimed]).validate_json(reply[reply.find("[") : reply.rfind("]") + 1])
     except ValidationError:
@@ -57,21 +72,28 @@ def checked_facts(reply: str, said: Sequence[str]) -> tuple[list[tuple[int, Reco
     return supported, len(claims) - len(supported)
 
 
-def _support(claim: _Claimed, said: Sequence[str]) -> tuple[int, Record] | None:
-    for number, text in reversed(list(enumerate(said))):
-        for sentence in map(str.strip, split_sentences(text) if claim.quote and claim.quote in text else ()):
-            # The whole sentence is kept, so that a quote cannot leave out its "not".
-            if (
-                claim.quote in sentence
-                and len(sentence) <= _LONGEST_QUOTE
-                and not sentence.endswith(("?", "？"))
-            ):
+def _support(claim: _Claimed, said: Sequence[Sequence[str]]) -> tuple[int, Record] | None:
+    for number, sentences in reversed(list(enumerate(said))):
+        # The whole sentence is kept, so that a quote cannot leave out its "not".
+        for sentence in sentences:
+            if claim.quote and claim.quote in sentence and len(sentence) <= _LONGEST_QUOTE:
                 if not _numbers(f"{claim.key} {claim.value}") <= _numbers(sentence):
                     return None
                 value = claim.value if claim.value and claim.value.casefold() in sentence.casefold() else None
                 key = claim.key[:60] if claim.key and value else None
                 return number, Record(claim.kind, sentence, key, value, origin="llm")
     return None
+
+
+def _drops_a_negation(summary: str, source: str) -> bool:
+    """Whether the summary plainly affirms something that its source only ever refuses."""
+    refused = {term for found in _REFUSED.finditer(source) for term in terms(found["what"])}
+    return bool(refused and (refused - _affirmed(source)) & _affirmed(summary))
+
+
+def _affirmed(text: str) -> set[str]:
+    clauses = (clause for clause in _CLAUSE_END.split(text) if not _NEGATIVE.search(clause))
+    return set(terms(" ".join(clauses)))
 
 
 def _numbers(text: str) -> set[str]:

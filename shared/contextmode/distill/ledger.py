@@ -36,6 +36,9 @@ class Ledger:
         self._sessions: defaultdict[str, list[Fact]] = defaultdict(list)
         self._withdrawals: dict[tuple[str, str, str], Fact] = {}
         self._constraints: dict[Fact, None] = {}
+        # Both by session and log position: of the fact's record, and of the message that it came from.
+        self._recorded: dict[tuple[str, int], Fact] = {}
+        self._ended_in: dict[tuple[str, int], list[Fact]] = {}
 
     @property
     def constraints(self) -> list[Fact]:
@@ -70,6 +73,17 @@ class Ledger:
     def history(self, key: str) -> list[Fact]:
         """Everything recorded under the key, oldest first, withdrawals included."""
         return list(self._history.get(normal_key(key), ()))
+
+    def ended_in(self, session_id: str, seq: int) -> list[Fact]:
+        """The facts of one message that have been replaced or withdrawn."""
+        return [fact for fact in self._ended_in.get((session_id, seq), ()) if fact.status != "current"]
+
+    def successor(self, fact: Fact) -> Record | None:
+        """The last of the records that ended a fact, and then ended each other."""
+        later = fact.ended_by
+        while later and (found := self._recorded.get((later.session_id, later.seq))) and found.ended_by:
+            later = found.ended_by
+        return later
 
     def _apply(self, record: Record) -> Fact | None:
         if record.action == "withdraw":
@@ -222,6 +236,8 @@ class Ledger:
 
     def _index(self, fact: Fact) -> None:
         record = fact.record
+        if record.seq:
+            self._recorded[record.session_id, record.seq] = fact
         if record.key:
             key = normal_key(record.key)
             self._history[key].append(fact)
@@ -230,7 +246,7 @@ class Ledger:
             elif self._withdrawals and fact.status == "current":
                 self._reinstate(key, fact)
         if fact.status != "current":
-            self.ended.append(fact)
+            self._note_ended(fact)
         elif record.action != "withdraw":
             self._enter(fact)
 
@@ -244,7 +260,7 @@ class Ledger:
                 fact.status, fact.ended_by = "withdrawn", withdrawal.record
                 return
             withdrawal.status, withdrawal.ended_by = "replaced", fact.record
-            self.ended.append(self._withdrawals.pop(name))
+            self._note_ended(self._withdrawals.pop(name))
 
     def _enter(self, fact: Fact) -> None:
         record = fact.record
@@ -272,7 +288,12 @@ class Ledger:
                 if copy.status == "current":
                     copy.status, copy.ended_by = status, by
                     self._constraints.pop(copy, None)
-                    self.ended.append(copy)
+                    self._note_ended(copy)
+
+    def _note_ended(self, fact: Fact) -> None:
+        self.ended.append(fact)
+        for seq in fact.record.sources:
+            self._ended_in.setdefault((fact.record.session_id, seq), []).append(fact)
 
 
 def _value_of(record: Record) -> str:

@@ -19,6 +19,7 @@ CueName = Literal[
     "pasted",
     "persona",
     "imagined",
+    "conditional",
     "doubt",
     "asked",
     "hedge",

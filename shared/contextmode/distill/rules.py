@@ -128,6 +128,21 @@ class Rules:
                     break
         return records[:MOST_RECORDS]
 
+    def asserted(self, text: str) -> list[str]:
+        """The sentences of a user's message that are neither pasted, quoted, supposed nor questions."""
+        own, found, end = hide_quotations(text) or text, [], 0
+        for piece in split_quotable(text):
+            start, end = end, end + len(piece)
+            folded = self._fold(piece)
+            sentence = _sentence(piece, folded, None, self._triggers.find(folded.lower()))
+            if self._cue("pasted", sentence):
+                break
+            is_quotation = 2 * own.count(HIDDEN, start, end) > len(sentence.quote)
+            is_supposed = self._cue("imagined", sentence) or self._cue("conditional", sentence)
+            if not (is_quotation or is_supposed or sentence.folded.endswith("?")):
+                found.append(sentence.quote)
+        return found
+
     def mentions(self, text: str) -> list[str]:
         """Names, titles, places and identifiers that a later "it" may mean, in order and each once."""
         text = _edges(text)

@@ -1,6 +1,7 @@
 """Inherit mode: a user's standing constraints, and a few relevant items, from their other sessions."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from contextmode.records import Fact
 from contextmode.view.thread import Thread
 
 _CANDIDATES = 50
+_FACTS_PER_SENTENCE = 4
+_LEAST_TERM_WEIGHT = 0.35
 _UNDATED_WEIGHT = 0.25
 _ADVICE_SCORE = 0.01
 _SECONDS_A_DAY = 86400
@@ -26,13 +29,17 @@ def offer_inherited(request: Request) -> Iterator[Offer]:
         f for f in reversed(thread.ledger.constraints) if f.record.standing and _is_inheritable(request, f)
     ]
     standing.sort(key=lambda fact: not fact.record.safety)
+    standing += _withdrawn_elsewhere(request, thread)
     blocks = [
         fact_block(request, f, "inherited constraints", "constraint", "inherit") for f in distinct(standing)
     ]
     share = int(request.free * request.policy.constraint_share)
     yield Offer(Claim.CONSTRAINTS, blocks, "a standing constraint of this user's", limit=share)
     quoted = {fact.text for fact in standing}
-    relevant = distinct(fact for fact in _by_relevance(request, thread) if fact.text not in quoted)
+    fresh = (
+        f for f in _by_relevance(request, thread) if f.text not in quoted and not _is_outdated(thread, f)
+    )
+    relevant = distinct(islice(fresh, _FACTS_PER_SENTENCE * request.policy.inherit_items))
     blocks = [
         fact_block(request, f, "inherited", "background", "inherit")
         for f in relevant[: request.policy.inherit_items]
@@ -40,10 +47,30 @@ def offer_inherited(request: Request) -> Iterator[Offer]:
     yield Offer(Claim.STRONG_MATCHES, blocks, "relevant, from another session", limit=request.free // 4)
 
 
+def _withdrawn_elsewhere(request: Request, thread: Thread) -> list[Fact]:
+    """The words with which another session has since ended a standing constraint that this one states."""
+    found = []
+    for mine in request.thread.ledger.constraints if thread.ledger.ended else ():
+        if mine.record.standing and mine.record.sources:
+            for fact in thread.ledger.ended_in(request.session_id, mine.record.sources[-1]):
+                later = thread.ledger.successor(fact)
+                if fact.record.seq == mine.record.seq and later and later.action == "withdraw":
+                    found.append(Fact(later))
+    return found
+
+
+def _is_outdated(thread: Thread, fact: Fact) -> bool:
+    """A summary may repeat something that has changed since, and cannot be edited."""
+    record, ledger = fact.record, thread.ledger
+    return record.kind == "summary" and any(ledger.ended_in(record.session_id, seq) for seq in record.sources)
+
+
 def _by_relevance(request: Request, thread: Thread) -> list[Fact]:
     if not request.query.weights or not request.policy.inherit_items:
         return []
-    scores, _ = thread.fact_index.search(request.query.weights)
+    # One shared Chinese character is too little to call something from another session relevant.
+    words = {term: weight for term, weight in request.query.weights.items() if weight >= _LEAST_TERM_WEIGHT}
+    scores, _ = thread.fact_index.search(words)
     places = scores.nonzero()[0][::-1]
     places = places[np.argsort(-scores[places], kind="stable")[:_CANDIDATES]]
     scored = [(scores[place], thread.searchable[place][0]) for place in places.tolist()]

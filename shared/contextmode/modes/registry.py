@@ -23,7 +23,7 @@ class Mode:
     """A source of blocks. Pass your own as `ContextMode(modes=[...])`."""
 
     name: str
-    builder: Callable[[Request], Iterable[Offer | Block | str]]
+    builder: Callable[[Request], Iterable[Offer | Block | str] | Block | None]
     """Returns texts or `Block`s, best first. They are quoted beside the question."""
     scope: Literal["global", "scene"] = "scene"
     """In a scene mode, a block that names no scene belongs to the current one."""
@@ -57,12 +57,21 @@ class Registry:
 
 
 def run(mode: Mode, request: Request) -> Iterator[Offer]:
-    for order, item in enumerate(mode.builder(request)):
+    items = mode.builder(request) or ()
+    for order, item in enumerate([items] if isinstance(items, str | Block) else items):
         if isinstance(item, Offer):
             if item.blocks:
                 yield item
             continue
         given = Block(mode.name, item) if isinstance(item, str) else item
+        if (
+            not isinstance(given, Block)
+            or not isinstance(given.content, str)
+            or given.priority not in _CLAIMS
+        ):
+            raise InputError(f"Mode {mode.name!r} must give texts, or Blocks of text with a known priority.")
+        if not given.content.strip():
+            continue
         block = text_block(request, mode.name, "notes", given.content, given.source or mode.name, order)
         scene = given.scene or (request.scene if mode.scope == "scene" else None)
         block = replace(block, priority=given.priority, scene=scene, timestamp=given.timestamp)

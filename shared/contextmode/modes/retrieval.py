@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 from contextmode.blocks import Block, Claim, Offer
 from contextmode.errors import InputError
@@ -30,7 +30,7 @@ class Passage(NamedTuple):
 
 def as_documents(items: Iterable[Any]) -> list[Document]:
     """From texts, `Document`s, (text, source, score) tuples or dicts with those keys."""
-    if isinstance(items, str | Mapping | Document):
+    if isinstance(items, str | Mapping | Document) or not isinstance(items, Iterable):
         items = [items]
     return [_as_document(item) for item in items]
 
@@ -39,7 +39,10 @@ def select_passages(
     documents: Sequence[Document], question: str, policy: Policy, tokenizer: Tokenizer, limit: int
 ) -> list[Passage]:
     """The rules of retrieval mode, for a host's own document list. Given any document, at least one is kept."""
-    places, _ = _choose(documents, policy)
+    # A framework's vector store may give distances, which a list in rising order is taken to hold.
+    scores = [score for score in map(_score, documents) if score is not None]
+    is_ranked = policy.min_score is None and scores == sorted(scores)
+    places, _ = _choose(documents, range(len(documents)) if is_ranked else _best_first(documents), policy)
     places = places or [place for place, document in enumerate(documents) if document.text.strip()][:1]
     passages = _cut({place: documents[place].text for place in places}, question, policy, tokenizer, limit)
     return passages or [Passage(place, document.text) for place, document in enumerate(documents[:1])]
@@ -49,7 +52,7 @@ def offer_documents(request: Request) -> Iterator[Offer]:
     documents, tokenizer = request.documents, request.tokenizer
     if not documents:
         return
-    places, refused = _choose(documents, request.policy)
+    places, refused = _choose(documents, _best_first(documents), request.policy)
     room = request.free - sum(entry.tokens for entry in request.turn) - 3 * _LINE_OVERHEAD
     room = max(room - request.thread.offsets()[request.history], int(_SHARE_BESIDE_HISTORY * room))
     texts = {place: documents[place].text for place in places}
@@ -87,21 +90,26 @@ def _block(request: Request, place: int, text: str, order: int) -> Block:
     return replace(block, outcome="kept" if text == document.text else "shortened", shrink=shrink)
 
 
-def _choose(documents: Sequence[Document], policy: Policy) -> tuple[list[int], dict[int, str]]:
-    """The places of the best documents, and why each of the others is left out.
+def _score(document: Document) -> float | None:
+    return None if document.score is None or math.isnan(document.score) else document.score
 
-    Scores share no scale, and some are distances, so they sort only a list that is in no order of its own.
-    """
-    scores = [d.score for d in documents if d.score is not None and not math.isnan(d.score)]
-    order = list(range(len(documents)))
-    if len(scores) == len(documents) and scores != sorted(scores):
-        order.sort(key=lambda place: -scores[place])
+
+def _best_first(documents: Sequence[Document]) -> list[int]:
+    """Higher scores first, on any scale. A document with no score keeps its place."""
+    scores = {place: score for place, d in enumerate(documents) if (score := _score(d)) is not None}
+    ranked = iter(sorted(scores, key=lambda place: -scores[place]))
+    return [next(ranked) if place in scores else place for place in range(len(documents))]
+
+
+def _choose(
+    documents: Sequence[Document], order: Iterable[int], policy: Policy
+) -> tuple[list[int], dict[int, str]]:
+    """The places of the best documents, and why each of the others is left out."""
     chosen: dict[int, str] = {}
     refused = {}
     for place in order:
-        score, words = documents[place].score, " ".join(documents[place].text.casefold().split())
-        missing = score is None or math.isnan(score)
-        if policy.min_score is not None and missing and policy.missing_score == "drop":
+        score, words = _score(documents[place]), " ".join(documents[place].text.casefold().split())
+        if policy.min_score is not None and score is None and policy.missing_score == "drop":
             refused[place] = "it has no score"
         elif policy.min_score is not None and score is not None and score < policy.min_score:
             refused[place] = f"its score is under {policy.min_score}"
@@ -142,7 +150,7 @@ def _as_document(item: Any) -> Document:
     elif isinstance(item, Document):
         item = (item.text, item.source, item.score)
     text, source, score = (*item, None, None)[:3] if isinstance(item, tuple | list) else (item, None, None)
-    if not isinstance(text, str) or isinstance(score, str):
+    if not isinstance(text, str) or not isinstance(score, SupportsFloat | None):
         raise InputError(
             "A document must be text, or a Document, tuple or dict of text, source and a numeric score."
         )

@@ -35,6 +35,8 @@ class Thread:
         self.ledger = Ledger()
         self.facts_by_kind: defaultdict[tuple[str, bool], list[Fact]] = defaultdict(list)
         """Facts from messages, by kind and by whether they have a key."""
+        self.facts_by_key: defaultdict[str, dict[str, list[Fact]]] = defaultdict(dict)
+        """Those that have a key, by kind and then by key."""
         self.revision = 0
         """Changes whenever what is known about earlier messages may have."""
         self.given: list[Fact] = []
@@ -78,6 +80,8 @@ class Thread:
                 self.given.append(fact)
             else:
                 self.facts_by_kind[record.kind, record.key is not None].append(fact)
+                if fact.key:
+                    self.facts_by_key[fact.kind].setdefault(fact.key, []).append(fact)
             if (place := self.place_of(record)) is not None:
                 self.entries[place].facts += (fact,)
 

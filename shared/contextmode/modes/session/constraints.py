@@ -4,21 +4,25 @@ from collections.abc import Iterator
 
 from contextmode.blocks import Block, Claim, Offer
 from contextmode.modes.lines import date_heading, distinct, fact_block
+from contextmode.modes.remarks import on_message
 from contextmode.modes.request import Request
 from contextmode.modes.session.plan import Plan
 from contextmode.records import Fact
-from contextmode.text.quoting import defuse, label
+from contextmode.text.quoting import defuse, label, quote
 
 _FRAMES = 40
 
 
 def offer_pinned(request: Request) -> Iterator[Offer]:
     """Messages added with priority "constraint". They are quoted, since their words are not the application's."""
-    blocks = []
-    for entry in request.thread.flagged:
+    thread, blocks = request.thread, []
+    for entry in thread.flagged:
         message = entry.message
         if message.priority == "constraint" and entry.seq not in request.view.unpinned:
-            line = f"{label(message.speaker)}: {defuse(message.text)}\n"
+            remark = on_message(
+                thread, thread.places[entry.key], request.labels, request.session_id, request.mask
+            )
+            line = f"{label(message.speaker)}: {defuse(message.text)}{remark and ' ' + quote(remark)}\n"
             block = Block(
                 "session", line, "constraint", entry.scene, message.at, request.tokenizer.count(line)
             )
@@ -63,8 +67,16 @@ def offer_constraints(request: Request, plan: Plan) -> Iterator[Offer]:
 
 
 def _block(request: Request, fact: Fact, section: str) -> Block:
-    key = (section, fact, fact.confirmed, request.policy.confirm_keys, request.labels["start"])
-    return request.thread.cached(key, lambda: fact_block(request, fact, section, "constraint"))
+    thread = request.thread
+    key = (
+        section,
+        fact,
+        fact.confirmed,
+        thread.revision,
+        request.policy.confirm_keys,
+        request.labels["start"],
+    )
+    return thread.cached(key, lambda: fact_block(request, fact, section, "constraint"))
 
 
 def _by_relevance(request: Request, facts: list[Fact]) -> list[Fact]:

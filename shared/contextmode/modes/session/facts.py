@@ -1,30 +1,30 @@
 """Entity memory, and the messages marked critical."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 
 import numpy as np
 
-from contextmode.blocks import Block, Claim, Offer
+from contextmode.blocks import Block, Claim, MessageKey, Offer
 from contextmode.messages import Priority
-from contextmode.modes.lines import distinct, fact_block, message_block
+from contextmode.modes.lines import distinct, fact_block, message_block, text_block
 from contextmode.modes.request import Request
 from contextmode.modes.session.plan import Plan
 from contextmode.records import Fact
+from contextmode.view.thread import Thread
 
-# Kinds, with whether they have a key. The first group is held outside compaction.
-_HELD = [
-    *(
-        (kind, True)
-        for kind in ("amount", "date", "quantity", "identity", "contact", "identifier", "promise", "fact")
-    ),
-    *((kind, False) for kind in ("promise", "identifier", "contact", "amount")),
-]
+# Kinds that are held outside compaction when they have a key, and when they have none.
+_HELD_BY_KEY = ("amount", "date", "quantity", "identity", "contact", "identifier", "promise", "fact")
+_HELD_WITHOUT_KEY = ("promise", "identifier", "contact", "amount")
 _OTHER = [
     *((kind, False) for kind in ("identity", "decision", "date", "fact", "preference", "quantity")),
     *((kind, True) for kind in ("decision", "preference")),
 ]
+_LATEST_KEYS = 12
+_LATEST_VALUES = 30
+_HEADINGS = 15
 _SMALLEST_LINE = 10
+_PASTED_TOKENS = 150
 _LATEST_CHANGES = 5
 _RELEVANT = 8
 _LATEST_FLAGGED = 30
@@ -32,22 +32,14 @@ _LATEST_FLAGGED = 30
 
 def offer_facts(request: Request, plan: Plan) -> Iterator[Offer]:
     """What the application set is shown under every strategy, and what the rules found under two."""
-    thread, policy = request.thread, request.policy
+    thread = request.thread
     if not thread.searchable:
         return
-    limit = plan.facts or min(policy.fact_tokens, request.free // 4)
-    key = (
-        "facts",
-        plan.start,
-        thread.revision,
-        limit,
-        bool(plan.facts),
-        policy.confirm_keys,
-        request.labels["start"],
-    )
-    given, held, other = thread.cached(key, lambda: _stable_blocks(request, plan, limit))
+    limit = _limit(request, plan)
+    given, held, other = _stable(request, plan)
     yield Offer(Claim.CRITICAL, given, "set by the application", limit, "facts")
-    yield Offer(Claim.CRITICAL, _changes(request, plan), "it changed, or awaits confirmation", limit // 2)
+    changes = _invalidated(request) + _changes(request, plan)
+    yield Offer(Claim.CRITICAL, changes, "it changed, or awaits confirmation", limit // 2)
     given_fit = len(given) == len(thread.given) and sum(block.tokens for block in given) < limit // 2
     if (plan.facts and plan.start and not plan.recall) or not given_fit:
         stable = {block.content for block in chain(given, held)} if given_fit else set()
@@ -61,6 +53,16 @@ def offer_facts(request: Request, plan: Plan) -> Iterator[Offer]:
         "facts",
     )
     yield Offer(Claim.STABLE, [*held, *other], "a recent fact from before the window", limit, "facts")
+
+
+def quoted_as_facts(request: Request, plan: Plan) -> list[MessageKey]:
+    """The messages that the stable facts have room to show whole."""
+    room, keys = _limit(request, plan) - _HEADINGS, []
+    for block in chain.from_iterable(_stable(request, plan)):
+        if (room := room - block.tokens) < 0:
+            break
+        keys += block.shows
+    return keys
 
 
 def offer_flagged(request: Request, plan: Plan) -> Iterator[Offer]:
@@ -82,22 +84,42 @@ def offer_flagged(request: Request, plan: Plan) -> Iterator[Offer]:
     yield Offer(Claim.CRITICAL, blocks, "marked critical", share)
 
 
+def _limit(request: Request, plan: Plan) -> int:
+    return plan.facts or min(request.policy.fact_tokens, request.free // 4)
+
+
+def _stable(request: Request, plan: Plan) -> tuple[list[Block], ...]:
+    """The application's facts, those held outside compaction, and the rest."""
+    limit, wording = _limit(request, plan), (request.policy.confirm_keys, request.labels["start"])
+    key = ("facts", plan.start, request.thread.revision, limit, bool(plan.facts), wording)
+    return request.thread.cached(key, lambda: _stable_blocks(request, plan, limit))
+
+
 def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block], ...]:
     thread, most = request.thread, limit // _SMALLEST_LINE + 1
 
-    def newest(facts: list[Fact]) -> Iterator[Fact]:
-        return (f for f in reversed(facts) if _is_current(f) and not thread.is_from(f, plan.start))
+    def is_earlier(fact: Fact) -> bool:
+        place = thread.place_of(fact.record)
+        if place is None:
+            return _is_current(fact)
+        # The loose numbers and names of a pasted text are not worth a place in every prompt.
+        is_pasted = thread.entries[place].tokens > _PASTED_TOKENS and not fact.key and fact.kind != "promise"
+        return _is_current(fact) and place < plan.start and not is_pasted
 
-    def in_turn(kinds: list[tuple[str, bool]]) -> list[Fact]:
-        """The newest of each kind, then the second newest, so that no kind crowds out another."""
-        columns = [newest(thread.facts_by_kind[kind]) for kind in kinds if plan.facts and plan.start]
-        return list(islice(filter(None, chain.from_iterable(zip_longest(*columns))), most))
+    def in_turn(columns: Iterable[Iterable[Fact]]) -> list[Fact]:
+        """The newest of each column, then the second newest, so that no key or kind crowds out another."""
+        if not plan.facts or not plan.start:
+            return []
+        rows = zip_longest(*(filter(is_earlier, column) for column in columns))
+        return list(islice(filter(None, chain.from_iterable(rows)), most))
 
+    keyed = [values for kind in _HELD_BY_KEY for values in _by_key(thread, kind, plan.start)]
+    promises, *unkeyed = (reversed(thread.facts_by_kind[kind, False]) for kind in _HELD_WITHOUT_KEY)
     quoted = {fact.text for fact in thread.ledger.constraints}
     groups: list[tuple[list[Fact], Priority]] = [
-        (list(islice(newest(thread.given), most)), "critical"),
-        (in_turn(_HELD), "critical"),
-        (in_turn(_OTHER), "background"),
+        (list(islice(filter(is_earlier, reversed(thread.given)), most)), "critical"),
+        (in_turn([promises, *keyed, *unkeyed]), "critical"),
+        (in_turn(reversed(thread.facts_by_kind[kind]) for kind in _OTHER), "background"),
     ]
     blocks = []
     for facts, priority in groups:
@@ -105,6 +127,19 @@ def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block
         quoted.update(fact.text for fact in fresh)
         blocks.append([fact_block(request, fact, "facts", priority) for fact in fresh])
     return tuple(blocks)
+
+
+def _by_key(thread: Thread, kind: str, start: int) -> Iterator[Iterable[Fact]]:
+    """For each of a kind's latest keys, its values from before the window, newest first and each once."""
+    histories = (
+        facts for facts in reversed(thread.facts_by_key[kind].values()) if not thread.is_from(facts[0], start)
+    )
+    for facts in islice(histories, _LATEST_KEYS):
+        values: dict[str | None, Fact] = {}
+        for fact in islice((f for f in reversed(facts) if not thread.is_from(f, start)), _LATEST_VALUES):
+            if _is_current(fact):
+                values.setdefault(fact.value, fact)
+        yield values.values()
 
 
 def _changes(request: Request, plan: Plan) -> list[Block]:
@@ -145,6 +180,17 @@ def _relevant(request: Request, plan: Plan) -> list[Block]:
         fact_block(request, fact, "relevant facts", "critical")
         for fact in distinct(islice(wanted, _RELEVANT))
     ]
+
+
+def _invalidated(request: Request) -> list[Block]:
+    """What the application withdrew. No message says so, and any of them may still state it."""
+    blocks = {}
+    for fact in request.thread.ledger.ended[-_LATEST_CHANGES:]:
+        later = request.thread.ledger.successor(fact)
+        if later and later.origin == "app" and later.action == "withdraw" and fact.record.sources:
+            text = f"{fact.key}: {request.labels['ended'].format(value=fact.value or fact.text)}"
+            blocks[text] = text_block(request, "session", "changed facts", text, "the application", later.seq)
+    return list(blocks.values())
 
 
 def _is_current(fact: Fact) -> bool:

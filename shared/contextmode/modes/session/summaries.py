@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from contextmode.blocks import Block, Claim, Offer
 from contextmode.modes.request import Request
+from contextmode.modes.session.facts import quoted_as_facts
 from contextmode.modes.session.plan import Plan
 from contextmode.records import Record
 from contextmode.text.quoting import quote
@@ -27,7 +28,7 @@ def offer_summaries(request: Request, plan: Plan) -> Iterator[Offer]:
     ready = len(thread.summaries)
     while ready and thread.summaries[ready - 1].seq > plan.stepped_at:
         ready -= 1
-    sizes = (plan.start, plan.summaries, policy.segment_turns, policy.segment_tokens)
+    sizes = (plan.start, plan.summaries, plan.facts, policy.segment_turns, policy.segment_tokens)
     key = ("summaries", sizes, ready, thread.revision, request.labels["start"])
     blocks = thread.cached(key, lambda: _blocks(request, plan, thread.summaries[:ready]))
     yield Offer(Claim.STABLE, blocks, "stands for turns before the window", plan.summaries + _HEADING)
@@ -39,17 +40,18 @@ def _blocks(request: Request, plan: Plan, written: list[Record]) -> list[Block]:
     for record in written:
         if (places := span(thread, record)) and places[1] <= plan.start:
             ending.setdefault(places[1], []).append((places[0], record))
+    extractive = partial(_extractive, request, [thread.places[key] for key in quoted_as_facts(request, plan)])
     blocks: list[Block] = []
     stop = max(ending, default=0)
     if stop < plan.start:
-        blocks += _extractive(request, stop, plan.start, min(room // 3, _LEAST_SUMMARY) if stop else room)
+        blocks += extractive(stop, plan.start, min(room // 3, _LEAST_SUMMARY) if stop else room)
         room -= sum(block.tokens for block in blocks)
     while stop in ending:
         start, record = min(ending[stop], key=lambda pair: pair[0])
         source = "the llm" if record.origin == "llm" else "extracts, in place of the llm's summary"
         block = _block(request, start, stop, record.text, source)
         if _is_outdated(request, start, stop):
-            blocks += (extracts := _extractive(request, start, stop, min(room, _LEAST_SUMMARY)))
+            blocks += (extracts := extractive(start, stop, min(room, _LEAST_SUMMARY)))
             room -= sum(block.tokens for block in extracts)
         elif block.tokens <= room:
             blocks += [block] if record.text else []
@@ -57,7 +59,7 @@ def _blocks(request: Request, plan: Plan, written: list[Record]) -> list[Block]:
         else:
             break
         stop = start
-    return blocks + _extractive(request, 0, stop, room) if stop else blocks
+    return blocks + extractive(0, stop, room) if stop else blocks
 
 
 def _is_outdated(request: Request, start: int, stop: int) -> bool:
@@ -66,7 +68,7 @@ def _is_outdated(request: Request, start: int, stop: int) -> bool:
     return any(thread.is_from(fact, start) and not thread.is_from(fact, stop) for fact in thread.ledger.ended)
 
 
-def _extractive(request: Request, start: int, stop: int, room: int) -> list[Block]:
+def _extractive(request: Request, shown: list[int], start: int, stop: int, room: int) -> list[Block]:
     """The latest segments one by one, then ever longer runs of them, back to `start`."""
     thread, policy = request.thread, request.policy
     slots = min(_MOST_SUMMARIES, max(1, room // _LEAST_SUMMARY))
@@ -86,8 +88,11 @@ def _extractive(request: Request, start: int, stop: int, room: int) -> list[Bloc
     limit = min(room // max(1, len(edges) - 1), _LARGEST_SUMMARY) - _RANGE_LABEL
     blocks = []
     for last, first in pairwise(edges):
-        key = ("extracts", first, last, limit, thread.revision)
-        text = thread.cached(key, partial(summarise, thread, first, last, limit, request.tokenizer.count))
+        skip = tuple([place for place in shown if first <= place < last])
+        key = ("extracts", first, last, limit, skip, thread.revision)
+        text = thread.cached(
+            key, partial(summarise, thread, first, last, limit, request.tokenizer.count, skip)
+        )
         if text:
             blocks.append(_block(request, first, last, text, "extracts"))
     return blocks
