@@ -1,0 +1,1 @@
+"""The LlamaIndex plugin, through the real engines, agents and client."""
