@@ -13,7 +13,8 @@ from contextmode.text.tokens import MESSAGE_OVERHEAD, REPLY_OVERHEAD, Tokenizer
 
 _TAGS = {Zone.MEMORY: "memory", Zone.CONTEXT: "context"}
 _BY_ORDER = attrgetter("order")
-_FRONT_ORDER = ["constraints", "inherited constraints", "relevant constraints", "parameters", "state"]
+_FRONT_ORDER = ["task", "pins", "constraints", "inherited constraints", "relevant constraints"]
+_FRONT_ORDER += ["parameters", "state"]
 _FRONT_ORDER += [section for section in SECTIONS if section not in _FRONT_ORDER]
 # Joining a tag to the text after it can cost a token more than the two do apart.
 _JOINT = 1

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from contextmode.records import Record
+from contextmode.text.sentences import split_sentences
 from contextmode.text.terms import has_unspaced_script, terms
 
 _NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
@@ -21,6 +22,7 @@ _NEGATIVE = re.compile(
     r"(?:e?[sd]|ing|ic|y|t|ce)?\b|n['’]t\b|[不没无别勿忌免]|过敏|讨厌|拒绝",
     re.IGNORECASE,
 )
+_SPOKEN = re.compile(r"^([^\s:][^:\n]{0,40}): (.*(?:\n  .*)*)", re.MULTILINE)
 _LEAST_TERMS = 3
 _LEAST_GROUNDED = 0.5
 _LEAST_VARIED = 0.4
@@ -45,7 +47,7 @@ def check_summary(summary: str, source: str, tokens: int, limit: int) -> None:
     if not summary:
         raise Rejected("the summary was empty")
     if tokens > limit:
-        raise Rejected(f"the summary had {tokens} tokens, over the limit of {limit}")
+        raise Rejected(f"the summary was too long, at over {limit} tokens")
     if not _numbers(summary) <= _numbers(source):
         raise Rejected("the summary had a number that is not in its source")
     if _is_chinese(summary) != _is_chinese(source):
@@ -57,6 +59,11 @@ def check_summary(summary: str, source: str, tokens: int, limit: int) -> None:
         raise Rejected("the summary was mostly not about its source")
     if _drops_a_negation(summary, source):
         raise Rejected("the summary dropped a negation")
+    sentences = [sentence.strip() for sentence in split_sentences(summary) if len(terms(sentence)) > 1]
+    if any(sentences.count(sentence) > max(1, source.count(sentence)) for sentence in sentences):
+        raise Rejected("the summary repeated itself")
+    if _confuses_speakers(sentences, source):
+        raise Rejected("the summary put one speaker's words in another's mouth")
 
 
 def checked_facts(reply: str, said: Sequence[Sequence[str]]) -> tuple[list[tuple[int, Record]], int]:
@@ -89,6 +96,25 @@ def _drops_a_negation(summary: str, source: str) -> bool:
     """Whether the summary plainly affirms something that its source only ever refuses."""
     refused = {term for found in _REFUSED.finditer(source) for term in terms(found["what"])}
     return bool(refused and (refused - _affirmed(source)) & _affirmed(summary))
+
+
+def _confuses_speakers(sentences: Sequence[str], source: str) -> bool:
+    """Whether a sentence about one named speaker is made of what only the others said."""
+    spoken: dict[str, set[str]] = {}
+    for name, words in _SPOKEN.findall(source):
+        spoken.setdefault(name, set()).update(terms(words))
+    named = spoken.keys() - {"user", "assistant", "tool"}
+    for sentence in sentences if len(named) > 1 else ():
+        label, _, rest = sentence.partition(": ")
+        claim = rest if label in named else sentence
+        about = [name for name in named if name in claim]
+        if len(about) == 1 and claim.startswith(about[0]):
+            used = set(terms(claim.removeprefix(about[0])))
+            own = used & spoken[about[0]]
+            borrowed = {term for name in named for term in used & spoken[name]} - own
+            if len(borrowed) > 2 * len(own):
+                return True
+    return False
 
 
 def _affirmed(text: str) -> set[str]:

@@ -170,6 +170,10 @@ class Rules:
         """Whether the user wants a recommendation, plan or how-to, where their preferences matter."""
         return self._says("asks_advice", question)
 
+    def is_passing(self, sentence: str) -> bool:
+        """Whether a sentence is about one occasion, as "no spice tonight" is."""
+        return self._says("passing", sentence)
+
     def signals_error(self, text: str) -> bool:
         """Whether the user says that the assistant forgot something or got it wrong."""
         return self._says("signals_error", text)

@@ -37,7 +37,7 @@ def as_llm(model: Any) -> LLM:
         raise InputError(
             "A model must be a function from OpenAI-style messages to text, or a framework's model."
         )
-    return lambda messages: _settled(model(messages))
+    return lambda messages: settled(model(messages))
 
 
 def as_embedder(model: Any) -> Embedder:
@@ -48,7 +48,7 @@ def as_embedder(model: Any) -> Embedder:
     encode = model.encode if hasattr(model, "encode") and not isinstance(model, str) else model
     if not callable(encode):
         raise InputError("embedder must be a function from texts to vectors, or a framework's embeddings.")
-    return Embedder(lambda texts: _settled(encode(texts)), lambda text: _settled(encode([text]))[0])
+    return Embedder(lambda texts: settled(encode(texts)), lambda text: settled(encode([text]))[0])
 
 
 def start(call: Callable[[], T]) -> Future[T]:
@@ -80,7 +80,9 @@ def _plugin_for(model: object) -> ModuleType | None:
     return next((import_module(_PLUGINS[root]) for root in roots if root in _PLUGINS), None)
 
 
-def _settled(result: Any) -> Any:
+def settled(result: Any) -> Any:
+    """What a plain or async function gave, waited for even where an event loop is running."""
+
     async def wait(pending: Awaitable[Any]) -> Any:
         return await pending
 

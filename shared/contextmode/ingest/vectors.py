@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from contextmode.errors import InputError
 from contextmode.ingest.batch import Batch
 from contextmode.ingest.journal import Journal
-from contextmode.ingest.models import Embedder, Reranker, describe, start
+from contextmode.ingest.models import Embedder, Reranker, describe, settled, start
 from contextmode.metrics import Meter
 from contextmode.policy import Policy
 from contextmode.store.address import Address
@@ -28,6 +29,8 @@ _RETRY_SECONDS = 10
 
 class Semantics:
     def __init__(self, embedder: Embedder | None, reranker: Reranker | None, meter: Meter) -> None:
+        if reranker is not None and not callable(reranker):
+            raise InputError("reranker must be a function from a question and texts to their scores.")
         self.embedder = embedder
         self.reranker = reranker
         self.probe: Vector | None = None
@@ -82,7 +85,9 @@ class Semantics:
     ) -> Sequence[float] | None:
         def score() -> list[float]:
             assert self.reranker is not None
-            scores = np.asarray(self.reranker(question, [text[:_EMBEDDED_CHARS] for text in texts]), float)
+            scores = np.asarray(
+                settled(self.reranker(question, [text[:_EMBEDDED_CHARS] for text in texts])), float
+            )
             return list(np.asarray_chkfinite(scores).reshape(len(texts)))
 
         return self._in_turn("reranker", score, policy, notes)

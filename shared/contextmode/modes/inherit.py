@@ -36,9 +36,7 @@ def offer_inherited(request: Request) -> Iterator[Offer]:
     share = int(request.free * request.policy.constraint_share)
     yield Offer(Claim.CONSTRAINTS, blocks, "a standing constraint of this user's", limit=share)
     quoted = {fact.text for fact in standing}
-    fresh = (
-        f for f in _by_relevance(request, thread) if f.text not in quoted and not _is_outdated(thread, f)
-    )
+    fresh = (f for f in _by_relevance(request, thread) if f.text not in quoted and _lasts(request, thread, f))
     relevant = distinct(islice(fresh, _FACTS_PER_SENTENCE * request.policy.inherit_items))
     blocks = [
         fact_block(request, f, "inherited", "background", "inherit")
@@ -59,10 +57,12 @@ def _withdrawn_elsewhere(request: Request, thread: Thread) -> list[Fact]:
     return found
 
 
-def _is_outdated(thread: Thread, fact: Fact) -> bool:
-    """A summary may repeat something that has changed since, and cannot be edited."""
-    record, ledger = fact.record, thread.ledger
-    return record.kind == "summary" and any(ledger.ended_in(record.session_id, seq) for seq in record.sources)
+def _lasts(request: Request, thread: Thread, fact: Fact) -> bool:
+    """Not so "no spice tonight", nor a summary that may repeat something that has changed since."""
+    record = fact.record
+    if record.kind == "summary":
+        return not any(thread.ledger.ended_in(record.session_id, seq) for seq in record.sources)
+    return record.origin == "app" or not request.rules.is_passing(record.text)
 
 
 def _by_relevance(request: Request, thread: Thread) -> list[Fact]:
@@ -79,11 +79,10 @@ def _by_relevance(request: Request, thread: Thread) -> list[Fact]:
             scored += [
                 (_ADVICE_SCORE, f) for f in reversed(thread.facts_by_kind["preference", keyed][-_CANDIDATES:])
             ]
-    # A constraint that is not standing, such as "no spice tonight", ended with its session.
     weighted = [
         (score * _decay(request, fact), fact)
         for score, fact in scored
-        if fact.kind != "constraint" and fact.record.action != "withdraw" and _is_inheritable(request, fact)
+        if not fact.record.standing and fact.record.action != "withdraw" and _is_inheritable(request, fact)
     ]
     return [fact for _, fact in sorted(weighted, key=lambda pair: -pair[0])]
 
@@ -93,7 +92,7 @@ def _is_inheritable(request: Request, fact: Fact) -> bool:
     record = fact.record
     if fact.status != "current" or record.session_id == request.session_id:
         return False
-    return not (record.key and record.kind != "constraint" and request.thread.ledger.current(record.key))
+    return not (record.key and not record.standing and request.thread.ledger.current(record.key))
 
 
 def _decay(request: Request, fact: Fact) -> float:

@@ -44,7 +44,10 @@ class Registry:
 
     def __init__(self, own: Iterable[Mode]) -> None:
         self.modes = (TASK, *_BETWEEN, *own, SESSION)
-        if not all(isinstance(mode, Mode) and mode.scope in ("global", "scene") for mode in self.modes):
+        if not all(
+            isinstance(mode, Mode) and callable(mode.builder) and mode.scope in ("global", "scene")
+            for mode in self.modes
+        ):
             raise InputError("modes must be a list of Mode(name, builder, scope='scene' or 'global').")
         self._names = [mode.name for mode in self.modes]
         if len(set(self._names)) < len(self._names):

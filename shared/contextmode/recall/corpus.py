@@ -43,6 +43,8 @@ class Corpus:
         self.names: dict[str, tuple[int, frozenset[int]]] = {}
         """Each named speaker's number, and the terms of the name."""
         self._columns = np.empty((_COLUMNS, 0))
+        self.embedded = 0
+        """How many messages have a vector."""
         self._vectors: NDArray[np.float32] | None = None
         self._name_columns()
 
@@ -82,6 +84,7 @@ class Corpus:
     def set_vector(self, place: int, vector: NDArray[np.float32]) -> None:
         known = np.empty((len(vector), 0), np.float32) if self._vectors is None else self._vectors
         self._vectors = with_capacity(known, len(self))
+        self.embedded += not self._vectors[:, place].any()
         self._vectors[:, place] = vector
 
     def similarities(self, vector: NDArray[np.float32]) -> Scores | None:

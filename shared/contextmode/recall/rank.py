@@ -120,7 +120,7 @@ def _meaning(corpus: Corpus, query: Query) -> Scores | None:
     similarity = None if query.vector is None else corpus.similarities(query.vector)
     if similarity is None or not similarity.any():
         return None
-    usual = similarity[similarity != 0].mean()
+    usual = similarity.sum() / corpus.embedded
     meaning: Scores = np.maximum(similarity - usual, 0) / max(similarity.max() - usual, 1e-3)
     return meaning
 

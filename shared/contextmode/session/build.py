@@ -160,6 +160,9 @@ def is_unanswered(thread: Thread, question: Message) -> bool:
 def _check(options: BuildOptions) -> None:
     if unknown := options.keys() - BuildOptions.__annotations__.keys():
         raise TypeError(f"build() got an unexpected keyword argument {unknown.pop()!r}")
+    for name in ("params", "modes"):
+        if (given := options.get(name)) and not isinstance(given, Mapping):
+            raise InputError(f"{name} must be a dict, not {type(given).__name__}.")
     reserve = options.get("reserve", 0)
     if not isinstance(reserve, int) or reserve < 0:
         raise InputError(f"reserve must be a whole number of tokens, 0 or more, not {reserve!r}.")

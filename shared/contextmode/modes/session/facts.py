@@ -15,13 +15,14 @@ from contextmode.view.thread import Thread
 
 # Kinds that are held outside compaction when they have a key, and when they have none.
 _HELD_BY_KEY = ("amount", "date", "quantity", "identity", "contact", "identifier", "promise", "fact")
-_HELD_WITHOUT_KEY = ("promise", "identifier", "contact", "amount")
+_HELD_WITHOUT_KEY = ("promise", "identifier", "contact", "amount", "date")
 _OTHER = [
-    *((kind, False) for kind in ("identity", "decision", "date", "fact", "preference", "quantity")),
+    *((kind, False) for kind in ("identity", "decision", "fact", "preference", "quantity")),
     *((kind, True) for kind in ("decision", "preference")),
 ]
 _LATEST_KEYS = 12
 _LATEST_VALUES = 30
+_FEW_VALUES = 3
 _HEADINGS = 15
 _SMALLEST_LINE = 10
 _PASTED_TOKENS = 150
@@ -57,7 +58,8 @@ def offer_facts(request: Request, plan: Plan) -> Iterator[Offer]:
 
 def quoted_as_facts(request: Request, plan: Plan) -> list[MessageKey]:
     """The messages that the stable facts have room to show whole."""
-    room, keys = _limit(request, plan) - _HEADINGS, []
+    room = _limit(request, plan) - _HEADINGS
+    keys: list[MessageKey] = []
     for block in chain.from_iterable(_stable(request, plan)):
         if (room := room - block.tokens) < 0:
             break
@@ -73,13 +75,16 @@ def offer_flagged(request: Request, plan: Plan) -> Iterator[Offer]:
     places = [thread.places[entry.key] for entry in islice(critical, 4 * _LATEST_FLAGGED)]
     # What the caller marked comes before tool errors, which soon stop mattering.
     places.sort(key=lambda place: thread.entries[place].message.role == "tool")
+    stop = request.history
+    if 1 < plan.first_step < len(plan.steps):  # A long tool loop has lost its first steps.
+        stop = thread.places.get(plan.steps[plan.first_step][0].key, len(thread.entries))
     blocks = [
         thread.cached(
             ("critical", place, share, thread.revision, request.labels["start"]),
             lambda place=place: message_block(request, thread, place, "critical", share // 2),  # type: ignore[misc]
         )
         for place in places[:_LATEST_FLAGGED]
-        if place < request.history
+        if place < stop
     ]
     yield Offer(Claim.CRITICAL, blocks, "marked critical", share)
 
@@ -114,11 +119,14 @@ def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block
         return list(islice(filter(None, chain.from_iterable(rows)), most))
 
     keyed = [values for kind in _HELD_BY_KEY for values in _by_key(thread, kind, plan.start)]
+    # Two order numbers are both needed, where the tenth value of a key is not.
+    few = [[fact] for values in keyed if len(values) <= _FEW_VALUES for fact in values]
+    many = [values for values in keyed if len(values) > _FEW_VALUES]
     promises, *unkeyed = (reversed(thread.facts_by_kind[kind, False]) for kind in _HELD_WITHOUT_KEY)
     quoted = {fact.text for fact in thread.ledger.constraints}
     groups: list[tuple[list[Fact], Priority]] = [
         (list(islice(filter(is_earlier, reversed(thread.given)), most)), "critical"),
-        (in_turn([promises, *keyed, *unkeyed]), "critical"),
+        (in_turn([promises, *few, *many, *unkeyed]), "critical"),
         (in_turn(reversed(thread.facts_by_kind[kind]) for kind in _OTHER), "background"),
     ]
     blocks = []
@@ -129,7 +137,7 @@ def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block
     return tuple(blocks)
 
 
-def _by_key(thread: Thread, kind: str, start: int) -> Iterator[Iterable[Fact]]:
+def _by_key(thread: Thread, kind: str, start: int) -> Iterator[list[Fact]]:
     """For each of a kind's latest keys, its values from before the window, newest first and each once."""
     histories = (
         facts for facts in reversed(thread.facts_by_key[kind].values()) if not thread.is_from(facts[0], start)
@@ -139,7 +147,7 @@ def _by_key(thread: Thread, kind: str, start: int) -> Iterator[Iterable[Fact]]:
         for fact in islice((f for f in reversed(facts) if not thread.is_from(f, start)), _LATEST_VALUES):
             if _is_current(fact):
                 values.setdefault(fact.value, fact)
-        yield values.values()
+        yield list(values.values())
 
 
 def _changes(request: Request, plan: Plan) -> list[Block]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from contextmode.blocks import Claim, Offer
+from contextmode.blocks import Block, Claim, Offer
 from contextmode.modes.lines import text_block
 from contextmode.modes.request import Request
 from contextmode.modes.session.plan import Plan
@@ -18,16 +18,10 @@ def offer_state(request: Request) -> Iterator[Offer]:
     state = request.view.states.get(request.scene)
     if not state:
         return
-    blocks = {}
-    for order, (key, value) in enumerate(state.items()):
-        block = text_block(
-            request, "session", "state", _written(request, key, value), f"state[{key!r}]", order
-        )
-        if request.policy.state_format != "sentences":
-            block.content = defuse(_written(request, key, value)) + "\n"
-            block.tokens = request.tokenizer.count(block.content)
-        blocks[key] = block
-    weights = request.query.weights
+    blocks = {
+        key: _slot_block(request, {key: value}, order) for order, (key, value) in enumerate(state.items())
+    }
+    weights, limit = request.query.weights, request.policy.fact_tokens
     keys = sorted(
         blocks,
         key=lambda key: (
@@ -35,7 +29,28 @@ def offer_state(request: Request) -> Iterator[Offer]:
             -len(weights.keys() & term_ids(blocks[key].content[:500])),
         ),
     )
-    yield Offer(Claim.CRITICAL, [blocks[key] for key in keys], "task state", request.policy.fact_tokens)
+    if request.policy.state_format != "json":
+        yield Offer(Claim.CRITICAL, [blocks[key] for key in keys], "task state", limit)
+        return
+
+    # JSON is one object, so its slots are chosen here and not one by one in the packer.
+    def chosen(room: int) -> set[str]:
+        found = set()
+        for key in keys:
+            if blocks[key].tokens <= room:
+                found.add(key)
+                room -= blocks[key].tokens
+        return found
+
+    def within(room: int) -> Block | None:
+        wanted = chosen(room)
+        block = _slot_block(request, {key: value for key, value in state.items() if key in wanted}, 0)
+        block.outcome, block.shrink = "kept" if len(wanted) == len(state) else "shortened", within
+        return block if wanted else None
+
+    yield Offer(Claim.CRITICAL, [whole] if (whole := within(limit)) else [], "task state", limit)
+    left_out = [blocks[key] for key in sorted(state.keys() - chosen(limit))]
+    yield Offer(Claim.CRITICAL, left_out, "over its share of the budget", refused=True)
 
 
 def offer_mentions(request: Request, plan: Plan) -> Iterator[Offer]:
@@ -44,13 +59,24 @@ def offer_mentions(request: Request, plan: Plan) -> Iterator[Offer]:
         yield Offer(Claim.STABLE, [block], "the question refers to something earlier")
 
 
-def _written(request: Request, key: str, value: Any) -> str:
-    """One slot. Slots are packed one by one, so JSON is an object on each line."""
-    if request.policy.state_format == "json":
-        return json.dumps({key: value}, ensure_ascii=False)
-    if request.policy.state_format == "yaml":
-        import yaml  # Slow to import, and seldom needed.
+def _slot_block(request: Request, slots: dict[str, Any], order: int) -> Block:
+    style, source = (
+        request.policy.state_format,
+        f"state[{next(iter(slots))!r}]" if len(slots) == 1 else "state",
+    )
+    if style == "sentences":
+        text = " ".join(request.labels["slot"].format(key=key, value=_plain(v)) for key, v in slots.items())
+        return text_block(request, "session", "state", text, source, order)
+    line = defuse(json.dumps(slots, ensure_ascii=False) if style == "json" else _yaml(slots)) + "\n"
+    tokens = request.tokenizer.count(line)
+    return Block("session", line, "critical", request.scene, None, tokens, source, "state", order=order)
 
-        return yaml.safe_dump({key: value}, allow_unicode=True, sort_keys=False).strip()
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return str(request.labels["slot"].format(key=key, value=text))
+
+def _plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _yaml(slots: dict[str, Any]) -> str:
+    import yaml  # Slow to import, and seldom needed.
+
+    return yaml.safe_dump(slots, allow_unicode=True, sort_keys=False).strip()

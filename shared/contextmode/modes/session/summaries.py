@@ -15,7 +15,7 @@ from contextmode.view.stretches import segments, span, summarise
 _LEAST_SUMMARY = 60
 _LARGEST_SUMMARY = 200
 _MOST_SUMMARIES = 6
-_HEADING = 8
+_FRAMES = 40
 _RANGE_LABEL = 12
 _FAN_IN = 4
 
@@ -31,7 +31,7 @@ def offer_summaries(request: Request, plan: Plan) -> Iterator[Offer]:
     sizes = (plan.start, plan.summaries, plan.facts, policy.segment_turns, policy.segment_tokens)
     key = ("summaries", sizes, ready, thread.revision, request.labels["start"])
     blocks = thread.cached(key, lambda: _blocks(request, plan, thread.summaries[:ready]))
-    yield Offer(Claim.STABLE, blocks, "stands for turns before the window", plan.summaries + _HEADING)
+    yield Offer(Claim.STABLE, blocks, "stands for turns before the window", plan.summaries + _FRAMES)
 
 
 def _blocks(request: Request, plan: Plan, written: list[Record]) -> list[Block]:

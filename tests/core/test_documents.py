@@ -1,0 +1,111 @@
+"""Retrieval mode."""
+
+import pytest
+
+from contextmode import ContextMode, Document, Policy
+from tests.core.chats import new_session, section, sent, small_talk
+
+SCORED = [
+    Document(f"The {name} passage.", name, score)
+    for name, score in [("none", None), ("low", 0.03), ("fair", 0.8), ("high", 7.2), ("nan", float("nan"))]
+]
+
+
+def sources(prompt):
+    return [block.source for block in prompt.blocks if block.section == "documents"]
+
+
+@pytest.mark.parametrize("order", [range(8), range(7, -1, -1), [3, 7, 0, 5, 1, 6, 2, 4]])
+def test_the_best_five_are_kept_once_each_under_their_source(order):
+    documents = [(f"Passage number {n}.", f"page {n}", n / 10) for n in order]
+    prompt = new_session().build("Which?", documents=[*documents, ("passage  NUMBER 7.", "copy", 0.7)])
+    assert sources(prompt) == [f"page {n}" for n in (7, 6, 5, 4, 3)]
+    assert "[page 7] Passage number 7." in sent(prompt)
+
+
+@pytest.mark.parametrize(
+    ("missing", "kept"), [("keep", {"none", "fair", "high", "nan"}), ("drop", {"fair", "high"})]
+)
+def test_a_score_floor_has_a_rule_for_missing_scores(missing, kept):
+    prompt = new_session(min_score=0.5, missing_score=missing).build("Which?", documents=SCORED)
+    assert set(sources(prompt)) == kept
+    assert "under 0.5" in prompt.find("The low passage").reason
+
+
+def test_with_no_hits_the_question_goes_alone():
+    prompt = new_session(min_score=9, missing_score="drop").build("Which?", documents=SCORED)
+    assert prompt.to_openai() == [{"role": "user", "content": "Which?"}]
+
+
+@pytest.mark.parametrize(
+    ("padding", "clause", "exception", "question"),
+    [
+        (
+            "Section {n} covers the packing of crates. ",
+            "Refunds are paid within 30 days.",
+            "However, sale items are final.",
+            "When are refunds paid?",
+        ),
+        ("第{n}节说明货箱的包装方法。", "退款在三十天内支付。", "但特价商品除外。", "退款什么时候支付？"),
+    ],
+    ids=["en", "zh"],
+)
+@pytest.mark.parametrize("budget", [200, 1000])
+def test_a_long_document_is_cut_to_its_best_part_with_the_exception(
+    padding, clause, exception, question, budget
+):
+    filler = "".join(padding.format(n=n) for n in range(150))
+    session = new_session(budget)
+    session.extend(small_talk(30))
+    prompt = session.build(question, documents=[f"{filler}{clause} {exception} {filler}"])
+    text = section(prompt, "documents")
+    assert clause in text and exception in text and "[…]" in text
+    assert prompt.sections["documents"] <= 500
+
+
+def test_a_long_document_is_whole_when_there_is_room():
+    document = "Crates are packed with straw. " * 200
+    assert document.strip() in sent(new_session(4000).build("How?", documents=[document]))
+
+
+def test_documents_serve_one_turn_and_never_enter_the_log():
+    session = new_session()
+    assert "walrus" in session.reply(
+        "Which?", lambda messages: str(len(messages)), documents=["walrus"]
+    ) + sent(session.last_prompt)
+    assert "walrus" not in sent(session.build("Which?")) + str(session.dump())
+
+
+def test_a_retriever_is_cached_by_session_scene_and_question():
+    asked = []
+
+    def retrieve(question):
+        asked.append(question)
+        return [f"Result {len(asked)}."]
+
+    memory = ContextMode()
+    ann, bob = memory.session("a", user_id="ann"), memory.session("b", user_id="bob")
+    expired = memory.session("a", user_id="ann", policy=Policy(document_cache_seconds=0))
+    calls = [
+        (ann, "Why?"),
+        (ann, "Why?"),
+        (ann, "How?"),
+        (bob, "Why?"),
+        (ann.switch_scene("x"), "Why?"),
+        (expired, "Why?"),
+    ]
+    found = [section(session.build(question, documents=retrieve), "documents") for session, question in calls]
+    assert [int(text.split()[-1].rstrip(".")) for text in found] == [1, 1, 2, 3, 4, 5]
+    assert Policy().document_cache_seconds == 300
+
+
+def test_a_hosts_list_keeps_at_least_one_passage():
+    memory = ContextMode(policy=Policy(min_score=9, missing_score="drop"))
+    assert len(memory.select_passages(SCORED, "Which?", max_tokens=100)) == 1
+    assert memory.select_passages([], "Which?", max_tokens=100) == []
+
+
+def test_a_hosts_list_in_rising_order_holds_distances():
+    nearest_first = [(f"Passage number {n}.", None, n / 10) for n in range(8)]
+    chosen = ContextMode().select_passages(nearest_first, "Which?", max_tokens=500)
+    assert [passage.place for passage in chosen] == [0, 1, 2, 3, 4]
