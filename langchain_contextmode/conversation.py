@@ -11,6 +11,7 @@ from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from contextmode import Document, Host, Message, Prompt, ScopeError, Session
+from contextmode.ingest.align import last_question
 from contextmode.store.address import nested_id
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.identity import Identify, Identity, current_caller, nesting, read_identity
@@ -41,7 +42,7 @@ class Conversation:
         self._originals = as_langchain(messages)
         self._summaries: list[Document] = []
         self._sent = self._own_words()
-        self._start = _last_question(self._sent)
+        self._start = last_question(self._sent)
         self._question = self._sent[self._start] if self._start >= 0 else None
         # Notices from the harness have the user's role too.
         self._learn = self._start < 0 or "lc_source" not in self._originals[self._start].additional_kwargs
@@ -106,7 +107,7 @@ class Conversation:
             return identity
         names = [node.partition(":")[0] for node in nodes]
         # A subgraph that is handed the whole chat carries it on. Anything else was given a task by a program.
-        is_chat = "tools" not in names and _last_question(self._sent[: max(0, self._start)]) >= 0
+        is_chat = "tools" not in names and last_question(self._sent[: max(0, self._start)]) >= 0
         self._learn &= is_chat
         return identity._replace(
             session_id=nested_id(identity.session_id, "|".join(names if is_chat else nodes))
@@ -168,10 +169,6 @@ class Conversation:
             return {}
         pairs = zip(self._sent[-count:], self._originals[-count:], strict=True)
         return {pair[0].id: pair for pair in pairs if pair[0].id}
-
-
-def _last_question(messages: Sequence[Message]) -> int:
-    return next((place for place in range(len(messages) - 1, -1, -1) if messages[place].role == "user"), -1)
 
 
 def _is_repeat(message: Message, previous: Message) -> bool:

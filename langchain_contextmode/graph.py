@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
 
 from contextmode import ContextMode
@@ -11,7 +11,7 @@ from contextmode.session.twins import twin
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.conversation import Conversation
 from langchain_contextmode.identity import Identify
-from langchain_contextmode.inbound import as_langchain
+from langchain_contextmode.inbound import split_system
 from langchain_contextmode.options import Setup
 from langchain_contextmode.schemas import bound_schemas, tool_schemas
 
@@ -59,8 +59,3 @@ def record(
 
 aprepare = twin(prepare)
 arecord = twin(record)
-
-
-def split_system(messages: Iterable[Any]) -> tuple[SystemMessage | None, list[BaseMessage]]:
-    given = as_langchain(messages)
-    return (given[0], given[1:]) if given and isinstance(given[0], SystemMessage) else (None, given)

@@ -50,6 +50,11 @@ def as_langchain(messages: Iterable[Any]) -> list[BaseMessage]:
         raise InputError(f"Cannot read the list as LangChain messages: {error}") from None
 
 
+def split_system(messages: Iterable[Any]) -> tuple[SystemMessage | None, list[BaseMessage]]:
+    given = as_langchain(messages)
+    return (given[0], given[1:]) if given and isinstance(given[0], SystemMessage) else (None, given)
+
+
 def to_core(message: BaseMessage) -> Message:
     # A resent history passes through here on every turn, so plain text takes the shortest way.
     fields, kind = message.__dict__, type(message)

@@ -14,9 +14,8 @@ from contextmode import ContextMode, Host, InputError, Message, Session
 from contextmode.session.twins import twin
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.documents import to_core_documents
-from langchain_contextmode.graph import split_system
 from langchain_contextmode.identity import Identify, read_identity
-from langchain_contextmode.inbound import said_now, to_core
+from langchain_contextmode.inbound import said_now, split_system, to_core
 from langchain_contextmode.options import Setup
 from langchain_contextmode.outbound import from_prompt, shown_turn, with_host_system
 from langchain_contextmode.schemas import bound_schemas
@@ -82,7 +81,7 @@ class RunnableWithContext(Runnable[Any, Any]):
         return get_unique_config_specs([*self.bound.config_specs, *(self._id_specs or [default])])
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        def run(value: Any, config: RunnableConfig) -> Any:
+        def run(value: Any, run_manager: object, config: RunnableConfig) -> Any:
             session, new, filled = self._enter(value, config, **self._setup.for_call(config))
             output = self.bound.invoke(filled, config, **kwargs)
             self._exit(session, new, output)
@@ -91,7 +90,7 @@ class RunnableWithContext(Runnable[Any, Any]):
         return self._call_with_config(run, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        async def run(value: Any, config: RunnableConfig) -> Any:
+        async def run(value: Any, run_manager: object, config: RunnableConfig) -> Any:
             session, new, filled = await twin(self._enter)(value, config, **self._setup.for_call(config))
             output = await self.bound.ainvoke(filled, config, **kwargs)
             await asyncio.to_thread(self._exit, session, new, output)
@@ -100,7 +99,7 @@ class RunnableWithContext(Runnable[Any, Any]):
         return await self._acall_with_config(run, input, config)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        def run(values: Iterator[Any], config: RunnableConfig) -> Iterator[Any]:
+        def run(values: Iterator[Any], run_manager: object, config: RunnableConfig) -> Iterator[Any]:
             for value in values:
                 session, new, filled = self._enter(value, config, **self._setup.for_call(config))
                 output = None
@@ -117,7 +116,9 @@ class RunnableWithContext(Runnable[Any, Any]):
         async def only_input() -> AsyncIterator[Any]:
             yield input
 
-        async def run(values: AsyncIterator[Any], config: RunnableConfig) -> AsyncIterator[Any]:
+        async def run(
+            values: AsyncIterator[Any], run_manager: object, config: RunnableConfig
+        ) -> AsyncIterator[Any]:
             async for value in values:
                 session, new, filled = await twin(self._enter)(value, config, **self._setup.for_call(config))
                 output = None

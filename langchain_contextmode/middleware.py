@@ -1,8 +1,8 @@
 """`ContextModeMiddleware`, for `create_agent`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, NotRequired
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Annotated, Any, NotRequired, cast
 
 from langchain.agents.middleware.types import (
     AgentMiddleware,
@@ -14,7 +14,7 @@ from langchain.agents.middleware.types import (
     ToolCallRequest,
 )
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.types import Command
 
@@ -23,7 +23,7 @@ from contextmode.session.twins import twin
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.conversation import Conversation
 from langchain_contextmode.identity import Identify, Identity, acting_as
-from langchain_contextmode.inbound import said_now
+from langchain_contextmode.inbound import said_now, split_system
 from langchain_contextmode.options import Setup
 from langchain_contextmode.schemas import output_schemas, tool_schemas
 
@@ -125,7 +125,7 @@ class _ModelCall:
     ) -> None:
         self._given = request
         self._options = options
-        self._kept: Any = request.state.get("contextmode") or {}
+        self._kept = _kept(request.state)
         self._conversation = Conversation(setup, request.messages, config, identify, self._kept)
         self._build()
 
@@ -153,18 +153,20 @@ class _ModelCall:
     def _build(self) -> None:
         given = self._given
         schemas = [*tool_schemas(given.tools), *output_schemas(given.response_format)]
-        messages: list[Any]
         messages, self._prompt = self._conversation.build(given.system_message, schemas, **self._options)
         if is_anthropic(given.model):
             tools = [tool if isinstance(tool, dict) else tool.extras or {} for tool in given.tools]
             messages = for_anthropic(messages, [*tools, given.model_settings])
-        system = messages.pop(0) if messages and isinstance(messages[0], SystemMessage) else None
-        self.request = given.override(system_message=system, messages=messages)
+        system, rest = split_system(messages)
+        self.request = given.override(system_message=system, messages=cast("list[AnyMessage]", rest))
+
+
+def _kept(state: Mapping[str, Any]) -> dict[str, str | None]:
+    return state.get("contextmode") or {}
 
 
 def _identity(request: ToolCallRequest) -> Identity:
-    kept = request.state.get("contextmode") or {}
-    return Identity(*map(kept.get, Identity._fields))
+    return Identity(*map(_kept(request.state).get, Identity._fields))
 
 
 def _ends_the_run(request: ToolCallRequest) -> bool:

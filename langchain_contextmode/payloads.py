@@ -79,7 +79,7 @@ def as_json(value: Any, depth: int = 0) -> Any:
     return base64.b64encode(value).decode() if isinstance(value, bytes) else repr(value)
 
 
-def _outline(block: Mapping[str, Any]) -> list[int]:
+def _outline(block: Any) -> list[int]:
     """Changes when masking puts a [PLACEHOLDER] in and, unlike a hash, cannot confirm a guess at the text."""
     text = reasoning_text(block)
     return [len(text), text.count("[")]

@@ -26,7 +26,7 @@ from contextmode.runtime import Runtime, Scope
 from contextmode.session import Session
 from contextmode.session.twins import twin
 from contextmode.store import erasure, log
-from contextmode.store.address import Address, as_name, owner_key, session_key
+from contextmode.store.address import Address, as_name, nested_id, owner_key, session_key
 from contextmode.store.database import Database, StoreLike
 from contextmode.text.redact import Detector
 from contextmode.text.tokens import TokenizerLike, load_tokenizer
@@ -165,6 +165,9 @@ class ContextMode:
                 owner = log.owner_of(connection, session)
             erased = erasure.erase_session(database, owner, session) if owner else []
             self._runtime.journal.purge(owner, session)
+            with database.read() as connection:
+                nested = log.ids_starting(connection, self.namespace, nested_id(str(session_id), ""))
+            erased += [id for child in nested for id in self.forget(session_id=child)]
         database.scrub()
         return erased
 

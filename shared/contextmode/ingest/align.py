@@ -2,147 +2,174 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from itertools import islice
+from typing import Literal, NamedTuple
 
 from contextmode.assemble.shrink import MARK
 from contextmode.messages import Message, is_text_part
 from contextmode.text.outlines import parse
 from contextmode.view.entry import Entry
 
+Intent = Literal["merge", "replace", "import"]
+
 _CANDIDATES = 50
+_STOCK_PHRASE_BYTES = 24
 
 
 class Alignment(NamedTuple):
-    retire: list[Entry]
+    matched: tuple[Sequence[Message], Sequence[Entry]]
+    """The messages before the divergence, as sent and as stored."""
+    left_over: Sequence[Entry]
+    """What is stored from the divergence on."""
     rest: Sequence[Message]
-    """The messages from the divergence on."""
-    evidence: int
-    """How many messages matched."""
+    """What was sent from the divergence on."""
+    overlaps: bool
+
+
+class _Match(NamedTuple):
+    skipped: int
+    """Where it starts in the list that was sent."""
+    place: int
+    """Where it starts in the log."""
+    length: int
 
 
 def is_same(sent: Message, stored: Message) -> bool:
     """Whether two messages say the same. Ids are left to the caller: a stateless client makes new ones."""
-    if sent.role != stored.role:
+    if sent.role != stored.role or sent.tool_call_id != stored.tool_call_id:
         return False
     if sent.text != stored.text:
-        return _is_cut_from(sent, stored)
+        # One of our prompts may have shortened it, for a caller who keeps prompts as history.
+        return sent.text.endswith("]") and MARK in sent.text[-40:]
     if sent.tool_calls != stored.tool_calls and _calls(sent) != _calls(stored):
         return False
     return sent.parts == stored.parts or _media(sent) == _media(stored)
 
 
-def align(sent: Sequence[Message], live: Sequence[Entry], *, replace: bool, head_expired: bool) -> Alignment:
+def align(sent: Sequence[Message], live: Sequence[Entry], intent: Intent, *, head_expired: bool) -> Alignment:
     """Where `sent` leaves `live`. What is missing from its head was trimmed, and stays."""
-    if not sent or not live:
-        return Alignment(list(live) if replace else [], sent, 0)
-    start, run = _best_start(sent, live, replace)
-    if start is not None:
-        return _diverge(sent, live, start, run, replace)
-    for skipped, start, run in _later_starts(sent, live):
-        if head_expired and start == 0:
-            return _diverge(sent[skipped:], live, 0, run, replace)
+    match = (_from_first(sent, live, intent) or _from_later(sent, live)) if sent and live else None
+    if match is None:
+        return Alignment(((), ()), list(live) if intent == "replace" else [], sent, False)
+    skipped, start, run = match
+    if skipped and head_expired and start == 0:
+        sent = sent[skipped:]
+    elif skipped:
         # Its first messages are edits of those before the match, or older than anything stored.
-        return Alignment(list(live[max(0, start - skipped) :]), sent, run)
-    return Alignment(list(live) if replace else [], sent, 0)
+        start = 0 if is_same(sent[0], live[0].message) else max(0, start - skipped)
+        run = _run(sent, 0, live, start)
+    left_over = live[start + run :]
+    stops_short = intent == "merge" and left_over and run == len(sent) and _is_finished(sent[-1])
+    if stops_short and live[start + run - 1].resent and not left_over[0].resent:
+        left_over = []  # The same list again after the conversation went on: it never held what followed.
+    return Alignment((sent[:run], live[start : start + run]), left_over, sent[run:], True)
 
 
-def revive(rest: Sequence[Message], retired: Sequence[Entry], scene: str) -> list[Entry | Message]:
-    """Each message, or the retired one that it repeats."""
+def revive(rest: Sequence[Message], retired: Sequence[Entry], scene: str) -> list[Entry | None]:
+    """For each message, the retired one that it repeats."""
     by_text: defaultdict[str, deque[Entry]] = defaultdict(deque)
     for entry in retired:
         by_text[entry.message.text].append(entry)
-    result: list[Entry | Message] = []
+    question = last_question(rest)
+    found: list[Entry | None] = []
     for number, message in enumerate(rest):
-        same = [
-            entry
-            for entry in list(by_text.get(message.text, ()))[:_CANDIDATES]
-            if is_same(message, entry.message)
-        ]
-        # The same words, newly typed in another scene, are a new message.
-        is_new = number == len(rest) - 1 and message.role == "user"
-        match = next(
-            (entry for entry in same if message.id and entry.message.id == message.id), None
-        ) or next((entry for entry in same if entry.scene == scene or not is_new), None)
-        if match:
-            by_text[message.text].remove(match)
-            result.append(match)
-        else:
-            result.append(message)
-    return result
+        same = [e for e in islice(by_text.get(message.text, ()), _CANDIDATES) if is_same(message, e.message)]
+        if message.id and (own := [entry for entry in same if entry.message.id == message.id]):
+            same = own
+        elif number == question == len(rest) - 1:
+            # The same words under a new id, or in another scene, were typed anew.
+            same = [entry for entry in same if entry.scene == scene and not (message.id and entry.message.id)]
+        elif number > question:
+            asked = found[question] if question >= 0 else None
+            same = [entry for entry in same if entry.scene == (asked.scene if asked else scene)]
+        found.append(same[0] if same else None)
+        if same:
+            by_text[message.text].remove(same[0])
+    return found
 
 
-def _diverge(
-    sent: Sequence[Message], live: Sequence[Entry], start: int, run: int, replace: bool
-) -> Alignment:
-    left_over = list(live[start + run :])
-    stops_short = left_over and run == len(sent) and not replace and _is_finished(sent[-1])
-    if stops_short and live[start + run - 1].resent and not left_over[0].resent:
-        # An import made again after the conversation went on: what followed was never in the caller's list.
-        return Alignment([], (), run)
-    return Alignment(left_over, sent[run:], run)
+def last_question(messages: Sequence[Message]) -> int:
+    """Where the last user message is, or -1."""
+    return next((place for place in range(len(messages) - 1, -1, -1) if messages[place].role == "user"), -1)
 
 
-def _best_start(sent: Sequence[Message], live: Sequence[Entry], replace: bool) -> tuple[int | None, int]:
-    """Where the list's first message is stored, and how many match from there."""
-    first = sent[0]
-    from_top = _run(sent, 0, live, 0)
-    has_first_id = bool(first.id) and first.id == live[0].message.id
-    if from_top == len(live) or has_first_id:
-        return 0, from_top
-    candidates: list[int] = []
-    for place in range(len(live) - 1, 0, -1):
-        stored = live[place].message
-        if first.id and first.id == stored.id:
-            return place, _run(sent, 0, live, place)
-        if stored.text == first.text and len(candidates) < _CANDIDATES:
-            candidates.append(place)
-    best: tuple[int, bool, bool, int] | None = None
-    for place in (0, *candidates):
-        run = _run(sent, 0, live, place) if place else from_top
-        to_end = place + run == len(live)
-        # One "hi" or "yes" that happens to match proves nothing, and must not retire a conversation.
-        # Nor does one stock exchange, such as "thanks" and "you're welcome", in the middle of it.
-        is_believed = run > 2 if place else len(sent) > 1 or replace or _is_regenerate(first, live)
-        if run and (to_end or is_believed):
-            best = max(best or (0, False, False, 0), (run, to_end, place == 0, place))
-    return (best[3], best[0]) if best else (None, 0)
+def _from_first(sent: Sequence[Message], live: Sequence[Entry], intent: Intent) -> _Match | None:
+    """The best match that begins with the list's first message."""
+    first, top = sent[0], _Match(0, 0, _run(sent, 0, live, 0))
+    if top.length == len(live) or (first.id and first.id == live[0].message.id):
+        return top
+    text, first_id = first.text, first.id or object()
+    places = [p for p, entry in enumerate(live) if entry.message.text == text or entry.message.id == first_id]
+    for place in reversed(places):
+        if live[place].message.id == first_id:
+            return _Match(0, place, _run(sent, 0, live, place))
+    middle = (_Match(0, place, _run(sent, 0, live, place)) for place in places[-_CANDIDATES:] if place)
+    ranked = []
+    for match in (top, *middle, *islice(_to_the_end(sent, live, places), 1)):
+        variety = len({message.text for message in sent[: match.length]})
+        retires_nothing = match.place + match.length == len(live)
+        if match.length and (retires_nothing or _is_convincing(match, variety, sent, live, intent)):
+            # "Go on", "OK", "go on" matches in many places, and says no more than "go on", "OK".
+            weight = variety if intent == "merge" else match.length
+            ranked.append((weight, retires_nothing, match.length, match.place == 0, match))
+    return max(ranked)[-1] if ranked else None
 
 
-def _is_regenerate(lone: Message, live: Sequence[Entry]) -> bool:
-    """Whether a lone message asks the only question so far again. With an id of its own, it is new."""
-    return not (lone.id and live[0].message.id) and not any(
-        entry.message.role == "user" for entry in live[1:]
-    )
+def _is_convincing(
+    match: _Match, variety: int, sent: Sequence[Message], live: Sequence[Entry], intent: Intent
+) -> bool:
+    """Whether a match by content is enough to retire what follows it. A stray "yes" or "thanks" is not."""
+    if variety > 2 or (intent == "import" and match.length == len(sent)):
+        return True
+    if match.place:
+        return False
+    if variety == 2 or intent == "replace":
+        return True
+    is_only_turn = not any(entry.message.role == "user" for entry in islice(live, 1, None))
+    is_specific = len(sent[0].text.encode("utf-8", "replace")) > _STOCK_PHRASE_BYTES
+    return len(sent) > 1 and (is_only_turn or is_specific)
 
 
-def _later_starts(sent: Sequence[Message], live: Sequence[Entry]) -> Iterator[tuple[int, int, int]]:
-    """Matches that begin after the list's first message, as (messages skipped, place, length)."""
+def _to_the_end(sent: Sequence[Message], live: Sequence[Entry], places: Sequence[int]) -> Iterator[_Match]:
+    """Matches of the list's head with the log's tail, longest first."""
+    for place in places:
+        length = len(live) - place
+        could_reach = length <= len(sent) and is_same(sent[length - 1], live[-1].message)
+        if could_reach and _run(sent, 0, live, place) == length:
+            yield _Match(0, place, length)
+
+
+def _from_later(sent: Sequence[Message], live: Sequence[Entry]) -> _Match | None:
+    """A match that begins after the list's first message."""
     if len(sent) < 2:
-        return
+        return None
     by_id = {entry.message.id: place for place, entry in enumerate(live) if entry.message.id}
     for skipped, message in enumerate(sent):
         if message.id in by_id:
-            yield skipped, by_id[message.id], _run(sent, skipped, live, by_id[message.id])
-    # Without ids, only a run that reaches the end of the log is believed.
+            return _Match(skipped, by_id[message.id], _run(sent, skipped, live, by_id[message.id]))
     last = live[-1].message
-    for end in [end for end in range(len(sent) - 1, 0, -1) if is_same(sent[end], last)][:_CANDIDATES]:
+    for end in islice((end for end in range(len(sent) - 1, 0, -1) if is_same(sent[end], last)), _CANDIDATES):
         run = 1
         while run <= min(end, len(live) - 1) and is_same(sent[end - run], live[-1 - run].message):
             run += 1
-        if run > 2 or (run == len(live) == 2) or (run == 2 and end == len(live) - 1):
-            yield end - run + 1, len(live) - run, run
-    if len(live) > 1 and (run := _run(sent, 1, live, 1)) > 2:
-        yield 1, 1, run
+        # Two messages are believed only if they are all that is stored, or sit where they were stored.
+        if run > 2 or (run == 2 and len(live) in (2, end + 1)):
+            return _Match(end - run + 1, len(live) - run, run)
+    run = _run(sent, 1, live, 1)
+    return _Match(1, 1, run) if len({message.text for message in sent[1 : 1 + run]}) > 2 else None
 
 
 def _run(sent: Sequence[Message], skipped: int, live: Sequence[Entry], start: int) -> int:
+    """How many messages match from two given places on."""
     run = 0
-    for message, entry in zip(sent[skipped:], live[start:], strict=False):
+    for message, entry in zip(sent[skipped:], live[start : start + len(sent)], strict=False):
         stored = entry.message
+        # This runs over a whole history on every turn, so the usual case is spelt out.
         is_plain_copy = (
             message.text == stored.text
             and message.role == stored.role
             and message.tool_calls == stored.tool_calls
+            and message.tool_call_id == stored.tool_call_id
             and message.parts == stored.parts
         )
         if not is_plain_copy and not is_same(message, stored):
@@ -153,11 +180,6 @@ def _run(sent: Sequence[Message], skipped: int, live: Sequence[Entry], start: in
 
 def _is_finished(message: Message) -> bool:
     return message.role == "assistant" and not message.tool_calls
-
-
-def _is_cut_from(sent: Message, stored: Message) -> bool:
-    """A message that one of our prompts shortened, sent back by a caller who keeps prompts as history."""
-    return sent.text.endswith("]") and MARK in sent.text[-40:] and sent.tool_call_id == stored.tool_call_id
 
 
 def _calls(message: Message) -> list[object]:

@@ -1,5 +1,6 @@
 """The events of one transaction, and the analysis of the messages among them."""
 
+import json
 import re
 import time
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from contextmode.records import Record
 from contextmode.store.log import Event, EventKind
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.codec import analysis_name, encode_message, encode_record, measure, record_terms
+from contextmode.view.entry import Entry
 from contextmode.view.session_view import SessionView
 
 _TOOL_ERROR = re.compile(
@@ -60,6 +62,8 @@ def analyse(message: Message, tokenizer: Tokenizer, rules: Rules | None, *, rese
     data["tokens"], data["analysis"] = counts, analysis_name(tokenizer)
     if resent:
         data["resent"] = True
+    if rules is None:
+        data["learn"] = False
     records = rules.extract(message.text, message.role) if rules and message.role != "tool" else []
     return Analysed(message, to_json(data), native, terms, records)
 
@@ -86,18 +90,23 @@ class Batch:
         since = min((entry.time for entry in entries if entry and entry.time is not None), default=self._now)
         self._add(kind, self.scene, since, to_json(data), None, blob)
 
-    def add_message(self, analysed: Analysed) -> None:
-        message = analysed.message
+    def add_message(self, analysed: Analysed, scene: str | None = None) -> None:
+        message, scene = analysed.message, scene or self.scene
         since = min(message.at.timestamp(), self._now) if message.at else self._now
-        seq = self._add("message", self.scene, since, analysed.data, analysed.native, analysed.terms)
+        seq = self._add("message", scene, since, analysed.data, analysed.native, analysed.terms)
         for record in analysed.records:
             record.speaker, record.at, record.scene, record.sources = (
                 message.speaker,
                 message.at,
-                self.scene,
+                scene,
                 (seq,),
             )
-            self._add("record", self.scene, since, to_json(encode_record(record)), None, record_terms(record))
+            self._add("record", scene, since, to_json(encode_record(record)), None, record_terms(record))
+
+    def amend_message(self, entry: Entry, analysed: Analysed) -> None:
+        """Give a message a new payload. It keeps its place, and the two are erased and expire together."""
+        data = to_json({**json.loads(analysed.data), "amends": entry.seq})
+        self._add("message", entry.scene, entry.time, data, analysed.native, analysed.terms)
 
     def add_record(self, record: Record) -> None:
         self.add_to_scene("record", encode_record(record), record.sources, record_terms(record))

@@ -73,7 +73,7 @@ def next_extraction(view: SessionView, thread: Thread, policy: Policy) -> Job | 
     chosen, room = [], INPUT_TOKENS
     for entry in said:
         # A long message is a pasted document, whose rules are not the user's.
-        if entry.message.role == "user" and len(entry.message.text) <= _OWN_PROSE_CHARS:
+        if entry.learn and entry.message.role == "user" and len(entry.message.text) <= _OWN_PROSE_CHARS:
             chosen.append(entry)
             if (room := room - entry.tokens) <= 0:
                 break

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import groupby
+from functools import partial
+from itertools import groupby, islice
 
-from contextmode.ingest.align import Alignment, align, revive
+from contextmode.ingest.align import Alignment, Intent, align, last_question, revive
 from contextmode.ingest.batch import Analysed, Batch
-from contextmode.messages import Message, is_text_part
+from contextmode.messages import Message, is_text_part, to_json
 from contextmode.store.tombstones import after_expired
 from contextmode.text.quoting import LABELS, strip_injected
 from contextmode.view.entry import Entry
 
+_COMPARED_PAYLOADS = 8
 _FILLERS = {labels[name] for labels in LABELS.values() for name in ("start", "no_result")}
 _NOTED = {labels["noted"] for labels in LABELS.values()}
 
@@ -39,41 +41,104 @@ def own_words(messages: Sequence[Message]) -> tuple[list[str], list[Message]]:
 def reconcile(
     batch: Batch,
     sent: Sequence[Message],
+    intent: Intent,
+    admit: Callable[[Message], Message],
     analyse: Callable[[Message], Analysed],
-    *,
-    replace: bool,
-    retire: bool,
-) -> None:
+) -> list[Message]:
+    """Add the events that make the log agree with `sent`, and return the messages that were new."""
     view = batch.view
-    alignments = (
-        align(sent, live, replace=replace, head_expired=bool(view.tombstones))
-        for live in _readings(batch, sent)
-    )
-    best: Alignment | None = None
-    for alignment in alignments:
-        if best is None or alignment.evidence >= best.evidence:
-            best = alignment
-        if not best.retire and best.evidence:
-            break
-    assert best is not None
-    if view.tombstones and not best.evidence:
-        best = align(after_expired(sent, view.tombstones), view.live, replace=replace, head_expired=True)
-    if not retire:
-        # An import adds what is missing, and has no say over what is there.
-        rest = [item for item in revive(best.rest, best.retire, batch.scene) if isinstance(item, Message)]
-        best = Alignment([], rest, best.evidence)
-    if best.retire:
-        batch.add_setting("retire", {"seqs": [entry.seq for entry in best.retire]})
-    retired = [entry for key in sorted(view.retired) if (entry := view.entry(key))] if best.rest else []
-    items = revive(best.rest, best.retire + retired, batch.scene)
-    new = [item for item in items if isinstance(item, Message)]
-    dated = iter(_dated(new))
-    for is_known, group in groupby(items, key=lambda item: isinstance(item, Entry)):
+    matched, left_over, rest, _ = _best_alignment(batch, sent, intent)
+    retired = [entry for key in sorted(view.retired) if (entry := view.entry(key))] if rest else []
+    known = revive(rest, [*left_over, *retired], batch.scene)
+    new = _dated([message for message, entry in zip(rest, known, strict=True) if entry is None])
+    if intent == "import":
+        # An import adds what is missing, and has no say over what is there or was retired.
+        for message in new:
+            batch.add_message(analyse(admit(message)))
+        return new
+    if left_over:
+        batch.add_setting("retire", {"seqs": [entry.seq for entry in left_over]})
+    placed = zip(new, _scenes(rest, known, matched[1], left_over, batch.scene), strict=True)
+    for is_known, group in groupby(known, key=bool):
         if is_known:
-            batch.add_setting("restore", {"seqs": [item.seq for item in group if isinstance(item, Entry)]})
+            batch.add_setting("restore", {"seqs": [entry.seq for entry in group if entry]})
         else:
-            for _ in group:
-                batch.add_message(analyse(next(dated)))
+            for message, scene in islice(placed, len(list(group))):
+                batch.add_message(analyse(admit(message)), scene)
+    revived = [(message, entry) for message, entry in zip(rest, known, strict=True) if entry]
+    for message, entry in [*_worth_comparing(*matched), *revived]:
+        if current := _amended(entry.message, message, admit):
+            batch.amend_message(entry, analyse(current))
+    return new
+
+
+def _best_alignment(batch: Batch, sent: Sequence[Message], intent: Intent) -> Alignment:
+    """The reading that accounts for most of the list. Among equals the narrowest, which retires least."""
+    view = batch.view
+    tried: list[Alignment] = []
+    for live in _readings(batch, sent):
+        tried.append(align(sent, live, intent, head_expired=bool(view.tombstones)))
+        if tried[0].overlaps and not tried[0].left_over:
+            break
+    best = tried[0] if len(tried) == 1 else max(reversed(tried), key=partial(_recognised, batch.scene))
+    if view.tombstones and not best.overlaps:
+        return align(after_expired(sent, view.tombstones), view.live, intent, head_expired=True)
+    return best
+
+
+def _recognised(scene: str, alignment: Alignment) -> int:
+    """How many of the list's messages a reading holds, apart from a last question, which may be new."""
+    (matched, _), left_over, rest, overlaps = alignment
+    if not overlaps:
+        return -1
+    found = [True] * len(matched) + list(map(bool, revive(rest, left_over, scene)))
+    return sum(found[:-1] if (rest or matched)[-1].role == "user" else found)
+
+
+def _scenes(
+    rest: Sequence[Message],
+    known: Sequence[Entry | None],
+    before: Sequence[Entry],
+    left_over: Sequence[Entry],
+    current: str,
+) -> list[str]:
+    """The scene of each new message. An edit of an earlier turn stays in that turn's, wherever the caller is now."""
+    edited = {entry.message.id: entry.scene for entry in left_over if entry.message.id}
+    following, question = [current] * len(rest), last_question(rest)
+    for number in range(len(rest) - 2, -1, -1):
+        entry = known[number + 1]
+        following[number] = entry.scene if entry else following[number + 1]
+    scenes, scene = [], before[-1].scene if before else current
+    for number, (message, entry) in enumerate(zip(rest, known, strict=True)):
+        if entry:
+            scene = entry.scene
+            continue
+        if number >= question:
+            scene = current
+        elif message.role == "user":
+            scene = edited.get(message.id or "", following[number])
+        scenes.append(scene)
+    return scenes
+
+
+def _worth_comparing(sent: Sequence[Message], stored: Sequence[Entry]) -> list[tuple[Message, Entry]]:
+    """The latest messages, and any whose reasoning changed. To make every payload would take too long."""
+    pairs = zip(sent[:-_COMPARED_PAYLOADS], stored, strict=False)
+    earlier = [(message, entry) for message, entry in pairs if message.reasoning != entry.message.reasoning]
+    return [*earlier, *zip(sent[-_COMPARED_PAYLOADS:], stored[-_COMPARED_PAYLOADS:], strict=True)]
+
+
+def _amended(stored: Message, sent: Message, admit: Callable[[Message], Message]) -> Message | None:
+    """The stored message in its new form, if the framework that gave it now gives the same words differently."""
+    old = stored.native
+    if not (old and sent.native and old.framework == sent.native.framework and sent.text == stored.text):
+        return None
+    sent = admit(sent)
+    payload, before = sent.native and sent.native.data(), old.data()
+    # Stored JSON has lists for tuples, and NaN equals nothing.
+    if sent.name == stored.name and (payload == before or to_json(payload) == to_json(before)):
+        return None
+    return replace(sent, id=stored.id, at=stored.at, priority=stored.priority)
 
 
 def _readings(batch: Batch, sent: Sequence[Message]) -> Iterator[Sequence[Entry]]:

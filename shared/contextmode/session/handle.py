@@ -14,7 +14,7 @@ from contextmode.display.table import Table
 from contextmode.errors import InputError
 from contextmode.ingest import portable
 from contextmode.ingest.batch import Batch
-from contextmode.ingest.models import as_llm
+from contextmode.ingest.models import as_llm, settled
 from contextmode.messages import Message, MessageLike, Priority, as_message
 from contextmode.records import Fact, Record
 from contextmode.runtime import Scope, as_text
@@ -97,11 +97,11 @@ class Session:
         New messages are appended, and a missing head stays. From an edit, fork or removal on, stored messages
         are retired until they are resent. A list with no overlap is appended, or with `replace` retires all.
         """
-        writes.reconcile(self._scope, writes.as_messages(messages), replace=replace, retire=True, learn=learn)
+        writes.reconcile(self._scope, writes.as_messages(messages), "replace" if replace else "merge", learn=learn)
 
     def import_history(self, messages: Iterable[MessageLike]) -> None:
         """Add what the log lacks of an old history. It never retires anything, so it is safe at every start."""
-        writes.reconcile(self._scope, writes.as_messages(messages), replace=False, retire=False, learn=True)
+        writes.reconcile(self._scope, writes.as_messages(messages), "import")
 
     def rewind(self, turns: int = 1) -> None:
         """Retire the scene's last turns, questions included, and what was learnt from them."""
@@ -114,6 +114,8 @@ class Session:
 
         With no question, or the one that is still unanswered, it serves the log's last turn.
         """
+        if callable(documents := options.get("documents")):
+            options["documents"] = lambda question: settled(documents(question))
         return build(self._scope, self._boards, self._question(question) if question else None, options)
 
     def reply(self, text: Content, model: Any, **options: Unpack[BuildOptions]) -> str:
@@ -142,6 +144,8 @@ class Session:
     def set_task(self, text: str, *, params: Mapping[str, Any] | None = None) -> None:
         """Set the instructions for every scene. `{name}` is filled from `params`; other braces are literal."""
         text = text and as_text(text, "The task")
+        if not isinstance(params or {}, Mapping):
+            raise InputError(f"params must be a dict, not {type(params).__name__}.")
         values = self._scope.admit_data({str(name): str(value) for name, value in (params or {}).items()})
 
         def decide(batch: Batch) -> None:
@@ -208,6 +212,8 @@ class Session:
 
     def search(self, query: str, *, limit: int = 5) -> list[dict[str, Any]]:
         """The messages that best match, best first, from as far as recall may look."""
+        if not isinstance(query, str) or not isinstance(limit, int):
+            raise InputError("search() takes text to look for, and a whole number as its limit.")
         return lookup.search(self._scope, query, limit)
 
     def reopen(self, handle: str) -> str:
@@ -260,6 +266,8 @@ class Session:
 
     def transcript(self, *, offset: int = 0, limit: int | None = None) -> list[dict[str, Any]]:
         """The scene's messages as OpenAI-style dicts with `at`, `turn` and `priority`."""
+        if not isinstance(offset, int) or not isinstance(limit, int | None) or (limit or 0) < 0:
+            raise InputError("offset must be a whole number, and limit one of 0 or more.")
         with self._scope.read() as view:
             thread = view.thread(self.scene)
             return [lookup.as_row(thread, place) for place in range(len(thread.entries))[offset:][:limit]]
@@ -311,6 +319,8 @@ class Session:
         return self._scope.admit(message)
 
     def _ask(self, text: Content, **options: Unpack[BuildOptions]) -> Prompt:
+        if not text:
+            raise InputError("reply() needs the user's message.")
         question = self._question(text)
         with self._scope.read() as view:
             if not is_unanswered(view.thread(self.scene), question):

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
 from contextmode.ingest import reconcile as reconciling
-from contextmode.ingest.batch import Analysed, Batch, analyse
+from contextmode.ingest.align import Intent
+from contextmode.ingest.batch import Batch, analyse
 from contextmode.messages import Message, MessageLike, as_message
 from contextmode.modes.task import fill
 from contextmode.records import Fact, Record
@@ -20,10 +22,13 @@ _SHORTEST_QUESTION = 8
 def as_messages(messages: Iterable[MessageLike]) -> list[Message]:
     if isinstance(messages, str | dict | Message) or not isinstance(messages, Iterable):
         raise InputError("Give a list of messages.")
+    given: list[Any] = list(messages)
+    if set(map(type, given)) == {Message}:
+        return given
     checked = []
-    for number, message in enumerate(messages, 1):
+    for number, message in enumerate(given, 1):
         try:
-            checked.append(message if type(message) is Message else as_message(message))
+            checked.append(as_message(message))
         except InputError as error:
             raise InputError(f"Message {number}: {error}") from None
     return checked
@@ -49,31 +54,27 @@ def append(scope: Scope, messages: Sequence[Message], *, learn: bool = True) -> 
     scope.wake_helpers(llm=learn and any(message.at for message in messages))
 
 
-def reconcile(scope: Scope, messages: Sequence[Message], *, replace: bool, retire: bool, learn: bool) -> None:
+def reconcile(scope: Scope, messages: Sequence[Message], intent: Intent, *, learn: bool = True) -> None:
     system, sent = reconciling.own_words(messages)
     rules = load_rules(scope.policy.rule_files) if learn else None
+    analysed = partial(analyse, tokenizer=scope.runtime.tokenizer, rules=rules, resent=True)
     new: list[Message] = []
-
-    def analyse_new(message: Message) -> Analysed:
-        new.append(message)
-        return analyse(scope.admit(message), scope.runtime.tokenizer, rules, resent=True)
 
     def decide(batch: Batch) -> None:
         view = batch.view
-        new.clear()
-        # A caller who resends one of our prompts sends the task and pins back with it.
-        ours = {fill(view.task, view.task_params), *view.pins} - {""}
-        texts = list(dict.fromkeys(filter(None, (_without(text, ours) for text in system))))
-        if system and "\n\n".join(texts) != "\n\n".join(view.system) and (retire or not view.system):
-            batch.add_setting("system", {"texts": texts})
-        masked = (
-            list(map(partial(_masked, scope, batch), sent)) if scope.policy.redact == "personal" else sent
-        )
-        reconciling.reconcile(batch, masked, analyse_new, replace=replace, retire=retire)
+        if system and (intent != "import" or not view.system):
+            # A caller who resends one of our prompts sends the task and pins back with it.
+            ours = {fill(view.task, view.task_params), *view.pins} - {""}
+            texts = list(dict.fromkeys(filter(None, (_without(text, ours) for text in system))))
+            if "\n\n".join(texts) != "\n\n".join(view.system):
+                batch.add_setting("system", {"texts": texts})
+        masked = [_masked(scope, batch, m) for m in sent] if scope.policy.redact == "personal" else sent
+        new[:] = reconciling.reconcile(batch, masked, intent, scope.admit, analysed)
 
     scope.write(decide)
-    if len(new) <= 2 and new and new[-1].role == "user":
+    if 0 < len(new) <= 2:
         _watch_for_errors(scope, new[-1], stored=True)
+    # An import with no dates costs no model calls until the session is used.
     scope.wake_helpers(llm=learn and bool(new) and all(message.at for message in new))
 
 

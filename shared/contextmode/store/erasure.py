@@ -89,6 +89,8 @@ def _tombstones(newest_first: Sequence[Sequence[Any]]) -> list[int]:
     found: list[int] = []
     for kind, text in newest_first:
         data = json.loads(text)
+        if "amends" in data:
+            continue
         found += (
             [tombstone(data["role"], data["text"])] if kind == "message" else data.get("expired", [])[::-1]
         )

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from contextmode.errors import ScopeError
 from contextmode.store.address import DEFAULT_SCENE, Address, owner_key
@@ -164,6 +164,12 @@ def read_owner(
     parameters = {"owner": address.owner, "after": after, "until": until}
     rows = connection.run(_OWNER_EVENTS if messages else _OWNER_RECORDS, parameters)
     return [(row[-1], Event._make(row[:-1])) for row in rows]
+
+
+def ids_starting(connection: Connection, namespace: str, prefix: str) -> list[str]:
+    # Not LIKE, which ignores case in SQLite.
+    starts = func.substr(sessions.c.id, 1, len(prefix)) == prefix
+    return sorted(row[0] for row in connection.run(_LISTED.where(sessions.c.namespace == namespace, starts)))
 
 
 def list_sessions(connection: Connection, namespace: str, user_id: str | None) -> dict[str, str | None]:

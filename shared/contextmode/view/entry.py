@@ -28,6 +28,8 @@ class Entry:
     vector: Any = None
     cache: dict[Any, Any] | None = None
     """Its shortened forms, which are costly to make."""
+    learn: bool = True
+    """False if no person wrote it, so that no fact may be drawn from it."""
 
     def masked(self, mask: Callable[[str], str]) -> "Entry":
         """A copy for another session to quote: no secrets, and no handle.

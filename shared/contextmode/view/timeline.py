@@ -92,8 +92,12 @@ class Timeline:
                 (tokens, line_tokens, marks), blob = measure(message, self._tokenizer)
             entry = Entry(key, message, scene, tokens, line_tokens, marks, blob, "resent" in data, time)
             self.size += len(native) if native else 0
-            self.items[key] = entry
-            self._place_entry(entry)
+            entry.learn = data.get("learn", True)
+            if "amends" in data:
+                self._amend(self.entry((session_id, data["amends"])), entry)
+            else:
+                self.items[key] = entry
+                self._place_entry(entry)
         elif kind == "record":
             record = self.items[key] = decode_record(data, session_id, scene, seq)
             self._record_terms[key] = record_terms(record) if blob is None else blob
@@ -106,6 +110,15 @@ class Timeline:
         elif kind == "vectors" and blob:
             self.size += 2 * len(blob)
             self._vector_batches.append(([(session_id, seq) for seq in data["seqs"]], blob))
+
+    def _amend(self, entry: Entry | None, newer: Entry) -> None:
+        if entry is None:
+            return
+        # Blocks that are already built share the message, and need only its payload changed.
+        entry.message.native, entry.message.translated, entry.cache = newer.message.native, None, None
+        if entry.message != newer.message:
+            entry.message, entry.tokens, entry.line_tokens = newer.message, newer.tokens, newer.line_tokens
+            self._reordered = True
 
     def _restore(self, session_id: str, seqs: list[int]) -> None:
         self._reordered = True
