@@ -17,6 +17,7 @@ from contextmode.store.database import Database
 from contextmode.text.redact import Redactor
 
 _RETRY_SECONDS = 60
+_LONGEST_PAUSE = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +126,7 @@ class Board:
             new = boards.Row(self._namespace, self.name, key, version, time.time(), to_json(data))
             if self._swap(old, new, builds_on_old):
                 return _as_post(new)
-            time.sleep(random.uniform(0, pause := min(2 * pause, 0.05)))
+            time.sleep(random.uniform(0, pause := min(4 * pause, _LONGEST_PAUSE)))
         raise StoreError(
             f"Other writers kept changing {key!r} on board {self.name!r} for {_RETRY_SECONDS} s."
         )

@@ -183,6 +183,8 @@ def _restored(event: _DumpedEvent, tokenizer: Tokenizer, redactor: Redactor | No
         }
     elif event.kind in ("record", "state") and redactor:
         data = redactor.mask_data(data)
+    elif event.kind == "task" and redactor:
+        data = {**data, "params": redactor.mask_data(data["params"])}
     if event.kind == "record":
         blob = record_terms(decode_record(data, "", event.scene, event.seq))
     return Event(event.seq, event.kind, event.scene, event.time, to_json(data), native, blob)
