@@ -97,7 +97,9 @@ class Session:
         New messages are appended, and a missing head stays. From an edit, fork or removal on, stored messages
         are retired until they are resent. A list with no overlap is appended, or with `replace` retires all.
         """
-        writes.reconcile(self._scope, writes.as_messages(messages), "replace" if replace else "merge", learn=learn)
+        writes.reconcile(
+            self._scope, writes.as_messages(messages), "replace" if replace else "merge", learn=learn
+        )
 
     def import_history(self, messages: Iterable[MessageLike]) -> None:
         """Add what the log lacks of an old history. It never retires anything, so it is safe at every start."""
