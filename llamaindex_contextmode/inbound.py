@@ -67,7 +67,7 @@ def to_message(message: ChatMessage, at: datetime | None = None) -> Message:
         tool_calls=tuple(_calls(message)) if role == "assistant" else (),
         tool_call_id=str(extras.get("tool_call_id") or name or "") if role == "tool" else None,
         parts=() if all(map(is_text_part, parts)) else parts,
-        reasoning="\n".join(_unspoken(blocks)),
+        reasoning="\n".join(_unspoken(message)),
         native=Native(payload.FRAMEWORK, partial(payload.encode, message)),
     )
 
@@ -108,9 +108,10 @@ def _parts(blocks: Iterable[Any]) -> Iterator[dict[str, Any]]:
             yield from _parts(block.content)
 
 
-def _unspoken(blocks: Iterable[Any]) -> Iterator[str]:
+def _unspoken(message: ChatMessage) -> Iterator[str]:
     """Text that is sent and must be counted, but is not what the message says."""
-    for block in blocks:
+    yield from map(str, filter(None, map(message.additional_kwargs.get, payload.REASONING_KEYS)))
+    for block in message.blocks:
         if isinstance(block, ThinkingBlock):
             yield block.content or to_json(payload.plain(block.additional_information))
         elif isinstance(block, CitationBlock) and isinstance(block.cited_content, TextBlock):

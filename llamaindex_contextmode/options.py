@@ -48,6 +48,8 @@ def open_session(memory: ContextMode | None, options: dict[str, Any]) -> Session
     """With no `session_id`, a new session under a random one."""
     options = dict(options)
     session_id = options.pop("session_id") if "session_id" in options else uuid.uuid4()
+    if isinstance(session_id, list | tuple):
+        raise InputError("The first argument is the session's id. Give messages as chat_history=.")
     scope = {name: options.pop(name) for name in _SESSION_OPTIONS if name in options}
     memory, policy = with_policy(memory, options)
     return memory.session(session_id, policy=policy, **scope)

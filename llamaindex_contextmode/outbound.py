@@ -42,10 +42,8 @@ def from_prompt(prompt: Prompt, *, ends_with_question: bool = True) -> list[Chat
         if message.reasoning and place < finished:
             # Signed thinking is valid only after the very messages it first followed.
             chat.blocks = [block for block in chat.blocks if not payload.is_signed(block)]
-        blocks = chat.blocks
-        for number, block in enumerate(blocks):
-            if type(block) is TextBlock and "{" in block.text:
-                blocks[number] = LiteralText(text=block.text)
+        if not ends_with_question:  # The engines that make a template of the history all add the question.
+            _keep_braces(chat.blocks)
         result.append(chat)
     return result
 
@@ -67,6 +65,12 @@ def to_chat_message(message: Message) -> ChatMessage:
         else:
             chat.blocks.insert(0, TextBlock(text=message.preface))
     return chat
+
+
+def _keep_braces(blocks: list[Any]) -> None:
+    for place, block in enumerate(blocks):
+        if type(block) is TextBlock and "{" in block.text:
+            blocks[place] = LiteralText(text=block.text)
 
 
 def _last_question(messages: Sequence[Message]) -> int:
@@ -91,7 +95,8 @@ def _shortened(chat: ChatMessage, message: Message) -> ChatMessage:
     # An agent that writes its calls as text has none of its own to cut.
     has_calls = any(map(extras.get, _CALL_KEYS)) or any(isinstance(b, ToolCallBlock) for b in chat.blocks)
     chat.blocks = [*thinking, *_content(message), *map(_call_block, message.tool_calls if has_calls else ())]
-    chat.additional_kwargs = {key: value for key, value in extras.items() if key not in _CALL_KEYS}
+    uncut = _CALL_KEYS if message.reasoning else (*_CALL_KEYS, *payload.REASONING_KEYS)
+    chat.additional_kwargs = {key: value for key, value in extras.items() if key not in uncut}
     return chat
 
 

@@ -11,6 +11,8 @@ from pydantic import BaseModel
 from contextmode.messages import check_nesting, to_json
 
 FRAMEWORK = "llamaindex"
+REASONING_KEYS = ("reasoning_content", "thinking")
+"""Where clients that make no `ThinkingBlock` put a model's reasoning, in `additional_kwargs`."""
 
 _BYTES = "$bytes"
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")

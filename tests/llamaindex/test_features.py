@@ -29,7 +29,7 @@ class PetEmbedding(BaseEmbedding):
 
     def _get_text_embedding(self, text):
         is_pet = "beagle" in text or "dog" in text
-        return [float(is_pet), float(not is_pet)]
+        return [float(is_pet), 0.3]
 
     def _get_query_embedding(self, query):
         return self._get_text_embedding(query)

@@ -1,7 +1,7 @@
 """What the model receives and what is stored, in every host and each of its forms."""
 
 import pytest
-from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
 
 from llamaindex_contextmode import ContextModeMemory, import_history
 from tests.llamaindex.hosts import (
@@ -162,6 +162,21 @@ async def test_an_agent_takes_a_resent_history_that_ends_with_the_question(provi
     assert provider.requests[-1].text.count("Where should we eat?") == 1
     assert ALLERGY in provider.requests[-1].text
     assert text_of(memory.get_all()[:-1]) == text_of(history)
+
+
+async def test_a_react_trace_teaches_nothing_can_be_recalled_and_keeps_its_answer_when_cut(llm):
+    def weather(city: str) -> str:
+        """The weather in a city."""
+        return "We will refund you within 48 hours, ticket T-7731. " + "Clouds drift by. " * 400
+
+    memory = ContextModeMemory.from_defaults(max_tokens=900)
+    await ReActAgent(tools=[weather], llm=llm).run("How is the weather?", memory=memory)
+
+    trace = memory.get(input="Thanks.")[-1].content
+    assert "[shortened" in trace
+    assert "Answer: Here is what I found." in trace
+    assert list(memory.session.facts) == []
+    assert "T-7731" in memory.session.search("refund ticket")[0]["content"]
 
 
 async def test_code_output_in_a_resent_history_is_not_the_users_words(llm):

@@ -159,6 +159,16 @@ def test_thinking_and_arguments_count_and_are_cut():
     assert "[shortened; handle" in cut_result.content
 
 
+def test_reasoning_outside_the_blocks_counts_too():
+    reply = ChatMessage(role="assistant", content="Yes.", additional_kwargs={"thinking": "Well now. " * 500})
+    memory = ContextModeMemory.from_defaults(max_tokens=300, chat_history=[user("Is it?"), reply])
+
+    shown = memory.get(input="Why?")[-1]
+
+    assert shown.content.startswith("Yes.")
+    assert shown.additional_kwargs == {}
+
+
 @pytest.mark.parametrize(
     "reply",
     [

@@ -1,0 +1,105 @@
+"""A conversation begun in one framework goes on in the other, from the same store, and back again."""
+
+import base64
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.llms import ChatMessage, ImageBlock, TextBlock
+
+from contextmode import ContextMode
+from langchain_contextmode import ContextModeMiddleware
+from llamaindex_contextmode import ContextModeMemory
+from tests.llamaindex.hosts import ALLERGY, PNG, asker, small_talk, weather
+from tests.support.provider import Call, Provider, Reply
+
+IMAGE = base64.b64encode(PNG).decode()
+CITIES = ("Oslo", "Bergen", "Tromsø", "Bodø")
+
+
+def reply(request):
+    if request.follows_tool:
+        return "Take a coat."
+    return Reply(calls=[Call("weather", {"city": request.texts[-1].split()[-1]})])
+
+
+def in_langchain(provider, store, *, client="chat_openai", checkpointer=None):
+    async def ask(text, *, image=False):
+        picture = {"type": "image", "base64": IMAGE, "mime_type": "image/png"}
+        question = HumanMessage([{"type": "text", "text": text}, picture] if image else text)
+        with ContextMode(store) as memory:
+            middleware = [ContextModeMiddleware(memory)]
+            agent = create_agent(
+                getattr(provider, client)(), [weather], middleware=middleware, checkpointer=checkpointer
+            )
+            await agent.ainvoke(
+                {"messages": [question]}, {"configurable": {"thread_id": "s", "user_id": "ann"}}
+            )
+
+    return ask
+
+
+def in_llamaindex(provider, store):
+    async def ask(text, *, image=False):
+        question = ChatMessage(blocks=[TextBlock(text=text), *([ImageBlock(image=PNG)] if image else [])])
+        with ContextMode(store) as shared:
+            memory = ContextModeMemory.from_defaults("s", user_id="ann", memory=shared)
+            await FunctionAgent(tools=[weather], llm=provider.openai_like()).run(question, memory=memory)
+
+    return ask
+
+
+@pytest.mark.parametrize("first", ["langchain", "llamaindex"])
+@pytest.mark.parametrize(
+    ("client", "checkpointed"), [("chat_openai", False), ("chat_openai", True), ("chat_anthropic", True)]
+)
+async def test_tool_calls_and_an_image_cross_over_and_back(first, client, checkpointed, tmp_path):
+    store = tmp_path / "memory.db"
+    questions = [f"{ALLERGY} This is {CITIES[0]}", *(f"And now {city}" for city in CITIES[1:])]
+    with Provider(reply) as provider:
+        hosts = [
+            in_langchain(
+                provider, store, client=client, checkpointer=InMemorySaver() if checkpointed else None
+            ),
+            in_llamaindex(provider, store),
+        ]
+        for turn, question in enumerate(questions):
+            await hosts[(turn + (first == "llamaindex")) % 2](question, image=turn == 0)
+
+            sent = provider.requests[-1]
+            assert [sent.text.count(asked) for asked in questions[: turn + 1]] == [1] * (turn + 1)
+            assert [sent.text.count(weather(city)) for city in CITIES[: turn + 1]] == [1] * (turn + 1)
+            assert str(sent.messages[0]).count(IMAGE) == 1
+
+    assert provider.refusals == []
+    with ContextMode(store) as memory:
+        roles = [row["role"] for row in memory.session("s", user_id="ann").transcript()]
+    assert roles == ["user", "assistant", "tool", "assistant"] * len(questions)
+
+
+async def test_what_left_the_window_in_one_framework_is_remembered_in_the_other(tmp_path):
+    store = tmp_path / "memory.db"
+    with Provider(reply, max_tokens=4000) as provider:
+        await in_langchain(provider, store)(f"{ALLERGY} This is Oslo")
+        ContextModeMemory.from_defaults("s", user_id="ann", store=store).put_messages(small_talk(100))
+
+        await in_llamaindex(provider, store)("Where should we eat in Bergen")
+        await in_langchain(provider, store)("Where should we eat in Bodø")
+
+    assert all(ALLERGY in request.text for request in provider.requests)
+
+
+async def test_code_that_a_llamaindex_agent_ran_is_a_valid_history_for_langchain(tmp_path):
+    store = tmp_path / "memory.db"
+    with Provider(
+        lambda request: "<execute>1</execute>" if request.texts[-1] == "Run it." else "Done."
+    ) as provider:
+        memory = ContextModeMemory.from_defaults("s", user_id="ann", store=store)
+        for _ in range(2):
+            await asker("code_act", "run", provider.openai_like(), memory)("Run it.")
+
+        await in_langchain(provider, store, client="chat_anthropic")("What did it print?")
+
+    assert provider.requests[-1].text.count("Result of executing") == 2
