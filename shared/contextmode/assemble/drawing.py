@@ -13,7 +13,7 @@ _SECTIONS_BY_COLOUR = {
     charts.PURPLE: ("task", "pins", "parameters", "tool schemas"),
     charts.RED: ("constraints", "inherited constraints", "relevant constraints", "critical"),
     charts.ORANGE: ("facts", "relevant facts", "changed facts", "mentions", "state"),
-    charts.YELLOW: ("summaries", "tool results"),
+    charts.YELLOW: ("summaries", "tool results", "recent identifiers"),
     charts.BLUE: ("recent", "steps"),
     charts.GREEN: ("recalled",),
     charts.TEAL: ("documents",),
@@ -50,7 +50,7 @@ def _table(rows: Sequence[Row]) -> Markup:
     lines = []
     for section, members in groupby(rows, lambda row: row.section):
         group = list(members)
-        name = tag("td.label", charts.dot(_colour(section)), section, rowspan=len(group))
+        name = tag("td.section", charts.dot(_colour(section)), section, rowspan=len(group))
         lines += [tag("tr", "" if number else name, _cells(row)) for number, row in enumerate(group)]
     return tag(
         "div.scroll", tag("table", tag("thead", tag("tr", head, tag("th", "Why"))), tag("tbody", lines))

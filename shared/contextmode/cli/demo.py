@@ -42,6 +42,8 @@ def demo(
     with ContextMode(policy=Policy(max_tokens=max_tokens)) as memory:
         session = memory.session("demo")
         session.extend(messages)
+        if memory.tokenizer.note:
+            show(memory.tokenizer.note, "dim")
         _introduce(script, count_tokens(messages), max_tokens)
         for probe in script["probes"]:
             question, evidence = probe["question"], probe["evidence"]

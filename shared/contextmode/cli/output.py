@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -35,7 +36,7 @@ def show(content: RenderableType = "", style: str = "") -> None:
 def as_json(data: object) -> str:
     """JSON with readable Chinese, in which whatever could disturb a terminal is escaped."""
     text = json.dumps(data, ensure_ascii=False, indent=2)
-    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+    return re.sub(UNSAFE, lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
 
 
 def show_json(data: object) -> None:

@@ -11,7 +11,8 @@ from contextmode.display.table import Table
 
 Content = str | Iterable["Content"]
 
-_FOLDED_CHARS = 150
+_FOLDED_LINES = 3
+_FOLDED_CHARS = 180
 _UNFOLDED_CHARS = 2000
 _PAGE = Markup(
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -54,12 +55,13 @@ def heading(title: str, remark: str = "") -> Markup:
 
 def foldable(text: str) -> Markup:
     """A short text, or the start of a long one that opens on a click."""
-    line = one_line(text)
-    if len(line) <= _FOLDED_CHARS:
-        return escape(line)
+    lines = [line for line in map(one_line, text.splitlines()) if line]
+    start = clipped("\n".join(lines[:_FOLDED_LINES]), _FOLDED_CHARS)
+    if start == "\n".join(lines):
+        return escape(start)
     return tag(
         "details",
-        tag("summary", tag("span", clipped(line, _FOLDED_CHARS))),
+        tag("summary", tag("span", start)),
         tag("div.whole", clipped(text.strip(), _UNFOLDED_CHARS)),
     )
 

@@ -3,14 +3,14 @@
 import re
 
 # Controls other than tab and newline, lone surrogates, and the marks that reorder the text around them.
-UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]"
 MASKED_CHARS = 10_000
 """How much of a text is masked for showing: far more than is shown, so that no secret is cut in two first."""
 
 
 def printable(text: str) -> str:
     """Text that cannot move a terminal's cursor or change its colours."""
-    return UNSAFE.sub("�", text.replace("\r\n", "\n"))
+    return re.sub(UNSAFE, "�", text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, length: int | None = None) -> str:

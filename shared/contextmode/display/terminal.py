@@ -10,6 +10,8 @@ from rich.text import Text
 from contextmode.display.plain import one_line
 from contextmode.display.table import Table
 
+_CELL_CHARS = 500
+
 
 def draw_tables(tables: Iterable[Table]) -> Group:
     """Cells become `Text`, in which Rich reads no markup."""
@@ -30,5 +32,5 @@ def _grid(table: Table) -> Grid:
     for column in table.columns:
         grid.add_column(Text(column), justify="right" if column in table.numbers else "left", overflow="fold")
     for row in table.rows:
-        grid.add_row(*(Text(one_line(cell)) for cell in row))
+        grid.add_row(*(Text(one_line(cell, _CELL_CHARS)) for cell in row))
     return grid
