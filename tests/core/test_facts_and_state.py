@@ -34,6 +34,16 @@ def test_a_fact_is_quoted_under_the_date_it_was_said(kind, english, chinese):
         assert text.index("2026-03-02") < text.index(said)
 
 
+@pytest.mark.parametrize(
+    ("reply", "promises"),
+    [("You will get a reply within 48 hours.", 1), ("周一给您回复。", 1), ("周一已经给您回复了。", 0)],
+)
+def test_the_assistants_promises_are_facts(reply, promises):
+    session = new_session()
+    session.extend(turn("?", reply))
+    assert [fact.kind for fact in session.facts].count("promise") == promises
+
+
 def test_a_rule_file_adds_to_the_rules(tmp_path):
     path = tmp_path / "clinic.toml"
     path.write_text(

@@ -204,6 +204,25 @@ def test_a_written_summary_gives_way_once_its_facts_have_changed():
     assert "in Paris" not in sent(memory.session("later", user_id="ann").build("More on tides and Paris"))
 
 
+def test_a_changed_fact_costs_only_the_summary_of_its_own_segment():
+    memory, session = helped(Scribe(), max_tokens=4000, strategy="summary")
+    play(memory, session, turn("I live in Paris.") + small_talk(24) + turn("I moved to Berlin."))
+    summaries = section(session.build("Hello"), "summaries")
+    assert "Paris" not in summaries and summaries.count(SIGNATURE) >= 3
+
+
+def test_a_summary_that_arrives_between_steps_waits_for_the_next():
+    release, scribe = threading.Event(), Scribe()
+    memory, session = helped(lambda messages: release.wait(60) and scribe(messages), max_tokens=4000)
+    session.extend(small_talk(130))
+    before = session.build("Hello").to_openai()
+    release.set()
+    memory.flush()
+    assert scribe.summarised and session.build("Hello").to_openai() == before
+    session.extend(small_talk(40, first=130))
+    assert SIGNATURE in sent(session.build("Hello"))
+
+
 @pytest.mark.parametrize(
     ("source", "faithful", "reversed_"),
     [

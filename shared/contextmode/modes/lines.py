@@ -61,6 +61,13 @@ def fact_block(
     )
 
 
+def cached_fact_block(request: Request, fact: Fact, section: str, priority: Priority) -> Block:
+    """`fact_block` for a fact of this scene that is quoted turn after turn."""
+    thread, wording = request.thread, (request.policy.confirm_keys, request.labels["start"])
+    key = (section, fact, priority, thread.revision, wording)
+    return thread.cached(key, lambda: fact_block(request, fact, section, priority))
+
+
 def distinct(facts: Iterable[Fact]) -> list[Fact]:
     """One fact for each sentence, preferring the one that says what it replaced."""
     found: dict[tuple[str, str], Fact] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from contextmode.blocks import Block, Claim, Offer
-from contextmode.modes.lines import date_heading, distinct, fact_block
+from contextmode.modes.lines import cached_fact_block, date_heading, distinct
 from contextmode.modes.remarks import on_message
 from contextmode.modes.request import Request
 from contextmode.modes.session.plan import Plan
@@ -41,7 +41,8 @@ def offer_constraints(request: Request, plan: Plan) -> Iterator[Offer]:
     if plan.whole or not thread.ledger.constraints:
         return
     stated = {
-        fact: _block(request, fact, "constraints") for fact in distinct(reversed(thread.ledger.constraints))
+        fact: cached_fact_block(request, fact, "constraints", "constraint")
+        for fact in distinct(reversed(thread.ledger.constraints))
     }
     share = int(request.free * request.policy.constraint_share)
     recent = [fact for fact in stated if thread.is_from(fact, plan.start)]
@@ -62,21 +63,8 @@ def offer_constraints(request: Request, plan: Plan) -> Iterator[Offer]:
         Claim.CONSTRAINTS, [stated[fact] for fact in settled], "the user stated it", pool="constraints"
     )
     competing = _by_relevance(request, [fact for fact in stated if fact not in settled])
-    blocks = [_block(request, fact, "relevant constraints") for fact in competing]
+    blocks = [cached_fact_block(request, fact, "relevant constraints", "constraint") for fact in competing]
     yield Offer(Claim.CONSTRAINTS, blocks, "the user stated it", share, "constraints")
-
-
-def _block(request: Request, fact: Fact, section: str) -> Block:
-    thread = request.thread
-    key = (
-        section,
-        fact,
-        fact.confirmed,
-        thread.revision,
-        request.policy.confirm_keys,
-        request.labels["start"],
-    )
-    return thread.cached(key, lambda: fact_block(request, fact, section, "constraint"))
 
 
 def _by_relevance(request: Request, facts: list[Fact]) -> list[Fact]:

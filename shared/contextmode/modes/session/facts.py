@@ -6,8 +6,9 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 
 from contextmode.blocks import Block, Claim, MessageKey, Offer
+from contextmode.distill.values import is_appointment
 from contextmode.messages import Priority
-from contextmode.modes.lines import distinct, fact_block, message_block, text_block
+from contextmode.modes.lines import cached_fact_block, distinct, fact_block, message_block, text_block
 from contextmode.modes.request import Request
 from contextmode.modes.session.plan import Plan
 from contextmode.records import Fact
@@ -15,13 +16,14 @@ from contextmode.view.thread import Thread
 
 # Kinds that are held outside compaction when they have a key, and when they have none.
 _HELD_BY_KEY = ("amount", "date", "quantity", "identity", "contact", "identifier", "promise", "fact")
-_HELD_WITHOUT_KEY = ("promise", "identifier", "contact", "amount", "date")
+_HELD_WITHOUT_KEY = ("promise", "identifier", "contact", "amount")
 _OTHER = [
-    *((kind, False) for kind in ("identity", "decision", "fact", "preference", "quantity")),
+    *((kind, False) for kind in ("identity", "decision", "date", "fact", "preference", "quantity")),
     *((kind, True) for kind in ("decision", "preference")),
 ]
 _LATEST_KEYS = 12
 _LATEST_VALUES = 30
+_LATEST_DATES = 100
 _FEW_VALUES = 3
 _HEADINGS = 15
 _SMALLEST_LINE = 10
@@ -57,13 +59,13 @@ def offer_facts(request: Request, plan: Plan) -> Iterator[Offer]:
 
 
 def quoted_as_facts(request: Request, plan: Plan) -> list[MessageKey]:
-    """The messages that the stable facts have room to show whole."""
+    """The messages that the stable facts have room to quote."""
     room = _limit(request, plan) - _HEADINGS
     keys: list[MessageKey] = []
     for block in chain.from_iterable(_stable(request, plan)):
         if (room := room - block.tokens) < 0:
             break
-        keys += block.shows
+        keys += [block.quotes] if block.quotes else []
     return keys
 
 
@@ -123,17 +125,21 @@ def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block
     few = [[fact] for values in keyed if len(values) <= _FEW_VALUES for fact in values]
     many = [values for values in keyed if len(values) > _FEW_VALUES]
     promises, *unkeyed = (reversed(thread.facts_by_kind[kind, False]) for kind in _HELD_WITHOUT_KEY)
+    dates = (
+        fact for fact in reversed(thread.facts_by_kind["date", False]) if not thread.is_from(fact, plan.start)
+    )
+    appointments = (fact for fact in islice(dates, _LATEST_DATES) if is_appointment(fact.value or ""))
     quoted = {fact.text for fact in thread.ledger.constraints}
     groups: list[tuple[list[Fact], Priority]] = [
         (list(islice(filter(is_earlier, reversed(thread.given)), most)), "critical"),
-        (in_turn([promises, *few, *many, *unkeyed]), "critical"),
+        (in_turn([promises, *few, *many, *unkeyed, appointments]), "critical"),
         (in_turn(reversed(thread.facts_by_kind[kind]) for kind in _OTHER), "background"),
     ]
     blocks = []
     for facts, priority in groups:
         fresh = [fact for fact in distinct(facts) if fact.text not in quoted]
         quoted.update(fact.text for fact in fresh)
-        blocks.append([fact_block(request, fact, "facts", priority) for fact in fresh])
+        blocks.append([cached_fact_block(request, fact, "facts", priority) for fact in fresh])
     return tuple(blocks)
 
 

@@ -46,11 +46,17 @@ def _blocks(request: Request, plan: Plan, written: list[Record]) -> list[Block]:
     if stop < plan.start:
         blocks += extractive(stop, plan.start, min(room // 3, _LEAST_SUMMARY) if stop else room)
         room -= sum(block.tokens for block in blocks)
+    ended = thread.ledger.ended if ending else ()
+    changed = [place for fact in ended if (place := thread.place_of(fact.record)) is not None]
     while stop in ending:
-        start, record = min(ending[stop], key=lambda pair: pair[0])
+        # A written summary cannot be edited, so one that may repeat a changed fact gives way to those
+        # that it merged, and in the end to extracts.
+        last_change = max((place for place in changed if place < stop), default=-1)
+        candidates = sorted(ending[stop], key=lambda pair: pair[0])
+        start, record = next((pair for pair in candidates if pair[0] > last_change), candidates[-1])
         source = "the llm" if record.origin == "llm" else "extracts, in place of the llm's summary"
         block = _block(request, start, stop, record.text, source)
-        if _is_outdated(request, start, stop):
+        if start <= last_change:
             blocks += (extracts := extractive(start, stop, min(room, _LEAST_SUMMARY)))
             room -= sum(block.tokens for block in extracts)
         elif block.tokens <= room:
@@ -60,12 +66,6 @@ def _blocks(request: Request, plan: Plan, written: list[Record]) -> list[Block]:
             break
         stop = start
     return blocks + extractive(0, stop, room) if stop else blocks
-
-
-def _is_outdated(request: Request, start: int, stop: int) -> bool:
-    """A written summary cannot be edited, so one that may repeat a changed fact gives way to extracts."""
-    thread = request.thread
-    return any(thread.is_from(fact, start) and not thread.is_from(fact, stop) for fact in thread.ledger.ended)
 
 
 def _extractive(request: Request, shown: list[int], start: int, stop: int, room: int) -> list[Block]:
