@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby, islice
 
 from contextmode.ingest.align import Alignment, Intent, align, last_question, revive
-from contextmode.ingest.batch import Analysed, Batch
+from contextmode.ingest.batch import Analysed, Batch, check_size
 from contextmode.messages import Message, is_text_part, to_json
 from contextmode.store.tombstones import after_expired
 from contextmode.text.quoting import LABELS, strip_injected
@@ -26,7 +26,7 @@ def own_words(messages: Sequence[Message]) -> tuple[list[str], list[Message]]:
     for number, message in enumerate(messages):
         text = message.text
         if message.role == "system":
-            system.append(text)
+            system.append(check_size(message).text)
         elif text.startswith("<") and message.role == "user" and (own := strip_injected(text)) != text:
             message = _without_preface(message, own)
             if (message.text or message.parts) and message.text not in _FILLERS:

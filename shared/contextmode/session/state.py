@@ -73,7 +73,7 @@ class State(MutableMapping[str, Any]):
             if self._model:
                 changes = self._validated(self._model, current, changes)
             stored: dict[str, Any] = self._scope.admit_data(to_jsonable_python(changes))
-        except (PydanticSerializationError, InputError) as error:
+        except (PydanticSerializationError, UnicodeError, InputError) as error:
             raise StateError(f"The state was not changed: {error}") from None
         return stored
 

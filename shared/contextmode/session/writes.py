@@ -36,7 +36,7 @@ def as_messages(messages: Iterable[MessageLike]) -> list[Message]:
 
 def append(scope: Scope, messages: Sequence[Message], *, learn: bool = True) -> None:
     rules = load_rules(scope.policy.rule_files) if learn else None
-    system = [message.text for message in messages if message.role == "system" and message.text]
+    system = [scope.admit(m).text for m in messages if m.role == "system" and m.text]
     analysed = [
         analyse(scope.admit(m), scope.runtime.tokenizer, rules) for m in messages if m.role != "system"
     ]
