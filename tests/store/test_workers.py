@@ -296,10 +296,8 @@ def test_a_slow_holder_keeps_its_lease(store, open_memory, monkeypatch):
         assert is_held and is_free_afterwards
 
 
-def test_memory_stays_flat_over_10000_sessions(sqlite_store, open_memory):
-    memory = open_memory(sqlite_store)
-    with memory._runtime.database._backend._writer.lock:
-        memory._runtime.database._backend._writer.connection().driver.execute("PRAGMA synchronous=OFF")
+def test_memory_stays_flat_over_10000_sessions(open_memory):
+    memory = open_memory()  # The count is of Python's blocks, so it leaves out the database itself.
 
     def serve(numbers):
         for number in numbers:

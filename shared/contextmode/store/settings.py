@@ -21,7 +21,8 @@ def read(connection: Connection) -> dict[str, str]:
 
 
 def note_erasure(connection: Connection) -> None:
-    _write(connection, "erased", str(time.time()))
+    # It must differ from the last, even on a coarse clock, or it would pass for scrubbed.
+    _write(connection, "erased", str(max(time.time(), last_erasure(connection) + 1e-6)))
 
 
 def last_erasure(connection: Connection) -> float:
