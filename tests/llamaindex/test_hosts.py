@@ -110,6 +110,16 @@ async def test_a_retry_after_an_error_in_the_tool_loop_goes_on_from_the_stored_s
     assert [m.role.value for m in memory.get_all()] == ["user", "assistant", "tool", "tool", "assistant"]
 
 
+@pytest.mark.parametrize("host", ["function", "react", "bounded_function", "bounded_react"])
+async def test_a_masked_question_is_still_recognised_in_a_tool_loop(host, provider, llm):
+    memory = ContextModeMemory.from_defaults(redact="personal")
+
+    await asker(host, "run", llm, memory)("I am ann@example.com. How is the weather?")
+
+    assert [request.text.count("How is the weather?") for request in provider.requests] == [1, 1]
+    assert not any("ann@example.com" in request.text for request in provider.requests)
+
+
 def test_a_stored_question_that_is_passed_again_is_in_the_history_once():
     memory = ContextModeMemory.from_defaults(chat_history=small_talk(1))
     memory.put(user("And then?"))

@@ -15,7 +15,7 @@ from llama_index.core.workflow import Context, HumanResponseEvent, InputRequired
 from sqlalchemy import create_engine
 
 from contextmode import BudgetError, ContextMode, InputError, ScopeError, StoreError
-from llamaindex_contextmode import ContextModeMemory, aimport_history, import_history
+from llamaindex_contextmode import BoundedFunctionAgent, ContextModeMemory, aimport_history, import_history
 from tests.llamaindex.hosts import ALLERGY, ANSWER, assistant, small_talk, text_of, user, weather
 
 OPENING = [user(ALLERGY), assistant("Understood.")]
@@ -185,7 +185,12 @@ async def test_a_restored_context_has_the_whole_memory(in_file, provider, llm, t
     assert len(memory.get_all()) == (49 if in_file else 47)
 
 
-async def test_a_run_that_waits_for_a_person_resumes_with_its_question(provider, llm, tmp_path):
+@pytest.mark.filterwarnings("ignore:Skipping serialization")
+@pytest.mark.parametrize("is_saved", [True, False])
+@pytest.mark.parametrize("kind", [FunctionAgent, BoundedFunctionAgent])
+async def test_a_run_that_waits_for_a_person_resumes_with_its_question(
+    kind, is_saved, provider, llm, tmp_path
+):
     async def weather(ctx: Context, city: str) -> str:
         """The weather in a city."""
         if city == "Oslo":
@@ -193,7 +198,8 @@ async def test_a_run_that_waits_for_a_person_resumes_with_its_question(provider,
         return "Mild."
 
     memory = ContextModeMemory.from_defaults(store=tmp_path / "memory.db")
-    agent = FunctionAgent(tools=[weather], llm=llm)
+    memory = memory if is_saved else ContextModeMemory.from_session(memory.session)
+    agent = kind(tools=[weather], llm=llm)
     handler = agent.run("How is the weather?", memory=memory)
     async for event in handler.stream_events():
         if isinstance(event, InputRequiredEvent):
@@ -202,6 +208,8 @@ async def test_a_run_that_waits_for_a_person_resumes_with_its_question(provider,
     await handler.cancel_run()
 
     handler = agent.run(ctx=context)
+    if not is_saved:
+        await handler.ctx.store.set("memory", ContextModeMemory.from_session(memory.session))
     handler.ctx.send_event(HumanResponseEvent(response="yes"))
     await handler
 
