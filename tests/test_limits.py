@@ -118,7 +118,7 @@ def test_a_slot_name_that_is_not_unicode_is_refused(open_memory):
 @pytest.mark.parametrize("redact", ["secrets", "personal"])
 def test_odd_text_is_ordinary(store, open_memory, redact):
     policy, name = Policy(redact=redact), "会话 🙂 %s :x '"
-    writer = open_memory(store, policy=policy).session(name, user_id=name, scene=name)
+    writer = open_memory(store, policy=policy).session(name, user_id=name).switch_scene(name)
     for number, text in enumerate(ODD_TEXTS):
         writer.add("user", text, name=text)
         writer.add("assistant", None)

@@ -1,6 +1,5 @@
 """`forget`, `clear` and expiry leave nothing behind, and touch nothing else."""
 
-import random
 import sqlite3
 import threading
 import time
@@ -240,17 +239,14 @@ def test_namespaces_share_nothing(store, open_memory):
     assert [len(texts(one.session(name, user_id="ann"))) for name in "st"] == [51, 2]
 
 
-def test_no_copy_survives_where_rows_moved_between_pages(sqlite_store, open_memory):
-    """With `secure_delete` and an emptied log alone, some of these words stay in the file."""
-    memory, chance = open_memory(sqlite_store, tokenizer=len), random.Random(1)
-    users = [f"{SECRET}{number:02}" for number in range(40)]
-    for _ in range(600):
-        user = chance.choice(users)
-        said = [{"role": "assistant", "content": f"{user} " * chance.choice([1, 3, 10, 30])}] * 2
-        memory.session(user, user_id=user).extend(said, learn=False)
-    for user in users[:30]:
-        memory.forget(user_id=user)
-        assert user.encode() not in all_bytes(sqlite_store)
+def test_no_copy_survives_in_the_files_unused_space(sqlite_store, open_memory):
+    """SQLite leaves such copies only now and then, as it moves rows between pages, so these are planted."""
+    memory = open_memory(sqlite_store)
+    memory.session("s").extend(chat(200, about=SECRET))
+    copy = "CREATE TABLE copy AS SELECT data FROM contextmode_events"
+    execute(sqlite_store, "PRAGMA secure_delete=OFF", copy, "DROP TABLE copy")
+    memory.forget(session_id="s")
+    assert SECRET.encode() not in all_bytes(sqlite_store)
 
 
 def test_a_reader_that_keeps_a_copy_is_reported_and_a_second_forget_finishes(
