@@ -70,9 +70,8 @@ def test_a_long_document_is_whole_when_there_is_room():
 
 def test_documents_serve_one_turn_and_never_enter_the_log():
     session = new_session()
-    assert "walrus" in session.reply(
-        "Which?", lambda messages: str(len(messages)), documents=["walrus"]
-    ) + sent(session.last_prompt)
+    session.reply("Which?", lambda _: "That one.", documents=["walrus"])
+    assert "walrus" in sent(session.last_prompt)
     assert "walrus" not in sent(session.build("Which?")) + str(session.dump())
 
 

@@ -123,6 +123,8 @@ def test_no_planted_word_turns_up_where_it_does_not_belong(tmp_path_factory, scr
             traced = [prompt.explain(), [decision.block.content for decision in prompt.decisions], reranked]
             for writer, kind in markers([seen, traced]):
                 assert may_see(reader, writer, kind, policy.inherit or policy.recall == "user")
+            if any(place == reader and "chat" in actions for place, actions in script):
+                assert (reader, "m") in markers([seen, session.export()])
             assert {writer for writer, _ in markers([session.export(), session.transcript()])} <= {reader}
             assert {writer[:3] for writer, _ in markers(json.dumps(session.dump()))} <= {reader[:3]}
             assert CARD not in str([session.export(), prompt.explain(), reranked])

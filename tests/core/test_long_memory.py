@@ -143,6 +143,17 @@ def test_an_allergy_is_there_at_turn_1000_and_after_reopening(tmp_path, language
     assert allergy in before
 
 
+@pytest.mark.parametrize("budget", [400, 1000, 4000])
+def test_a_worker_that_saw_every_turn_agrees_with_one_that_saw_none(budget):
+    session, changes = new_session(budget), [*SCRIPTS["en"], *SCRIPTS["zh"]]
+    for n, change in enumerate(changes * 2):
+        session.extend(turn(*change) + small_talk(2, first=2 * n, busy=True, reply_repeats=3))
+        warm = session.build("Which order, and what budget?", now=START).to_openai()
+        if n % 4 == 3:
+            cold = ContextMode(policy=session.policy).load(session.dump())
+            assert cold.build("Which order, and what budget?", now=START).to_openai() == warm
+
+
 @pytest.mark.parametrize("strategy", ["hybrid", "window", "summary", "entity"])
 @pytest.mark.parametrize(
     ("language", "both", "withdrawal"),
@@ -206,6 +217,8 @@ def test_a_fact_that_the_application_withdrew_is_marked_while_its_message_is_in_
     say(session, "My order number is A-1029.")
     session.facts.invalidate("order")
     assert "no longer holds" in lines_with(section(session.build("Hello"), "changed facts"), "A-1029")[0]
+    session.extend(small_talk(80))
+    assert "A-1029" not in sent(session.build("Hello"))
 
 
 def test_a_pinned_message_stays_with_its_withdrawal_beside_it():

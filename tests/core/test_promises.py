@@ -114,13 +114,7 @@ def test_a_stated_allergy_outlasts_any_history(history, policy, allergy, questio
         [{"role": "user", "content": allergy}, {"role": "assistant", "content": "Noted."}, *history]
     )
     prompt = session.build(question, documents=documents)
-    if not any(allergy in text_of(message) for message in prompt.to_openai()):
-        # Only other safety constraints may take its place, and the trace must then own up to it.
-        assert any(
-            (block.priority == "constraint" and "过敏" in block.content) or "allergic" in block.content
-            for block in prompt.blocks
-        )
-        assert allergy in prompt.explain().partition("Left out:")[2]
+    assert any(allergy in text_of(message) for message in prompt.to_openai())
 
 
 @quick(50)

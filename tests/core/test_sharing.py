@@ -48,11 +48,8 @@ def test_only_promotion_crosses_scenes_and_a_withdrawal_follows_it():
     say(health, "I'm vegetarian.", "I'm allergic to latex.")
     readers = [health.switch_scene("travel"), memory.session("second", user_id="ann", scene="travel")]
     health.promote(health.facts.current("vegetarian")[0])
-    for reader in readers:
-        assert (
-            "vegetarian" in sent(reader.build("Hello"))
-            and "latex" not in sent(reader.build("Latex?")).lower()[:-6]
-        )
+    for text in (sent(reader.build("What am I allergic to?")) for reader in readers):
+        assert "vegetarian" in text and "latex" not in text
     say(health, "I'm no longer vegetarian.")
     assert [sent(reader.build("Hello")) for reader in readers] == ["Hello", "Hello"]
 

@@ -41,7 +41,7 @@ def offer_facts(request: Request, plan: Plan) -> Iterator[Offer]:
     limit = _limit(request, plan)
     given, held, other = _stable(request, plan)
     yield Offer(Claim.CRITICAL, given, "set by the application", limit, "facts")
-    changes = _invalidated(request) + _changes(request, plan)
+    changes = _invalidated(request, plan) + _changes(request, plan)
     yield Offer(Claim.CRITICAL, changes, "it changed, or awaits confirmation", limit // 2)
     given_fit = len(given) == len(thread.given) and sum(block.tokens for block in given) < limit // 2
     if (plan.facts and plan.start and not plan.recall) or not given_fit:
@@ -196,12 +196,17 @@ def _relevant(request: Request, plan: Plan) -> list[Block]:
     ]
 
 
-def _invalidated(request: Request) -> list[Block]:
-    """What the application withdrew. No message says so, and any of them may still state it."""
+def _invalidated(request: Request, plan: Plan) -> list[Block]:
+    """What the application withdrew. No message says so, and one in the window still states it."""
     blocks = {}
     for fact in request.thread.ledger.ended[-_LATEST_CHANGES:]:
         later = request.thread.ledger.successor(fact)
-        if later and later.origin == "app" and later.action == "withdraw" and fact.record.sources:
+        if (
+            later
+            and later.origin == "app"
+            and later.action == "withdraw"
+            and request.thread.is_from(fact, plan.start)
+        ):
             text = f"{fact.key}: {request.labels['ended'].format(value=fact.value or fact.text)}"
             blocks[text] = text_block(request, "session", "changed facts", text, "the application", later.seq)
     return list(blocks.values())
