@@ -20,6 +20,7 @@ _SPEAKERS_NAME = 0.1
 _ENOUGH_OF_THE_QUERY = 0.3
 _DIRECT_HITS = 3
 _GOOD_HIT = 0.6
+_REPLY = 0.4
 _SEEDS = 6
 _SEED_DIRECTNESS = 5
 _SEED_TERMS = 60
@@ -33,6 +34,8 @@ class Ranking(NamedTuple):
     """Best first."""
     strong: int
     """How many of them match well enough to displace stable text."""
+    hits: list[int]
+    """The few that match so directly that they are worth showing whole."""
     weights: dict[int, float]
     """The query's terms that were found, by importance."""
 
@@ -40,7 +43,7 @@ class Ranking(NamedTuple):
 def rank(corpus: Corpus, query: Query, hidden: list[int], limit: int) -> Ranking:
     """At most `limit` messages. Those that are `hidden` lend to their neighbours, but are not chosen."""
     if not len(corpus) or not query.weights:
-        return Ranking([], 0, {})
+        return Ranking([], 0, [], {})
     weight = tuning.WEIGHTS
     terms, speaker = _terms_and_speaker(corpus, query)
     direct, nearby, found = _match(corpus, terms, query.weights)
@@ -72,12 +75,14 @@ def rank(corpus: Corpus, query: Query, hidden: list[int], limit: int) -> Ranking
     scores[unrelated] = scores[hidden] = _OUT
     direct[hidden] = 0
     # A neighbour must not crowd out a direct hit, nor length hide one.
+    # A reply counts as a hit for the request that it answers, too.
+    direct[1:] += _REPLY * direct[:-1] * (corpus.from_user[:-1] > corpus.from_user[1:]) * (direct[1:] > 0)
     hits = _best(direct, _DIRECT_HITS, _GOOD_HIT)
     if not query.wants_advice:
         scores[hits] += weight.best_hit * (1 + np.maximum(corpus.cost[hits], 0))
     scores[hits] = np.maximum(scores[hits], weight.strong)
     best = _best(scores, limit, weight.floor)
-    return Ranking(best.tolist(), int((scores[best] >= weight.strong).sum()), found)
+    return Ranking(best.tolist(), int((scores[best] >= weight.strong).sum()), hits.tolist(), found)
 
 
 def _terms_and_speaker(corpus: Corpus, query: Query) -> tuple[dict[int, float], int]:

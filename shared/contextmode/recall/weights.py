@@ -7,17 +7,17 @@ from dataclasses import dataclass
 class Weights:
     """Most are added to a message's log-odds of being needed."""
 
-    direct: float = 1.8
+    direct: float = 2.1
     """It has the question's words."""
     best_hit: float = 1.0
     """It is one of the three that have most of them."""
     in_context: float = 3.8
     """It and the messages around it have them between them."""
-    neighbours: float = 1.0
+    neighbours: float = 0.8
     """The part that the messages around it play in that."""
     answers: float = 2.0
     """It follows a question that has them."""
-    sitting: float = 2.0
+    sitting: float = 1.6
     """Its sitting has a good match."""
     second_hop: float = 1.8
     """It shares rare words with the best matches: my boss, then her name, then her phone."""
@@ -29,7 +29,7 @@ class Weights:
     """It states a preference or constraint, and the question asks for advice."""
     period: float = 3.4
     """It was said at, or just after, a time that the question names."""
-    substance: float = 1.0
+    substance: float = 0.9
     """It reads like news: it has facts, names or times, opens a sitting, and asks nothing."""
     brevity: float = 1.0
     """It costs few tokens."""

@@ -46,7 +46,7 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
     in_window = {entry.key for entry in shown}
     strong: list[Block] = []
     weak: list[Block] = []
-    most = min(request.free, 2 * plan.recall)
+    most = min(request.free, plan.recall * 7 // 3)
     wanted = 0
     for number, place in enumerate(places):
         entry = thread.entries[place]
@@ -54,7 +54,7 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
         if wanted > _SPARE * (most if is_strong else plan.recall):
             break
         if entry.message.text and (is_strong or entry.key not in in_window):
-            limit = plan.recall // 2 if number < 2 else plan.recall // 6
+            limit = plan.recall * 2 // 3 if place in ranking.hits else plan.recall // 6
             block = message_block(request, thread, place, "recalled", max(limit, 100), ranking.weights)
             (strong if is_strong else weak).append(block)
             wanted += 0 if entry.key in in_window else block.tokens
