@@ -46,12 +46,8 @@ class Conversation:
         self._question = self._sent[self._start] if self._start >= 0 else None
         # Notices from the harness have the user's role too.
         self._learn = self._start < 0 or "lc_source" not in self._originals[self._start].additional_kwargs
-        identity = read_identity(config, identify)
-        if (caller := current_caller(config)) and identity.user_id is None:
-            identity = identity._replace(
-                user_id=caller.identity.user_id, scene=identity.scene or caller.identity.scene
-            )
-        self.session = self._open(self._place(identity, nesting(config)), kept or {})
+        self._thread_id, kept = read_identity(config, None).session_id, kept or {}
+        self.session = self._open(self._identity(config, identify, kept), kept)
 
     @property
     def checkpointed(self) -> dict[str, str | None]:
@@ -60,7 +56,11 @@ class Conversation:
         if session is None:
             return {}
         identity = Identity(session.id, session.user_id, session.scene)
-        return {**identity._asdict(), "question": question.id if question else None}
+        return {
+            **identity._asdict(),
+            "thread_id": self._thread_id,
+            "question": question.id if question else None,
+        }
 
     def build(
         self, system: SystemMessage | None, tools: Sequence[Mapping[str, Any]], **options: Any
@@ -101,29 +101,39 @@ class Conversation:
         self._originals = [message for place, message in enumerate(self._originals) if place not in left_out]
         return [message for place, message in enumerate(sent) if place not in left_out]
 
-    def _place(self, identity: Identity, nodes: list[str]) -> Identity:
-        """A nested graph inherits its parent's thread id, but its messages are not the parent's."""
-        if identity.session_id is None or not nodes:
+    def _identity(
+        self, config: RunnableConfig, identify: Identify | None, kept: Mapping[str, Any]
+    ) -> Identity:
+        identity = read_identity(config, identify)
+        if (caller := current_caller(config)) and identity.user_id is None:
+            identity = Identity(
+                identity.session_id, caller.identity.user_id, identity.scene or caller.identity.scene
+            )
+        if identity.session_id is None:
             return identity
+        if nodes := nesting(config):
+            return identity._replace(session_id=self._nested_id(identity.session_id, nodes))
+        if identity.session_id == kept.get("thread_id"):
+            # `identify` may have named another session from something that a resume does not have.
+            return identity._replace(session_id=kept["session_id"])
+        return identity
+
+    def _nested_id(self, session_id: str, nodes: list[str]) -> str:
+        """A nested graph inherits its parent's thread id, but its messages are not the parent's."""
         names = [node.partition(":")[0] for node in nodes]
         # A subgraph that is handed the whole chat carries it on. Anything else was given a task by a program.
         is_chat = "tools" not in names and last_question(self._sent[: max(0, self._start)]) >= 0
         self._learn &= is_chat
-        return identity._replace(
-            session_id=nested_id(identity.session_id, "|".join(names if is_chat else nodes))
-        )
+        return nested_id(session_id, "|".join(names if is_chat else nodes))
 
     def _open(self, identity: Identity, kept: Mapping[str, Any]) -> Session | None:
         asked = self._question.id if self._question else None
         session_id, user_id, scene = identity
-        is_same_turn = bool(kept) and (asked is None or kept["question"] == asked)
-        if is_same_turn and session_id is not None and user_id is None and scene is None:
-            return self._setup.session(kept["session_id"], kept["user_id"], kept["scene"])
         if session_id is None:
             return None
         if kept.get("session_id") == session_id:
             user_id = kept["user_id"] if user_id is None else user_id
-            scene = kept["scene"] if scene is None and is_same_turn else scene
+            scene = kept["scene"] if scene is None and asked in (None, kept["question"]) else scene
         try:
             session = self._setup.session(session_id, user_id, scene)
         except ScopeError:

@@ -8,6 +8,7 @@ from langchain_core.documents import Document
 from langchain_core.runnables import Runnable
 
 import contextmode
+from contextmode.ingest.models import settled
 
 
 def to_core_documents(
@@ -16,7 +17,7 @@ def to_core_documents(
     """From a list, a retriever or a function of the question. `extra` goes in front."""
     fetch = given.invoke if isinstance(given, Runnable) else given
     if callable(fetch):
-        return lambda question: to_core_documents(fetch(question) if question else (), extra)
+        return lambda question: to_core_documents(settled(fetch(question)) if question else (), extra)
     is_one = isinstance(given, str | Mapping | Document) or not isinstance(given, Iterable)
     items = () if given is None else [given] if is_one else given
     return [*extra, *map(to_core_document, items)]

@@ -17,6 +17,7 @@ from langchain_core.messages import (
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from contextmode import Message, Prompt
+from contextmode.ingest.align import last_question
 from langchain_contextmode.payloads import FRAMEWORK, is_signed, stored_fields
 
 Originals = Mapping[str | None, tuple[Message, BaseMessage]]
@@ -35,6 +36,9 @@ def from_prompt(prompt: Prompt, originals: Originals = MappingProxyType({})) -> 
             converted = message.translated
             if not _is_intact(converted, message):
                 converted = message.translated = from_core(message)
+        if type(content := converted.content) is list and "" in content:
+            # A streamed reply can start with an empty piece, which Anthropic refuses to take back.
+            converted = converted.model_copy(update={"content": [block for block in content if block != ""]})
         result.append(_with_preface(converted, message.preface) if message.preface else converted)
     if not prompt.verbatim:
         _strip_finished_thinking(prompt.messages, result)
@@ -106,10 +110,9 @@ def _with_preface(message: BaseMessage, preface: str) -> BaseMessage:
 
 def _strip_finished_thinking(shown: list[Message], result: list[BaseMessage]) -> None:
     """A signature can cover all that came before it. The running tool loop needs its own back regardless."""
-    question = len(shown) - 1
-    while question > 0 and shown[question].role != "user":
-        question -= 1
-    for place in [place for place in range(question) if shown[place].reasoning]:
+    is_running = bool(shown) and (shown[-1].role != "assistant" or bool(shown[-1].tool_calls))
+    finished = last_question(shown) if is_running else len(shown)
+    for place in [place for place in range(finished) if shown[place].reasoning]:
         content = result[place].content
         if isinstance(content, list) and any(map(is_signed, content)):
             kept = [block for block in content if not is_signed(block)]

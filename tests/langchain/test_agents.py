@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, Syst
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.runtime import get_runtime
 from langgraph.types import Command
 from pydantic import BaseModel, Field
 
@@ -287,6 +288,15 @@ def test_identify_names_the_session_its_owner_and_its_scene(memory, model):
     assert stored(memory.session("7", user_id="ann", scene="travel")) == ["Hello.", ANSWER]
     with pytest.raises(InputError, match="identify must return"):
         say(make_agent(model, memory, identify=lambda config: {"user": "ann"}), "Hello.")
+
+
+def test_a_resume_keeps_the_session_that_identify_read_from_the_runs_context(memory, model):
+    reviewer = HumanInTheLoopMiddleware({"weather": True})
+    agent = make_agent(model, memory, reviewer, identify=lambda config: get_runtime().context)
+    agent.invoke({"messages": "And the weather?"}, config(), context={"session_id": "trip", "user_id": "ann"})
+    agent.invoke(Command(resume={"decisions": [{"type": "approve"}] * 2}), config())
+    assert memory.owners() == {"trip": "ann"}
+    assert stored(memory.session("trip", user_id="ann"))[-1] == ANSWER
 
 
 def test_prepare_in_one_line_serves_a_list_that_ends_in_a_reply(tmp_path):

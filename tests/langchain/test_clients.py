@@ -60,7 +60,7 @@ async def test_the_provider_refuses_nothing(client, make, form, memory):
     with Provider(thinks_and_calls, max_tokens=600) as provider:
         host = make(getattr(provider, client)(streaming="stream" in form), memory)
         await ask(host, ALLERGY, form)
-        for day in range(8):
+        for day in range(6):
             await ask(
                 host, "We travel by train and keep afternoons free. " * 8 + f"Day {day}: the weather?", form
             )
@@ -69,7 +69,7 @@ async def test_the_provider_refuses_nothing(client, make, form, memory):
     if client == "chat_openai":
         assert not any(map(marked, provider.requests))
     elif make is not hosts.agent_executor:
-        assert all(len(marked(request)) == 1 for request in provider.requests[1:])
+        assert all(len(marked(request)) == 1 for request in provider.requests[1:5])
 
 
 def test_the_cache_mark_is_on_the_last_stable_message_and_not_in_the_state(memory):

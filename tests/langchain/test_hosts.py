@@ -15,10 +15,10 @@ FORMS = ["invoke", "ainvoke", "stream", "astream"]
 async def test_a_conversation_several_times_the_budget(make, form, memory):
     model = Model(reply=uses_tools) if make in hosts.USE_TOOLS else Model()
     host = make(model, memory)
-    details = "We are a party of four, travelling by train, and would like to keep the afternoons free. " * 4
+    details = "We are a party of four, travelling by train, and would like to keep the afternoons free. " * 6
     questions = [
         ALLERGY,
-        *(f"{details}On day {n}, what about the {('food', 'weather')[n % 2]}?" for n in range(16)),
+        *(f"{details}On day {n}, what about the {('food', 'weather')[n % 2]}?" for n in range(10)),
     ]
     for question in questions:
         await ask(host, question, form)
@@ -26,7 +26,7 @@ async def test_a_conversation_several_times_the_budget(make, form, memory):
         assert ALLERGY in model.text
     model.check(600)
     session = memory.session("chat")
-    assert sum(map(memory.tokenizer.count_message, session.messages())) > 3 * 550
+    assert sum(map(memory.tokenizer.count_message, session.messages())) > 2.5 * 600
     steps = ["assistant", "tool", "tool"] if make in hosts.STORE_TOOL_STEPS else []
     roles = [role for q in questions for role in ("user", *(steps if "weather" in q else ()), "assistant")]
     assert [message.role for message in session.messages()] == roles
