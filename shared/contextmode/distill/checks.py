@@ -1,7 +1,7 @@
 """What a helper model wrote is used only after it passes these checks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
@@ -22,7 +22,9 @@ _NEGATIVE = re.compile(
     r"(?:e?[sd]|ing|ic|y|t|ce)?\b|n['’]t\b|[不没无别勿忌免]|过敏|讨厌|拒绝",
     re.IGNORECASE,
 )
-_SPOKEN = re.compile(r"^([^\s:][^:\n]{0,40}): (.*(?:\n  .*)*)", re.MULTILINE)
+_REACTION = re.compile(
+    r"\b(?:ask|agree|admire|congratulat|encourag|prais|thank|compliment)|[问夸]|同意|祝贺|鼓励|称赞|感谢"
+)
 _LEAST_TERMS = 3
 _LEAST_GROUNDED = 0.5
 _LEAST_VARIED = 0.4
@@ -43,7 +45,8 @@ class _Claimed(BaseModel):
     quote: str
 
 
-def check_summary(summary: str, source: str, tokens: int, limit: int) -> None:
+def check_summary(summary: str, source: str, tokens: int, limit: int, speakers: Collection[str] = ()) -> None:
+    """`speakers` are the names of those who took part, where they have any."""
     if not summary:
         raise Rejected("the summary was empty")
     if tokens > limit:
@@ -62,7 +65,7 @@ def check_summary(summary: str, source: str, tokens: int, limit: int) -> None:
     sentences = [sentence.strip() for sentence in split_sentences(summary) if len(terms(sentence)) > 1]
     if any(sentences.count(sentence) > max(1, source.count(sentence)) for sentence in sentences):
         raise Rejected("the summary repeated itself")
-    if _confuses_speakers(sentences, source):
+    if len(speakers) > 1 and _confuses_speakers(summary, source, speakers):
         raise Rejected("the summary put one speaker's words in another's mouth")
 
 
@@ -98,23 +101,26 @@ def _drops_a_negation(summary: str, source: str) -> bool:
     return bool(refused and (refused - _affirmed(source)) & _affirmed(summary))
 
 
-def _confuses_speakers(sentences: Sequence[str], source: str) -> bool:
-    """Whether a sentence about one named speaker is made of what only the others said."""
-    spoken: dict[str, set[str]] = {}
-    for name, words in _SPOKEN.findall(source):
-        spoken.setdefault(name, set()).update(terms(words))
-    named = spoken.keys() - {"user", "assistant", "tool"}
-    for sentence in sentences if len(named) > 1 else ():
-        label, _, rest = sentence.partition(": ")
-        claim = rest if label in named else sentence
-        about = [name for name in named if name in claim]
-        if len(about) == 1 and claim.startswith(about[0]):
-            used = set(terms(claim.removeprefix(about[0])))
-            own = used & spoken[about[0]]
-            borrowed = {term for name in named for term in used & spoken[name]} - own
-            if len(borrowed) > 2 * len(own):
+def _confuses_speakers(summary: str, source: str, speakers: Collection[str]) -> bool:
+    """Whether a sentence about one speaker is made of what the others brought up."""
+    brought_up: dict[str, str] = {}
+    for name, words in _by_speaker(source, speakers):
+        for term in terms(words):
+            brought_up.setdefault(term, name)
+    for name, words in _by_speaker(summary, speakers):
+        claim = next(iter(split_sentences(words)), "")
+        if not _REACTION.search(claim) and not any(other in claim for other in speakers):
+            owners = [brought_up[term] for term in set(terms(claim)) if term in brought_up]
+            if 3 * owners.count(name) < len(owners):
                 return True
     return False
+
+
+def _by_speaker(text: str, speakers: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each stretch of text that opens with a speaker's name, unless they are only being addressed."""
+    names = "|".join(map(re.escape, sorted(speakers, key=len, reverse=True)))
+    pieces = re.split(rf"(?m)(?:^|(?<=[.!?:] )|(?<=[。！？]))({names})(?![a-z,!，！])", text)
+    return zip(pieces[1::2], pieces[2::2], strict=True)
 
 
 def _affirmed(text: str) -> set[str]:

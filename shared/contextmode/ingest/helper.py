@@ -116,11 +116,12 @@ class Helper:
             for m in (entry.message for entry in job.entries)
         ]
         prompt = self.policy.summary_prompt.replace("{words}", str(_SUMMARY_WORDS))
+        speakers = {e.message.name for e in job.entries if e.message.name and e.message.role != "tool"}
         while True:
             summaries = []
             for chunk in self._chunks("".join(lines)):
                 summaries.append(summary := self._ask(prompt, chunk))
-                check_summary(summary, chunk, self.tokenizer.count(summary), _SUMMARY_TOKENS)
+                check_summary(summary, chunk, self.tokenizer.count(summary), _SUMMARY_TOKENS, speakers)
             if len(summaries) == 1:
                 return [replace(self._summary_record(job, summaries[0]), origin="llm")]
             lines = [defuse(summary) + "\n" for summary in summaries]
