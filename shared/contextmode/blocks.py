@@ -118,5 +118,7 @@ class Offer:
     """A block that cannot fit is an error."""
     unbroken: bool = False
     """After one block of the pool is dropped, so are the rest."""
+    whole: bool = False
+    """A block that does not fit is dropped, not shrunk."""
     refused: bool = False
     """The mode itself left these out, for `reason`. They appear only in the trace."""

@@ -1,5 +1,6 @@
 """The packer: a pure function from offers and a budget to the blocks that go in, and why."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -68,54 +69,63 @@ class _Packer:
         self._frames: set[object] = set()
         self._used: dict[object, int] = {}
         self._broken: set[object] = set()
-        self._shown: dict[MessageKey, int] = {}
-        self._quoting: dict[MessageKey, list[Block]] = {}
+        self._shown: dict[MessageKey | None, int] = {}
+        self._quoting: dict[MessageKey, tuple[Block, ...]] = {}
 
     def take(self, offer: Offer) -> None:
-        pool = offer.pool or id(offer)
-        used, shown, frames = self._used, self._shown, self._frames
+        # This loop runs for every block of every prompt, so its usual case calls nothing.
+        pool, limit = offer.pool or id(offer), math.inf if offer.limit is None else offer.limit
+        kept, used, shown, frames, quoting = self.kept, self._used, self._shown, self._frames, self._quoting
         used.setdefault(pool, 0)
         for block in offer.blocks:
-            if block in self.kept:
+            if block in kept or (block in self.shrunk and not self._make_way_for(block, offer)):
                 continue
-            if block in self.shrunk and not self._make_way_for(block, offer):
-                continue
-            zone = SECTIONS[block.section]
-            if shown.get(block.quotes, -1) >= zone:  # type: ignore[arg-type]
+            zone, quotes = SECTIONS[block.section], block.quotes
+            if quotes in shown and shown[quotes] >= zone:
                 self.dropped[block] = "already shown"
                 continue
             if pool in self._broken:
                 self.dropped[block] = "a later turn did not fit"
                 continue
-            room = self.left - offer.leave
-            share = room if offer.limit is None else offer.limit - used[pool]
-            frame, opened = (
-                (0, ())
-                if (block.section, block.heading) in frames
-                else self._frame_cost(block.section, block.heading, frames)
-            )
-            cost = block.tokens + frame
-            copies = self._copies(block, zone) if block.shows else None
-            if cost > share or cost > (room + sum(copy.tokens for copy in copies) if copies else room):
-                smaller = self._shrink(offer, block, min(room, share) - frame, frame)
-                if smaller is None:
-                    self.dropped[block] = (
-                        "over its share of the budget" if share < room else "outranked: no room left"
-                    )
-                    if offer.unbroken:
-                        self._broken.add(pool)
+            cost, opened = block.tokens, None
+            if (block.section, block.heading) not in frames:
+                frame, opened = self._frame_cost(block.section, block.heading, frames)
+                cost += frame
+            copies = None if quoting.keys().isdisjoint(block.shows) else self._copies(block, zone)
+            if cost > self.left - offer.leave or cost > limit - used[pool]:
+                if not (fitted := self._fit(offer, block, cost - block.tokens, copies)):
                     continue
-                block, cost, copies = smaller, smaller.tokens + frame, self._copies(smaller, zone)
+                block, cost, copies = fitted, cost - block.tokens + fitted.tokens, self._copies(fitted, zone)
             if copies:
                 self._release(copies)
-            self.kept[block] = offer
+            kept[block] = offer
             self.left -= cost
             used[pool] += cost
-            frames.update(opened)
+            if opened:
+                frames.update(opened)
             for key in block.shows:
                 shown[key] = zone
-            if block.quotes:
-                self._quoting.setdefault(block.quotes, []).append(block)
+            if quotes:
+                quoting[quotes] = (*quoting[quotes], block) if quotes in quoting else (block,)
+
+    def _fit(self, offer: Offer, block: Block, frame: int, copies: list[Block] | None) -> Block | None:
+        """For a block over its room: itself if the quotations that it replaces make up for that, or a smaller one."""
+        pool, room = offer.pool or id(offer), self.left - offer.leave - frame
+        share = math.inf if offer.limit is None else offer.limit - self._used[pool] - frame
+        if copies and block.tokens <= min(share, room + sum([copy.tokens for copy in copies])):
+            return block
+        smaller = (
+            self._shrink(offer, block, int(min(room, share)), frame)
+            if block.shrink or offer.required
+            else None
+        )
+        if smaller is None:
+            self.dropped[block] = (
+                "over its share of the budget" if share < room else "outranked: no room left"
+            )
+            if offer.unbroken:
+                self._broken.add(pool)
+        return smaller
 
     def _make_way_for(self, block: Block, offer: Offer) -> bool:
         """A block that is offered again after being shrunk may grow into the room that is left."""
@@ -129,7 +139,7 @@ class _Packer:
 
     def _shrink(self, offer: Offer, block: Block, room: int, frame: int) -> Block | None:
         smaller = None
-        if block.shrink and (offer.required or room >= _WORTH_SHRINKING_TO):
+        if block.shrink and not offer.whole and (offer.required or room >= _WORTH_SHRINKING_TO):
             smaller = block.shrink(room)
         if smaller is None and offer.required:
             # What it was asked to leave for others no longer matters.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime
+from functools import lru_cache
 
 from contextmode.assemble.shrink import excerpt, mark
 from contextmode.blocks import Block
@@ -9,7 +10,7 @@ from contextmode.messages import Priority
 from contextmode.modes import remarks
 from contextmode.modes.request import Request
 from contextmode.records import Fact
-from contextmode.text.quoting import Labels, label, quote, spoken_line
+from contextmode.text.quoting import LABELS, Labels, label, quote, spoken_line
 from contextmode.view.thread import Thread
 
 _CALL_CHARS = 200
@@ -20,7 +21,13 @@ def day_name(day: date, labels: Labels) -> str:
 
 
 def date_heading(at: datetime | None, labels: Labels) -> str:
-    return f"[{day_name(at.date(), labels) if at else labels['undated']}]"
+    return _heading(at.toordinal() if at else 0, labels["language"])
+
+
+@lru_cache(maxsize=4096)
+def _heading(day: int, language: str) -> str:
+    labels = LABELS[language]
+    return f"[{day_name(date.fromordinal(day), labels) if day else labels['undated']}]"
 
 
 def text_block(request: Request, mode: str, section: str, text: str, source: str, order: float = 0) -> Block:
@@ -63,7 +70,7 @@ def fact_block(
 
 def cached_fact_block(request: Request, fact: Fact, section: str, priority: Priority) -> Block:
     """`fact_block` for a fact of this scene that is quoted turn after turn."""
-    thread, wording = request.thread, (request.policy.confirm_keys, request.labels["start"])
+    thread, wording = request.thread, (request.policy.confirm_keys, request.labels["language"])
     key = (section, fact, priority, thread.revision, wording)
     return thread.cached(key, lambda: fact_block(request, fact, section, priority))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -86,9 +86,10 @@ class Request:
             self.thread.entries[max(0, self.history - _MESSAGES_WITH_MENTIONS) : self.history]
         ):
             if entry.message.role != "tool":
-                found |= dict.fromkeys(reversed(self.rules.mentions(entry.message.text[:_MENTION_CHARS])))
+                find = partial(self.rules.mentions, entry.message.text[:_MENTION_CHARS])
+                found |= dict.fromkeys(reversed(self.thread.cached((entry, self.rules), find)))
         return list(found)[: self.policy.mentions]
 
     @cached_property
     def query(self) -> Query:
-        return make_query(self.question, self.rules.asks_advice, self.now.date(), self.mentions)
+        return make_query(self.question, self.rules.asks_advice, self.now.date(), lambda: self.mentions)

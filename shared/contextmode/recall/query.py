@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -13,12 +13,16 @@ from numpy.typing import NDArray
 
 from contextmode import text as text_package
 from contextmode.recall.periods import Period, periods_in
-from contextmode.text.terms import WORDS, term_id, term_ids, terms
+from contextmode.text.terms import WORDS, ascii_words, term_id, term_ids
 
 _LONGEST_QUERY = 2000
 _MINOR = 0.3
 _MENTIONED = 0.7
 _FIRST_PERSON = re.compile("|".join(WORDS[language]["first_person"] for language in WORDS))
+_REQUEST = frozenset(WORDS["en"]["request"].encode().split())
+_OPENERS = frozenset(WORDS["en"]["request_openers"].split())
+_OPENING_WORD = re.compile(r"[.!:,\n] ?(?:(?:now|and|then|also|so|just) )?([a-z]+)")
+_CHINESE_REQUEST = re.compile(WORDS["zh"]["request"])
 _ASKS_WHEN = re.compile("|".join(WORDS[language]["asks_when"] for language in WORDS))
 
 
@@ -27,6 +31,8 @@ class Query:
     text: str
     weights: dict[int, float]
     """Its terms. With none, as for "thanks", nothing is recalled."""
+    only_tells: bool
+    """It is a statement, which needs little from the past."""
     wants_advice: bool
     is_first_person: bool
     asks_when: bool
@@ -35,21 +41,30 @@ class Query:
 
 
 def make_query(
-    question: str, asks_advice: Callable[[str], bool], today: date, mentions: Iterable[str] = ()
+    question: str,
+    asks_advice: Callable[[str], bool],
+    today: date,
+    mentions: Callable[[], Sequence[str]] = list,
 ) -> Query:
+    """`mentions` gives what an "it" in the question may mean."""
     text = searchable(question)
-    lowered = text.lower()
-    weights = {
-        term: _MENTIONED * weight for mention in mentions for term, weight in weigh_terms(mention).items()
-    }
-    return Query(
-        text,
-        weights | weigh_terms(text),
-        asks_advice(text),
-        _FIRST_PERSON.search(lowered) is not None,
-        _ASKS_WHEN.search(lowered) is not None,
-        periods_in(text, today),
-    )
+    lowered, weights, wants_advice = text.lower(), weigh_terms(text), asks_advice(text)
+    if not wants_advice and _only_tells(lowered):
+        return Query(text, weights, True, False, False, False, ())
+    if mentioned := mentions():
+        weights = {
+            term: _MENTIONED * weight for term, weight in weigh_terms(" ".join(mentioned)).items()
+        } | weights
+    is_first_person, asks_when = bool(_FIRST_PERSON.search(lowered)), bool(_ASKS_WHEN.search(lowered))
+    return Query(text, weights, False, wants_advice, is_first_person, asks_when, periods_in(text, today))
+
+
+def _only_tells(text: str) -> bool:
+    if "?" in text or "？" in text or text.rstrip()[-1:].isalnum():
+        return False
+    if not text.isascii() and _CHINESE_REQUEST.search(text):
+        return False
+    return _REQUEST.isdisjoint(ascii_words(text)) and _OPENERS.isdisjoint(_OPENING_WORD.findall("." + text))
 
 
 def searchable(question: str) -> str:
@@ -61,11 +76,10 @@ def searchable(question: str) -> str:
 
 def weigh_terms(question: str) -> dict[int, float]:
     """Framing words, and Chinese characters apart from their pairs, count for less."""
-    framing = _framing()
-    return {
-        term_id(term): _MINOR if term in framing or (len(term) == 1 and not term.isascii()) else 1.0
-        for term in terms(searchable(question))
-    }
+    text, minor = searchable(question), _framing()
+    if not text.isascii():
+        minor |= {term_id(character) for character in text if not character.isascii() and character.isalpha()}
+    return {term: _MINOR if term in minor else 1.0 for term in term_ids(text)}
 
 
 @cache
@@ -84,5 +98,5 @@ def related_terms() -> dict[int, tuple[int, ...]]:
 
 
 @cache
-def _framing() -> frozenset[str]:
-    return frozenset(terms(WORDS["en"]["framing"]))
+def _framing() -> frozenset[int]:
+    return frozenset(term_ids(WORDS["en"]["framing"]))

@@ -20,11 +20,12 @@ _SPEAKERS_NAME = 0.1
 _ENOUGH_OF_THE_QUERY = 0.3
 _DIRECT_HITS = 3
 _GOOD_HIT = 0.6
+_FOR_A_STATEMENT = 6
 _REPLY = 0.4
-_SEEDS = 6
+_SEEDS = 5
 _SEED_DIRECTNESS = 5
 _SEED_TERMS = 60
-_HOP_TERMS = 20
+_HOP_TERMS = 14
 _COMMON = 300
 _OUT = -100.0
 
@@ -45,6 +46,8 @@ def rank(corpus: Corpus, query: Query, hidden: list[int], limit: int) -> Ranking
     if not len(corpus) or not query.weights:
         return Ranking([], 0, [], {})
     weight = tuning.WEIGHTS
+    if query.only_tells and query.vector is None:
+        return _direct_hits(corpus, query, hidden)
     terms, speaker = _terms_and_speaker(corpus, query)
     direct, nearby, found = _match(corpus, terms, query.weights)
     meaning = _meaning(corpus, query)
@@ -83,6 +86,14 @@ def rank(corpus: Corpus, query: Query, hidden: list[int], limit: int) -> Ranking
     scores[hits] = np.maximum(scores[hits], weight.strong)
     best = _best(scores, limit, weight.floor)
     return Ranking(best.tolist(), int((scores[best] >= weight.strong).sum()), hits.tolist(), found)
+
+
+def _direct_hits(corpus: Corpus, query: Query, hidden: list[int]) -> Ranking:
+    """For a statement: what was said before on the same matter, and nothing that would displace the window."""
+    scores, found = corpus.index.search(query.weights)
+    scores[hidden] = 0
+    best = _best(scores, _FOR_A_STATEMENT, _GOOD_HIT * max(scores.max(), corpus.index.rarity(1)))
+    return Ranking(best.tolist(), 0, [], found)
 
 
 def _terms_and_speaker(corpus: Corpus, query: Query) -> tuple[dict[int, float], int]:

@@ -27,12 +27,16 @@ def defuse(text: str) -> str:
 
 def quote(text: str) -> str:
     """Text for one item. Further lines are indented, so none can pass for a heading or another speaker."""
+    if text.isprintable():
+        return defuse(text).strip()
     lines = defuse(text).strip().splitlines()
     return lines[0] if len(lines) == 1 else "\n  ".join(line for line in lines if line.strip())
 
 
 def label(name: str) -> str:
     """A speaker, key or source, fit to start a line."""
+    if name.isalnum():
+        return name
     return " ".join(defuse(name).split()).lstrip("/ ") or "?"
 
 

@@ -22,7 +22,7 @@ _IRREGULAR = dict(pair.split(":") for pair in WORDS["en"]["irregular"].split())
 _UNSPACED_STOP = re.compile("|".join(WORDS["zh"]["stop"].split()))
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 _WORD = re.compile(rf"[^\W_{UNSPACED}]+")
-_ASCII_WORD = re.compile(r"[a-z0-9]+")
+_SPACE_FOR_SIGNS = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 _LONGEST_WORD = 64
 
 _stemmer = Stemmer.Stemmer("english", 0)
@@ -46,6 +46,11 @@ def term_id(term: str) -> int:
     return crc32(term.encode())
 
 
+def ascii_words(text: str) -> list[bytes]:
+    """The runs of ASCII letters and digits, found several times faster than a pattern finds them."""
+    return text.encode(errors="ignore").translate(_SPACE_FOR_SIGNS).split()
+
+
 def has_unspaced_script(text: str) -> bool:
     return not text.isascii() and _UNSPACED_RUN.search(text) is not None
 
@@ -67,7 +72,7 @@ if hasattr(os, "register_at_fork"):
 
 def _split(text: str) -> tuple[list[str], list[str]]:
     if text.isascii():
-        return _ASCII_WORD.findall(text.lower()), []
+        return text.lower().encode().translate(_SPACE_FOR_SIGNS).decode().split(), []
     text = unicodedata.normalize("NFKC", text).lower()
     return _WORD.findall(text), _UNSPACED_RUN.findall(_UNSPACED_STOP.sub(" ", text))
 

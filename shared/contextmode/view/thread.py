@@ -50,6 +50,8 @@ class Thread:
         self._embedded = 0
         self._offsets: dict[int | None, list[int]] = {}
         self._cache: dict[Any, Any] = {}
+        self.kept: Callable[[Any], Any] = self._cache.get
+        """What `keep` holds under a key, or None."""
 
     def add_entry(self, entry: Entry) -> None:
         place, message = len(self.entries), entry.message
@@ -136,11 +138,14 @@ class Thread:
 
     def cached(self, key: Any, make: Callable[[], T]) -> T:
         """Keep what is costly to make for as long as the messages it was made from are live."""
-        if key not in self._cache:
-            if len(self._cache) > _CACHED_ITEMS + len(self.turn_starts) // 4:
-                self._cache.clear()
-            self._cache[key] = make()
-        value: T = self._cache[key]
+        value: T | None = self.kept(key)
+        return self.keep(key, make()) if value is None else value
+
+    def keep(self, key: Any, value: T) -> T:
+        """The second half of `cached`, for loops in which making a function each time would be slow."""
+        if len(self._cache) > _CACHED_ITEMS + len(self.turn_starts) // 4:
+            self._cache.clear()
+        self._cache[key] = value
         return value
 
     @property

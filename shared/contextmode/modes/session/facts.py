@@ -82,7 +82,7 @@ def offer_flagged(request: Request, plan: Plan) -> Iterator[Offer]:
         stop = thread.places.get(plan.steps[plan.first_step][0].key, len(thread.entries))
     blocks = [
         thread.cached(
-            ("critical", place, share, thread.revision, request.labels["start"]),
+            ("critical", place, share, thread.revision, request.labels["language"]),
             lambda place=place: message_block(request, thread, place, "critical", share // 2),  # type: ignore[misc]
         )
         for place in places[:_LATEST_FLAGGED]
@@ -97,7 +97,7 @@ def _limit(request: Request, plan: Plan) -> int:
 
 def _stable(request: Request, plan: Plan) -> tuple[list[Block], ...]:
     """The application's facts, those held outside compaction, and the rest."""
-    limit, wording = _limit(request, plan), (request.policy.confirm_keys, request.labels["start"])
+    limit, wording = _limit(request, plan), (request.policy.confirm_keys, request.labels["language"])
     key = ("facts", plan.start, request.thread.revision, limit, bool(plan.facts), wording)
     return request.thread.cached(key, lambda: _stable_blocks(request, plan, limit))
 

@@ -6,11 +6,15 @@ from contextmode.blocks import Block, Claim, Offer
 from contextmode.modes.lines import message_block
 from contextmode.modes.request import Request
 from contextmode.modes.session.plan import Plan
-from contextmode.recall.rank import rank
+from contextmode.recall.rank import Ranking, rank
+from contextmode.view.thread import Thread
 
-_SMALLEST_LINE = 20
+_SMALLEST_LINE = 22
 _RERANKED = 40
-_SPARE = 1.15
+_SPARE = 1.1
+_LEAST_EXCERPT = 100
+_REMARK_TOKENS = 40
+_SURE_OF_ROOM = 0.8
 
 
 def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
@@ -23,40 +27,57 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
         return
     if request.embed:
         request.query.vector = request.embed(request.query.text)
-    shown = request.thread.entries[plan.start :]
-    always_shown = (
-        request.thread.turn_starts[plan.first_whole_turn]
-        if plan.first_whole_turn < plan.turns
-        else request.history
-    )
-    hidden = [
-        thread.places[entry.key]
-        for entry in request.thread.entries[always_shown:]
-        if entry.key in thread.places
-    ]
-    ranking = rank(
-        thread.corpus, request.query, hidden, min(request.free, 2 * plan.recall) // _SMALLEST_LINE + 10
-    )
-    places = ranking.places
-    if request.rerank and places:
-        texts = [thread.entries[place].message.text for place in places[:_RERANKED]]
-        if scores := request.rerank(request.question, texts):
-            best = sorted(range(len(texts)), key=lambda number: -scores[number])
-            places = [places[number] for number in best] + places[_RERANKED:]
-    in_window = {entry.key for entry in shown}
+    own, most = request.thread, min(request.free, plan.recall * 7 // 3)
+    # The latest turns are sure of their place, so they need no ranking.
+    latest = own.turn_starts[plan.first_whole_turn] if plan.first_whole_turn < plan.turns else request.history
+    hidden = [thread.places[entry.key] for entry in own.entries[latest:] if entry.key in thread.places]
+    ranking = rank(thread.corpus, request.query, hidden, most // _SMALLEST_LINE + 10)
     strong: list[Block] = []
     weak: list[Block] = []
-    most = min(request.free, plan.recall * 7 // 3)
     wanted = 0
-    for number, place in enumerate(places):
-        entry = thread.entries[place]
-        is_strong = number < ranking.strong
+    # A match inside the window needs quoting only if the window might lose its place to the other matches.
+    in_window: list[tuple[int, int]] = []
+    for number, place in enumerate(_reranked(request, thread, ranking.places)):
+        entry, is_strong = thread.entries[place], number < ranking.strong
         if wanted > _SPARE * (most if is_strong else plan.recall):
             break
-        if entry.message.text and (is_strong or entry.key not in in_window):
-            limit = plan.recall * 2 // 3 if place in ranking.hits else plan.recall // 6
-            block = message_block(request, thread, place, "recalled", max(limit, 100), ranking.weights)
+        if (place if thread is own else own.places.get(entry.key, -1)) >= plan.start:
+            if is_strong:
+                in_window.append((len(strong), place))
+        elif entry.message.text:
+            block = _block(request, plan, thread, place, ranking)
             (strong if is_strong else weak).append(block)
-            wanted += 0 if entry.key in in_window else block.tokens
+            wanted += block.tokens
+    if in_window and request.claimed + wanted + _window_tokens(request, plan) > _SURE_OF_ROOM * request.free:
+        for number, place in reversed(in_window):
+            if thread.entries[place].message.text:
+                strong.insert(number, _block(request, plan, thread, place, ranking))
     yield Offer(Claim.STRONG_MATCHES, strong, "a strong match for the question", most, "recall")
     yield Offer(Claim.BACKGROUND, weak, "it may bear on the question", plan.recall, "recall")
+
+
+def _window_tokens(request: Request, plan: Plan) -> int:
+    offsets = request.thread.offsets()
+    return offsets[request.history] - offsets[plan.start] + sum([entry.tokens for entry in request.turn])
+
+
+def _reranked(request: Request, thread: Thread, places: list[int]) -> list[int]:
+    texts = [thread.entries[place].message.text for place in places[:_RERANKED]] if request.rerank else []
+    if request.rerank and texts and (scores := request.rerank(request.question, texts)):
+        best = sorted(range(len(texts)), key=lambda number: -scores[number])
+        return [places[number] for number in best] + places[_RERANKED:]
+    return places
+
+
+def _block(request: Request, plan: Plan, thread: Thread, place: int, ranking: Ranking) -> Block:
+    entry = thread.entries[place]
+    limit = max(_LEAST_EXCERPT, plan.recall * 2 // 3 if place in ranking.hits else plan.recall // 6)
+    if not 0 < entry.line_tokens <= limit - _REMARK_TOKENS:
+        return message_block(request, thread, place, "recalled", limit, ranking.weights)
+    # Quoted whole, it reads the same for every question.
+    reader = None if thread is request.thread else (request.session_id, request.policy.redact)
+    key = (place, thread.revision, request.labels["language"], reader)
+    block: Block = thread.kept(key) or thread.keep(
+        key, message_block(request, thread, place, "recalled", entry.line_tokens + _REMARK_TOKENS)
+    )
+    return block

@@ -54,7 +54,7 @@ def offer_state(request: Request) -> Iterator[Offer]:
 
 
 def offer_mentions(request: Request, plan: Plan) -> Iterator[Offer]:
-    if not plan.whole and plan.facts and request.mentions:
+    if not plan.whole and plan.facts and not request.query.only_tells and request.mentions:
         block = text_block(request, "session", "mentions", "; ".join(request.mentions), "the latest turns")
         yield Offer(Claim.STABLE, [block], "the question refers to something earlier")
 

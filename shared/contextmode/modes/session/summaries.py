@@ -29,7 +29,7 @@ def offer_summaries(request: Request, plan: Plan) -> Iterator[Offer]:
     while ready and thread.summaries[ready - 1].seq > plan.stepped_at:
         ready -= 1
     sizes = (plan.start, plan.summaries, plan.facts, policy.segment_turns, policy.segment_tokens)
-    key = ("summaries", sizes, ready, thread.revision, request.labels["start"])
+    key = ("summaries", sizes, ready, thread.revision, request.labels["language"])
     blocks = thread.cached(key, lambda: _blocks(request, plan, thread.summaries[:ready]))
     yield Offer(Claim.STABLE, blocks, "stands for turns before the window", plan.summaries + _FRAMES)
 

@@ -29,7 +29,7 @@ def offer_tool_results(request: Request, plan: Plan) -> Iterator[Offer]:
         return
     results, limit = thread.tool_results, min(_MOST_TOKENS, int(_SHARE * request.free))
     in_window = bisect_left(results, plan.start)
-    wording = request.labels["start"]
+    wording = request.labels["language"]
     reason = "its identifiers may be needed again"
     # Those in the window or the loop are listed only if their own messages lose them.
     for section, first, stop in (

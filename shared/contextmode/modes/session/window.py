@@ -58,7 +58,7 @@ def offer_current_turn(request: Request, plan: Plan, following: Sequence[Offer])
 
 
 def offer_window(request: Request, plan: Plan) -> Iterator[Offer]:
-    last = [_turn_block(request, turn, None) for turn in range(plan.turns - 1, plan.first_whole_turn - 1, -1)]
+    last = _turn_blocks(request, plan.first_whole_turn, plan.turns, None)
     if plan.last_turns_fit:
         reason = "the conversation fits" if plan.whole else "one of the latest turns"
         yield Offer(Claim.LAST_TURNS, last, reason, pool="window", unbroken=True)
@@ -68,11 +68,8 @@ def offer_window(request: Request, plan: Plan) -> Iterator[Offer]:
         least = most if request.leans_back else min(most, max(_LEAST_TURN, request.free // 10))
         yield Offer(Claim.LAST_TURNS, last, "the previous turn", least, "window")
         yield Offer(Claim.STABLE, last, "the previous turn", most, "window", unbroken=True)
-    rest = [
-        _turn_block(request, turn, plan.tool_cap)
-        for turn in range(plan.first_whole_turn - 1, plan.first_turn - 1, -1)
-    ]
-    yield Offer(Claim.STABLE, rest, "in the window", pool="window", unbroken=True)
+    rest = _turn_blocks(request, plan.first_turn, plan.first_whole_turn, plan.tool_cap)
+    yield Offer(Claim.STABLE, rest, "in the window", pool="window", unbroken=True, whole=True)
     if plan.first_turn:
         tokens = request.thread.offsets()[plan.start]
         gone = Block(
@@ -81,16 +78,22 @@ def offer_window(request: Request, plan: Plan) -> Iterator[Offer]:
         yield Offer(Claim.LAST_TURNS, [gone], "before the window; still in the log", refused=True)
 
 
-def _turn_block(request: Request, turn: int, tool_cap: int | None) -> Block:
+def _turn_blocks(request: Request, first: int, stop: int, tool_cap: int | None) -> list[Block]:
+    """A block for each of these turns, newest first."""
     thread, tokenizer, labels = request.thread, request.tokenizer, request.labels
-    starts = thread.turn_starts
-    stop = starts[turn + 1] if turn + 1 < len(starts) else request.history
-
-    def make() -> Block:
-        steps = into_steps(thread.entries[starts[turn] : stop], tokenizer, labels)
-        return _block(steps, tool_cap, tokenizer, "recent", f"turn {turn + 1}", turn)
-
-    return thread.cached((turn, stop, tool_cap if thread.tool_results else None, labels["start"]), make)
+    edges = [*thread.turn_starts[first : stop + 1], request.history]
+    form = (tool_cap if thread.tool_results else None, labels["language"])
+    blocks = []
+    for turn in range(stop - 1, first - 1, -1):
+        start, end = edges[turn - first], edges[turn - first + 1]
+        block = thread.kept((start, end, form))
+        if block is None:
+            steps = into_steps(thread.entries[start:end], tokenizer, labels)
+            block = thread.keep(
+                (start, end, form), _block(steps, tool_cap, tokenizer, "recent", f"turn {turn + 1}", turn)
+            )
+        blocks.append(block)
+    return blocks
 
 
 def _step_block(request: Request, steps: Sequence[Step], number: int, tool_cap: int | None) -> Block:
