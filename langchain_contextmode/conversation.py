@@ -133,20 +133,17 @@ class Conversation:
             return None
         if kept.get("session_id") == session_id:
             user_id = kept["user_id"] if user_id is None else user_id
-            scene = kept["scene"] if scene is None and asked in (None, kept["question"]) else scene
+            if asked == kept["question"] or self._question is None:
+                return self._setup.session(session_id, user_id, kept["scene"])
         try:
             session = self._setup.session(session_id, user_id, scene)
         except ScopeError:
             if user_id is not None or (found := self._owned_session(session_id, scene)) is None:
                 raise
             session = found
-        # A turn that is run again belongs where it was first asked.
-        home = session.scene_of(asked) if asked and scene is None else None
-        return (
-            self._setup.session(session_id, session.user_id, home)
-            if home and home != session.scene
-            else session
-        )
+        # A turn that is resumed or run again belongs where it was first asked.
+        home = (asked and session.scene_of(asked)) or session.scene
+        return session if home == session.scene else self._setup.session(session_id, session.user_id, home)
 
     def _owned_session(self, session_id: str, scene: str | None) -> Session | None:
         """For a checkpoint that predates `kept`. Holding a stored question, id and all, shows whose it is."""
@@ -182,7 +179,5 @@ class Conversation:
 
 
 def _is_repeat(message: Message, previous: Message) -> bool:
-    return message.role == previous.role == "user" and (message.parts, message.name) == (
-        previous.parts,
-        previous.name,
-    )
+    is_question = message.role == previous.role == "user"
+    return is_question and message.parts == previous.parts and message.name == previous.name

@@ -131,10 +131,7 @@ class _ModelCall:
 
     def shrink_after(self, error: Exception) -> bool:
         """Make `request` smaller if the provider found it too long. False if there is no use in trying again."""
-        if (
-            not isinstance(error, ContextOverflowError)
-            and getattr(error, "code", "") != "context_length_exceeded"
-        ):
+        if not _is_overflow(error):
             return False
         self._options["reserve"] = self._prompt.max_tokens - int(self._prompt.tokens * _RETRY_SHARE)
         try:
@@ -159,6 +156,15 @@ class _ModelCall:
             messages = for_anthropic(messages, [*tools, given.model_settings])
         system, rest = split_system(messages)
         self.request = given.override(system_message=system, messages=cast("list[AnyMessage]", rest))
+
+
+def _is_overflow(error: Exception) -> bool:
+    # The clients do not always translate their provider's error.
+    return (
+        isinstance(error, ContextOverflowError)
+        or getattr(error, "code", None) == "context_length_exceeded"
+        or "prompt is too long" in str(error)
+    )
 
 
 def _kept(state: Mapping[str, Any]) -> dict[str, str | None]:

@@ -51,10 +51,12 @@ def memory_tools(
 
 
 def _as_tool(function: Callable[..., str], locate: Locate) -> BaseTool:
-    def run(config: RunnableConfig, **arguments: Any) -> str:
+    def run(*text: str, config: RunnableConfig, **arguments: Any) -> str:
         session = locate(config)
         return (
-            function(session, **arguments) if session else "This conversation has no id, so it has no memory."
+            function(session, *text, **arguments)
+            if session
+            else "This conversation has no id, so it has no memory."
         )
 
     _, *parameters = inspect.signature(function).parameters.values()

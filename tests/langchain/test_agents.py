@@ -76,6 +76,22 @@ def test_a_resume_keeps_owner_and_scene_and_the_reviewers_decision_is_critical(m
     model.check(600)
 
 
+@pytest.mark.parametrize("make", [hosts.agent, hosts.state_graph])
+def test_a_turn_that_is_run_again_from_another_scene_stays_in_its_own(memory, model, make):
+    agent = make(model, memory)[0]
+    say(agent, "And the weather?", config=ANN)
+    again = before_answering(agent, "And the weather?").config["configurable"]
+    agent.invoke(None, {"configurable": again | {"user_id": "ann", "scene": "billing"}})
+    assert [message.role for message in anns(memory).messages()] == [
+        "user",
+        "assistant",
+        "tool",
+        "tool",
+        "assistant",
+    ]
+    assert anns(memory).scenes() == ["travel"]
+
+
 def test_new_input_in_place_of_a_resume_closes_the_open_calls(memory, model):
     agent = make_agent(model, memory, HumanInTheLoopMiddleware({"weather": True}))
     say(agent, "And the weather?", "Never mind.", "Thanks.")

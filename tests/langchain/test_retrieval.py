@@ -64,6 +64,7 @@ def test_tools_find_the_session_from_the_config(memory):
     search = memory_tools(memory)[0]
     assert list(search.args) == ["query"]
     assert "4711" in search.invoke({"query": "locker"}, config(user_id="ann"))
+    assert "4711" in search.invoke("locker", config(user_id="ann"))
     assert "4711" not in search.invoke({"query": "locker"}, config("other", user_id="bob"))
     assert "no id" in search.invoke({"query": "locker"})
     with pytest.raises(InputError, match="needs a memory or a session"):
