@@ -32,6 +32,8 @@ from tests.store.tools import (
 
 SMALL = Policy(max_tokens=400)
 
+pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
+
 
 @pytest.fixture(scope="module", autouse=True)
 def warm_parent():

@@ -15,6 +15,7 @@ from contextmode.store.schema import meta
 _BEGIN = text(f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
 _COMMIT = text("COMMIT")
 _ROLLBACK = text("ROLLBACK")
+_CONNECTIONS = 10
 _DRIVER_DEFAULTS = {"connect_timeout": "10", "client_encoding": "utf8"}
 
 _engines: WeakSet[Engine] = WeakSet()
@@ -104,7 +105,10 @@ def _create_engine(url: URL) -> Engine:
     if "psycopg" in url.drivername:
         url = url.set(query={**_DRIVER_DEFAULTS, **url.query})
     try:
-        return create_engine(url, isolation_level="AUTOCOMMIT", hide_parameters=True)
+        # An overflow connection is closed after each use, so a busy worker would keep reconnecting.
+        return create_engine(
+            url, isolation_level="AUTOCOMMIT", hide_parameters=True, pool_size=_CONNECTIONS, max_overflow=0
+        )
     except ImportError as error:
         fail(f"No driver for {url.drivername} ({error}). Install contextmode[postgres].")
     except (ArgumentError, ValueError):
