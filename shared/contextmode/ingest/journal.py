@@ -1,9 +1,10 @@
 """The log as this process sees it: a bounded cache of views that catch up by sequence number."""
 
+import gc
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
 from contextmode.ingest.batch import Batch
@@ -26,6 +27,18 @@ CACHED_BYTES = 200_000_000
 
 class _NothingToWrite(Exception):
     """Rolls a transaction back."""
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Loading makes many objects and no garbage, and the collector would take a third of the time looking for some."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Journal:
@@ -120,8 +133,9 @@ class Journal:
         # went back means that the database was restored.
         if view.clock != NEVER_WRITTEN and (clock.epoch != view.clock.epoch or clock.tick < view.clock.tick):
             view.reset()
-        events = log.read_session(connection, address, view.head) if clock.tick else []
-        self._apply(view, [address.session_id] * len(events), events, clock)
+        with nullcontext() if view.head else _without_collections():
+            events = log.read_session(connection, address, view.head) if clock.tick else []
+            self._apply(view, [address.session_id] * len(events), events, clock)
 
     def _refresh_user(self, user: Timeline, address: Address, clock: Clock, messages: bool) -> None:
         if clock.epoch != user.clock.epoch:
