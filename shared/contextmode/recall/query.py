@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -13,9 +13,12 @@ from numpy.typing import NDArray
 
 from contextmode import text as text_package
 from contextmode.recall.periods import Period, periods_in
-from contextmode.text.terms import WORDS, ascii_words, term_id, term_ids
+from contextmode.text.terms import WORDS, ascii_words, term_id, term_ids, terms
 
 _LONGEST_QUERY = 2000
+_EXPANDED_TERMS = 40
+_SHORTEST_ROOT = 4
+_ENDINGS = WORDS["en"]["endings"].split()
 _MINOR = 0.3
 _MENTIONED = 0.7
 _FIRST_PERSON = re.compile("|".join(WORDS[language]["first_person"] for language in WORDS))
@@ -82,8 +85,21 @@ def weigh_terms(question: str) -> dict[int, float]:
     return {term: _MINOR if term in minor else 1.0 for term in term_ids(text)}
 
 
+def related_terms(query: Query) -> Iterator[int]:
+    """Other forms of the query's words, and the members of the categories that it names."""
+    members = _members()
+    for term in terms(query.text)[:_EXPANDED_TERMS]:
+        if query.weights.get(number := term_id(term)) == 1:
+            yield from members.get(number, ())
+            if len(term) >= _SHORTEST_ROOT and term.isalpha():
+                root = next(
+                    (term[: -len(end)] for end in _ENDINGS if term.endswith(end, _SHORTEST_ROOT)), term
+                )
+                yield from map(term_id, [root, *[root + end for end in _ENDINGS]])
+
+
 @cache
-def related_terms() -> dict[int, tuple[int, ...]]:
+def _members() -> dict[int, tuple[int, ...]]:
     """For the term of a category such as "pet", the terms of its members."""
     path = Path(text_package.__file__).parent / "languages" / "topics.toml"
     related: dict[int, tuple[int, ...]] = {}

@@ -98,13 +98,7 @@ def _direct_hits(corpus: Corpus, query: Query, hidden: list[int]) -> Ranking:
 
 def _terms_and_speaker(corpus: Corpus, query: Query) -> tuple[dict[int, float], int]:
     """The query's terms with their related ones, and the number of the one speaker it names, or 0."""
-    related, share = related_terms(), tuning.WEIGHTS.related_words
-    terms = {
-        other: share
-        for term, weight in query.weights.items()
-        if weight == 1
-        for other in related.get(term, ())
-    }
+    terms = dict.fromkeys(related_terms(query), tuning.WEIGHTS.related_words)
     terms |= query.weights
     named = [
         (number, name) for number, name in corpus.names.values() if name and name <= query.weights.keys()

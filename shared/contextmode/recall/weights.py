@@ -22,7 +22,7 @@ class Weights:
     second_hop: float = 1.8
     """It shares rare words with the best matches: my boss, then her name, then her phone."""
     related_words: float = 0.4
-    """What a member of a category counts for, beside a word of the question's own."""
+    """What another form of a question's word, or a member of its category, counts for beside the word."""
     speaker: float = 2.2
     """The question names its speaker, or is in the first person and it is the user's."""
     preference: float = 6.0
