@@ -250,7 +250,8 @@ def test_a_summary_that_drops_a_negation_is_rejected(source, faithful, reversed_
 def test_a_summary_that_swaps_speakers_or_loops_is_rejected(summary, reason):
     source = "Jon: I adopted a greyhound.\nMarta: You adopted a greyhound! I run a pottery class now.\n"
     faithful = "Jon adopted a greyhound. Marta admired the greyhound. Marta runs a class."
-    check_summary(faithful, source, 20, 100, ["Jon", "Marta"])
+    for accepted in (faithful, source.strip()):
+        check_summary(accepted, source, 20, 100, ["Jon", "Marta"])
     with pytest.raises(Rejected, match=reason):
         check_summary(summary, source, 20, 100, ["Jon", "Marta"])
 

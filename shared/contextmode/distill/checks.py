@@ -109,7 +109,8 @@ def _confuses_speakers(summary: str, source: str, speakers: Collection[str]) -> 
             brought_up.setdefault(term, name)
     for name, words in _by_speaker(summary, speakers):
         claim = next(iter(split_sentences(words)), "")
-        if not _REACTION.search(claim) and not any(other in claim for other in speakers):
+        is_quoted = (name + claim).strip() in source
+        if not (is_quoted or _REACTION.search(claim) or any(other in claim for other in speakers)):
             owners = [brought_up[term] for term in set(terms(claim)) if term in brought_up]
             if 3 * owners.count(name) < len(owners):
                 return True
