@@ -4,6 +4,7 @@ python -m benchmarks.speed DATA_DIR [--text chat questions chinese] [--sizes 100
 """
 
 import argparse
+import random
 import time
 from collections.abc import Iterator, Mapping
 from itertools import cycle, islice
@@ -49,8 +50,10 @@ def interleaved(
 ) -> dict[str, list[float]]:
     """Each system's milliseconds for each turn. They take every turn one after another."""
     times: dict[str, list[float]] = {name: [] for name in systems}
+    shuffle = random.Random(0)
     for question, reply in islice(script, _WARM_UP + count):
-        for name, turn in systems.items():
+        # Whichever runs next finds the processor's caches as the last one left them, so the order varies.
+        for name, turn in shuffle.sample(list(systems.items()), len(systems)):
             started = time.perf_counter()
             turn(question, reply)
             times[name].append(1000 * (time.perf_counter() - started))

@@ -33,7 +33,7 @@ def _from_scene(request: Request, scene: str, share: int) -> Iterator[Block]:
     given = [fact for fact in thread.given if fact.status == "current"]
     for fact in distinct([*reversed(thread.ledger.constraints), *reversed(given)])[:_MATCHES]:
         yield replace(fact_block(request, fact, "other scenes", "critical"), order=-1)
-    ranking = rank(thread.corpus, request.query, [], _MATCHES)
+    ranking = rank(thread.past(size), request.query, [], _MATCHES)
     for place in dict.fromkeys([*ranking.places, *range(size - 1, max(-1, size - 1 - _LAST_MESSAGES), -1)]):
         if thread.entries[place].message.text:
             yield message_block(request, thread, place, "other scenes", share // 2, ranking.weights)

@@ -1,7 +1,8 @@
 """What ranking knows about a run of messages: their terms, and a few numbers for each."""
 
 import math
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,32 +22,15 @@ _TELLING_TERMS = 30
 
 
 class Corpus:
-    """Each column has a number for every message."""
-
-    substance: Scores
-    """How much it reads like news."""
-    cost: Scores
-    """How much its length counts against it."""
-    salience: Scores
-    """How much it deserves a place in a summary."""
-    speaker: Scores
-    from_user: Scores
-    personal: Scores
-    asks: Scores
-    tells_a_time: Scores
-    day: Scores
-
     def __init__(self) -> None:
         self.index = Index()
         self.terms: list[bytes] = []
         self.sitting_starts: list[int] = []
-        self.names: dict[str, tuple[int, frozenset[int]]] = {}
-        """Each named speaker's number, and the terms of the name."""
-        self._columns = np.empty((_COLUMNS, 0))
-        self.embedded = 0
-        """How many messages have a vector."""
-        self._vectors: NDArray[np.float32] | None = None
-        self._name_columns()
+        self.names: dict[str, tuple[int, frozenset[int], int]] = {}
+        """Each named speaker's number, the terms of the name, and where they first spoke."""
+        self.columns = np.empty((_COLUMNS, 0))
+        self.vectors: NDArray[np.float32] | None = None
+        self.is_embedded = np.empty(0, bool)
 
     def __len__(self) -> int:
         return self.index.size
@@ -59,7 +43,7 @@ class Corpus:
             if starts_sitting:
                 self.sitting_starts.append(place)
             if name and name not in self.names:
-                self.names[name] = (len(self.names) + 1, frozenset(term_ids(name)))
+                self.names[name] = (len(self.names) + 1, frozenset(term_ids(name)), place)
             size = len(packed) // TERM.itemsize
             substance = _FOR_MARKS[marks] + _FOR_TERMS[min(size, _TELLING_TERMS)] + (0.8 if stated else 0)
             if day:
@@ -77,35 +61,55 @@ class Corpus:
             )
         self.index.extend(terms)
         self.terms += terms
-        self._columns = with_capacity(self._columns, len(self))
-        self._columns[:, start : len(self)] = np.array(values, float).reshape(-1, _COLUMNS).T
-        self._name_columns()
+        self.columns = with_capacity(self.columns, len(self))
+        self.columns[:, start : len(self)] = np.array(values, float).reshape(-1, _COLUMNS).T
 
     def set_vector(self, place: int, vector: NDArray[np.float32]) -> None:
-        known = np.empty((len(vector), 0), np.float32) if self._vectors is None else self._vectors
-        self._vectors = with_capacity(known, len(self))
-        self.embedded += not self._vectors[:, place].any()
-        self._vectors[:, place] = vector
+        known = np.empty((len(vector), 0), np.float32) if self.vectors is None else self.vectors
+        self.vectors = with_capacity(known, place + 1)
+        self.is_embedded = with_capacity(self.is_embedded, place + 1)
+        self.vectors[:, place], self.is_embedded[place] = vector, True
 
-    def similarities(self, vector: NDArray[np.float32]) -> Scores | None:
-        """Each message's cosine with a unit vector; zero for those not embedded yet."""
-        if self._vectors is None or len(vector) != len(self._vectors):
-            return None
-        self._vectors = with_capacity(self._vectors, len(self))
-        return (vector @ self._vectors[:, : len(self)]).astype(np.float64)
 
-    def _name_columns(self) -> None:
+class Past:
+    """A corpus's first messages. What was indexed after them, the question above all, changes no score."""
+
+    def __init__(self, corpus: Corpus, size: int) -> None:
+        self.size = size
+        self.index = corpus.index.first(size)
+        self.terms = corpus.terms
+        self._corpus = corpus
         (
-            self.substance,
-            self.cost,
-            self.salience,
+            self.substance,  # How much each reads like news.
+            self.cost,  # How much its length counts against it.
+            self.salience,  # How much it deserves a place in a summary.
             self.speaker,
             self.from_user,
             self.personal,
             self.asks,
             self.tells_a_time,
             self.day,
-        ) = self._columns[:, : len(self)]
+        ) = corpus.columns[:, :size]
+
+    def sitting_starts(self) -> list[int]:
+        starts = self._corpus.sitting_starts
+        return starts[: bisect_left(starts, self.size)]
+
+    def names(self) -> Iterator[tuple[int, frozenset[int]]]:
+        """Each named speaker's number, and the terms of the name."""
+        return (
+            (number, name)
+            for number, name, first in self._corpus.names.values()
+            if name and first < self.size
+        )
+
+    def similarities(self, vector: NDArray[np.float32]) -> tuple[Scores, int]:
+        """Each message's cosine with a unit vector, or zero if it is not embedded yet; and how many are."""
+        vectors, similarity = self._corpus.vectors, np.zeros(self.size)
+        if vectors is None or len(vector) != len(vectors):
+            return similarity, 0
+        similarity[: vectors.shape[1]] = vector @ vectors[:, : self.size]
+        return similarity, int(self._corpus.is_embedded[: self.size].sum())
 
 
 _FOR_MARKS = [

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ _DOCUMENT_MASK, _MAX_COUNT = (1 << 26) - 1, (1 << _COUNT_BITS) - 1
 _LENGTH_EFFECT = 0.5  # BM25's b. Its k1 is 1.
 _MOST_POSTINGS = 2000
 _NO_POSTINGS = np.empty(0, np.int64)
+_NO_LENGTHS = np.empty(0)
 
 
 def pack_terms(ids: Sequence[int]) -> bytes:
@@ -36,7 +38,7 @@ class Index:
         self.size = 0
         self._settled = _NO_POSTINGS
         self._recent = _NO_POSTINGS
-        self._lengths = np.empty(0)
+        self._lengths = _NO_LENGTHS
         self._total_length = 0
 
     def extend(self, documents: Sequence[bytes]) -> None:
@@ -54,6 +56,18 @@ class Index:
         if len(self._recent) ** 2 > 256 * len(self._settled) + 1_000_000:
             self._settled, self._recent = _merge(self._settled, self._recent), _NO_POSTINGS
 
+    def first(self, count: int) -> "Index":
+        """The index as it was when it had so many documents, for reading only."""
+        earlier = Index()
+        earlier.size, earlier._settled, earlier._recent, earlier._lengths = (
+            count,
+            self._settled,
+            self._recent,
+            self._lengths,
+        )
+        earlier._total_length = self._total_length - int(sum(self._lengths[count : self.size].tolist()))
+        return earlier
+
     def search(self, query: Mapping[int, float]) -> tuple[Scores, dict[int, float]]:
         """Each document's score, and the weight that each term found had, rarity included."""
         postings, gains, weights = self.matches(query)
@@ -61,7 +75,7 @@ class Index:
 
     def matches(self, query: Mapping[int, float]) -> tuple[Postings, Scores, dict[int, float]]:
         """The query's postings, term by term and in order of document, and what each adds to a score."""
-        bounds = _bounds(np.fromiter(query, np.int64, len(query)))
+        bounds = self._bounds(np.fromiter(query, np.int64, len(query)))
         settled, recent = self._settled, self._recent
         old, new = iter(settled.searchsorted(bounds).tolist()), iter(recent.searchsorted(bounds).tolist())
         pieces, counts, weights = [_NO_POSTINGS], [], {}
@@ -96,7 +110,7 @@ class Index:
 
     def frequencies(self, terms: NDArray[np.int64]) -> NDArray[np.int64]:
         """How many documents hold each term."""
-        bounds = _bounds(terms)
+        bounds = self._bounds(terms)
         places = self._settled.searchsorted(bounds) + self._recent.searchsorted(bounds)
         counts: NDArray[np.int64] = places[1::2] - places[::2]
         return counts
@@ -104,16 +118,14 @@ class Index:
     def rarity(self, frequency: int) -> float:
         return math.log((self.size + 1) / (frequency + 0.5))
 
-
-def _bounds(terms: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Where each term's postings begin and end, in turn."""
-    bounds = terms.repeat(2)
-    bounds[1::2] += 1
-    bounds <<= _TERM_SHIFT
-    return bounds
+    def _bounds(self, terms: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Where each term's postings begin and end, in turn."""
+        bounds = (terms << _TERM_SHIFT).repeat(2)
+        bounds[1::2] += self.size << _COUNT_BITS
+        return bounds
 
 
-def with_capacity(array: NDArray[np.generic], size: int) -> NDArray:  # type: ignore[type-arg]
+def with_capacity(array: NDArray[Any], size: int) -> NDArray[Any]:
     """The array, or a copy with room to grow if its last axis is shorter than `size`."""
     if array.shape[-1] >= size:
         return array

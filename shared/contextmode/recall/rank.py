@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextmode.recall import weights as tuning
-from contextmode.recall.corpus import Corpus
+from contextmode.recall.corpus import Past
 from contextmode.recall.index import TERM, Scores
 from contextmode.recall.query import Query, related_terms
 
@@ -41,16 +41,16 @@ class Ranking(NamedTuple):
     """The query's terms that were found, by importance."""
 
 
-def rank(corpus: Corpus, query: Query, hidden: list[int], limit: int) -> Ranking:
+def rank(past: Past, query: Query, hidden: list[int], limit: int) -> Ranking:
     """At most `limit` messages. Those that are `hidden` lend to their neighbours, but are not chosen."""
-    if not len(corpus) or not query.weights:
+    if not past.size or not query.weights:
         return Ranking([], 0, [], {})
     weight = tuning.WEIGHTS
     if query.only_tells and query.vector is None:
-        return _direct_hits(corpus, query, hidden)
-    terms, speaker = _terms_and_speaker(corpus, query)
-    direct, nearby, found = _match(corpus, terms, query.weights)
-    meaning = _meaning(corpus, query)
+        return _direct_hits(past, query, hidden)
+    terms, speaker = _terms_and_speaker(past, query)
+    direct, nearby, found = _match(past, terms, query.weights)
+    meaning = _meaning(past, query)
     if meaning is not None:
         nearby += weight.neighbours * 0.3 * np.convolve(meaning**3, _LENDING)[4:-4]
     nearby += direct
@@ -59,60 +59,57 @@ def rank(corpus: Corpus, query: Query, hidden: list[int], limit: int) -> Ranking
     scores = np.sqrt(nearby)
     scores *= weight.in_context
     scores += weight.direct * np.sqrt(direct)
-    scores[1:] += weight.answers * direct[:-1] * corpus.asks[:-1]
+    scores[1:] += weight.answers * direct[:-1] * past.asks[:-1]
     if meaning is not None:
         scores += weight.meaning * meaning**2
     if query.periods:
         in_period = np.logical_or.reduce(
-            [(corpus.day >= first) & (corpus.day <= last) for first, last in query.periods]
+            [(past.day >= first) & (past.day <= last) for first, last in query.periods]
         )
         scores += weight.period * in_period
-    priors = _priors(corpus, query, speaker, direct)
-    scores += weight.second_hop * _second_hop(corpus, terms, scores + priors, direct)
+    priors = _priors(past, query, speaker, direct)
+    scores += weight.second_hop * _second_hop(past, terms, scores + priors, direct)
     if query.wants_advice:
-        scores += weight.preference * corpus.personal
+        scores += weight.preference * past.personal
 
     unrelated = scores == 0
     scores += priors
-    scores -= weight.brevity * corpus.cost
+    scores -= weight.brevity * past.cost
     scores[unrelated] = scores[hidden] = _OUT
     direct[hidden] = 0
-    # A neighbour must not crowd out a direct hit, nor length hide one.
-    # A reply counts as a hit for the request that it answers, too.
-    direct[1:] += _REPLY * direct[:-1] * (corpus.from_user[:-1] > corpus.from_user[1:]) * (direct[1:] > 0)
+    # A neighbour must not crowd out a direct hit, nor length hide one. A reply shares in its request's match.
+    direct[1:] += _REPLY * direct[:-1] * (past.from_user[:-1] > past.from_user[1:]) * (direct[1:] > 0)
     hits = _best(direct, _DIRECT_HITS, _GOOD_HIT)
     if not query.wants_advice:
-        scores[hits] += weight.best_hit * (1 + np.maximum(corpus.cost[hits], 0))
+        scores[hits] += weight.best_hit * (1 + np.maximum(past.cost[hits], 0))
     scores[hits] = np.maximum(scores[hits], weight.strong)
     best = _best(scores, limit, weight.floor)
     return Ranking(best.tolist(), int((scores[best] >= weight.strong).sum()), hits.tolist(), found)
 
 
-def _direct_hits(corpus: Corpus, query: Query, hidden: list[int]) -> Ranking:
+def _direct_hits(past: Past, query: Query, hidden: list[int]) -> Ranking:
     """For a statement: what was said before on the same matter, and nothing that would displace the window."""
-    scores, found = corpus.index.search(query.weights)
+    scores, found = past.index.search(query.weights)
     scores[hidden] = 0
-    best = _best(scores, _FOR_A_STATEMENT, _GOOD_HIT * max(scores.max(), corpus.index.rarity(1)))
+    best = _best(scores, _FOR_A_STATEMENT, _GOOD_HIT * max(scores.max(), past.index.rarity(1)))
     return Ranking(best.tolist(), 0, [], found)
 
 
-def _terms_and_speaker(corpus: Corpus, query: Query) -> tuple[dict[int, float], int]:
+def _terms_and_speaker(past: Past, query: Query) -> tuple[dict[int, float], int]:
     """The query's terms with their related ones, and the number of the one speaker it names, or 0."""
     terms = dict.fromkeys(related_terms(query), tuning.WEIGHTS.related_words)
     terms |= query.weights
-    named = [
-        (number, name) for number, name in corpus.names.values() if name and name <= query.weights.keys()
-    ]
+    named = [(number, name) for number, name in past.names() if name <= query.weights.keys()]
     # People seldom say their own names, so a name is a weak search term.
     terms |= {term: _SPEAKERS_NAME for _, name in named for term in name}
     return terms, named[0][0] if len(named) == 1 else 0
 
 
 def _match(
-    corpus: Corpus, terms: dict[int, float], own: dict[int, float]
+    past: Past, terms: dict[int, float], own: dict[int, float]
 ) -> tuple[Scores, Scores, dict[int, float]]:
     """BM25 scaled to at most 1, what each message borrows from its neighbours, and the terms found."""
-    index = corpus.index
+    index = past.index
     postings, gains, found = index.matches(terms)
     direct = index.totals(postings, gains)
     # The best of a bad lot is not a good match: it must be worth one unique word, and part of a long question.
@@ -125,33 +122,35 @@ def _match(
     return direct, nearby, found
 
 
-def _meaning(corpus: Corpus, query: Query) -> Scores | None:
+def _meaning(past: Past, query: Query) -> Scores | None:
     """Similarity on a scale from the usual, 0, to the best, 1, since each model has a range of its own."""
-    similarity = None if query.vector is None else corpus.similarities(query.vector)
-    if similarity is None or not similarity.any():
+    if query.vector is None:
         return None
-    usual = similarity.sum() / corpus.embedded
+    similarity, embedded = past.similarities(query.vector)
+    if not embedded:
+        return None
+    usual = similarity.sum() / embedded
     meaning: Scores = np.maximum(similarity - usual, 0) / max(similarity.max() - usual, 1e-3)
     return meaning
 
 
-def _priors(corpus: Corpus, query: Query, speaker: int, direct: Scores) -> Scores:
+def _priors(past: Past, query: Query, speaker: int, direct: Scores) -> Scores:
     """What makes one related message likelier than another."""
     weight = tuning.WEIGHTS
-    priors = weight.substance * corpus.substance
+    priors: Scores = weight.substance * past.substance
     if speaker:
-        priors += weight.speaker * (corpus.speaker == speaker)
+        priors += weight.speaker * (past.speaker == speaker)
     elif query.is_first_person:
-        priors += 0.7 * weight.speaker * corpus.from_user
+        priors += 0.7 * weight.speaker * past.from_user
     if query.asks_when:
-        priors += weight.substance * corpus.tells_a_time
-    starts = corpus.sitting_starts
-    lengths = [end - start for start, end in pairwise([*starts, len(corpus)])]
+        priors += weight.substance * past.tells_a_time
+    starts = past.sitting_starts()
+    lengths = [end - start for start, end in pairwise([*starts, past.size])]
     priors += (weight.sitting * np.maximum.reduceat(direct, starts)).repeat(lengths)
     return priors
 
 
-def _second_hop(corpus: Corpus, asked: dict[int, float], scores: Scores, direct: Scores) -> Scores | float:
+def _second_hop(past: Past, asked: dict[int, float], scores: Scores, direct: Scores) -> Scores | float:
     """How well each message matches the rare words of the best ones, from 0 to 1."""
     scores = np.where(direct > 0, scores + _SEED_DIRECTNESS * direct, _OUT)
     seeds = _best(scores, _SEEDS, _OUT / 2)
@@ -159,20 +158,18 @@ def _second_hop(corpus: Corpus, asked: dict[int, float], scores: Scores, direct:
         return 0.0
     shares: dict[int, float] = {}
     for place, share in zip(seeds.tolist(), np.exp(scores[seeds] - scores[seeds[0]]).tolist(), strict=True):
-        words = dict.fromkeys(
-            np.frombuffer(corpus.terms[place][: _SEED_TERMS * TERM.itemsize], TERM).tolist()
-        )
+        words = dict.fromkeys(np.frombuffer(past.terms[place][: _SEED_TERMS * TERM.itemsize], TERM).tolist())
         share /= len(words) ** 0.5
         for word in words:
             if word not in asked:
                 shares[word] = shares.get(word, 0) + share
     candidates = np.fromiter(shares, np.int64, len(shares))
-    counts = corpus.index.frequencies(candidates)
+    counts = past.index.frequencies(candidates)
     # A word that no other message has leads nowhere, and a common one leads everywhere.
-    worth = np.fromiter(shares.values(), float, len(shares)) * np.log(len(corpus) / counts) * (1 - 1 / counts)
+    worth = np.fromiter(shares.values(), float, len(shares)) * np.log(past.size / counts) * (1 - 1 / counts)
     worth[counts > _COMMON] = 0
     chosen = _best(worth, _HOP_TERMS, 1e-9)
-    hop, _ = corpus.index.search(dict(zip(candidates[chosen].tolist(), worth[chosen].tolist(), strict=True)))
+    hop, _ = past.index.search(dict(zip(candidates[chosen].tolist(), worth[chosen].tolist(), strict=True)))
     hop[seeds] = 0
     trust = min(1.0, 2 * direct[seeds].max())
     hop *= trust / max(hop.max(), 1e-9)

@@ -48,7 +48,7 @@ def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
         thread = timeline.thread(scope.scene)
         if not thread.entries or not query.weights or limit < 1:
             return []
-        ranking = rank(thread.corpus, query, [], 3 * limit + 10)
+        ranking = rank(thread.past(len(thread.entries)), query, [], 3 * limit + 10)
         hits = []
         for place in [place for place in ranking.places if thread.entries[place].message.text][:limit]:
             entry = thread.entries[place]

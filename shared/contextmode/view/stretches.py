@@ -26,7 +26,7 @@ def summarise(
 
     It reads only the most salient message of each equal part, so it covers any length at the same cost.
     """
-    salience = thread.corpus.salience[start:stop].copy()
+    salience = thread.past(stop).salience[start:stop].copy()
     salience[[place - start for place in shown]] = -1
     parts = min(len(salience), _MESSAGES_READ + limit // 30)
     edges = [len(salience) * part // parts for part in range(parts + 1)]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from contextmode.blocks import MessageKey
 from contextmode.distill.ledger import Ledger
-from contextmode.recall.corpus import Corpus, Row
+from contextmode.recall.corpus import Corpus, Past, Row
 from contextmode.recall.index import Index
 from contextmode.records import Fact, Record
 from contextmode.view.entry import Entry
@@ -148,16 +148,15 @@ class Thread:
         self._cache[key] = value
         return value
 
-    @property
-    def corpus(self) -> Corpus:
-        """The search index, brought up to date only when it is used."""
+    def past(self, size: int) -> Past:
+        """The first messages, ready to be searched. The index is brought up to date only when it is used."""
         corpus = self._corpus
-        if new := self.entries[len(corpus) :]:
+        if new := self.entries[len(corpus) : size]:
             corpus.extend([entry.terms for entry in new], self._rows(new))
         for entry in self._new_vectors:
             corpus.set_vector(self.places[entry.key], entry.vector)
         self._new_vectors.clear()
-        return corpus
+        return Past(corpus, size)
 
     @property
     def fact_index(self) -> Index:

@@ -28,13 +28,10 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
     if request.embed:
         request.query.vector = request.embed(request.query.text)
     own, most = request.thread, min(request.free, plan.recall * 7 // 3)
-    # The latest turns are sure of their place, so they need no ranking.
-    latest = own.turn_starts[plan.first_whole_turn] if plan.first_whole_turn < plan.turns else request.history
-    hidden = [thread.places[entry.key] for entry in own.entries[latest:] if entry.key in thread.places]
-    ranking = rank(thread.corpus, request.query, hidden, most // _SMALLEST_LINE + 10)
+    ranking = _rank(request, plan, thread, most // _SMALLEST_LINE + 10)
     strong: list[Block] = []
     weak: list[Block] = []
-    wanted = 0
+    wanted, said = 0, {""}
     # A match inside the window needs quoting only if the window might lose its place to the other matches.
     in_window: list[tuple[int, int]] = []
     for number, place in enumerate(_reranked(request, thread, ranking.places)):
@@ -44,7 +41,8 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
         if (place if thread is own else own.places.get(entry.key, -1)) >= plan.start:
             if is_strong:
                 in_window.append((len(strong), place))
-        elif entry.message.text:
+        elif entry.message.text not in said:
+            said.add(entry.message.text)
             block = _block(request, plan, thread, place, ranking)
             (strong if is_strong else weak).append(block)
             wanted += block.tokens
@@ -52,8 +50,26 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
         for number, place in reversed(in_window):
             if thread.entries[place].message.text:
                 strong.insert(number, _block(request, plan, thread, place, ranking))
-    yield Offer(Claim.STRONG_MATCHES, strong, "a strong match for the question", most, "recall")
+    yield Offer(
+        Claim.STRONG_MATCHES, strong, "a strong match for the question, or next to one", most, "recall"
+    )
     yield Offer(Claim.BACKGROUND, weak, "it may bear on the question", plan.recall, "recall")
+
+
+def _rank(request: Request, plan: Plan, thread: Thread, limit: int) -> Ranking:
+    """The search stops short of the current turn, so it reads the same whether or not that is stored yet."""
+    own, query = request.thread, request.query
+    # The latest turns are sure of their place, and a statement displaces none of the window.
+    latest = own.turn_starts[plan.first_whole_turn] if plan.first_whole_turn < plan.turns else request.history
+    shown, stop = (plan.start, plan.start) if query.only_tells else (latest, request.history)
+    if thread is own:
+        return rank(thread.past(stop), query, list(range(shown, stop)), limit)
+    # Among all the user's sessions, the current turn comes last unless another has been written to since.
+    hidden = [thread.places[entry.key] for entry in own.entries[shown:] if entry.key in thread.places]
+    size, current = len(thread.entries), {entry.key for entry in request.turn}
+    while size and thread.entries[size - 1].key in current:
+        size -= 1
+    return rank(thread.past(size), query, [place for place in hidden if place < size], limit)
 
 
 def _window_tokens(request: Request, plan: Plan) -> int:
