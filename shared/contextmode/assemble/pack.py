@@ -3,13 +3,17 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
-from contextmode.blocks import SECTIONS, Block, MessageKey, Offer, Outcome
+from contextmode.blocks import SECTIONS, Block, MessageKey, Offer, Outcome, Zone
 
 FrameCost = Callable[[str, str, "set[object]"], tuple[int, tuple[object, ...]]]
 
 _WORTH_SHRINKING_TO = 30
+_LONG_RUN = 6
+_TOKENS, _SHOWS = attrgetter("tokens"), attrgetter("shows")
 
 
 class Decision(NamedTuple):
@@ -54,7 +58,7 @@ def pack(offers: Sequence[Offer], budget: int, frame_cost: FrameCost) -> Packing
     packer = _Packer(budget, frame_cost)
     ordered = sorted(offers, key=lambda offer: offer.claim)
     for offer in ordered:
-        if offer.blocks and not offer.refused:
+        if offer.blocks and not offer.refused and not packer.take_all(offer):
             packer.take(offer)
     return Packing(ordered, packer.kept, packer.shrunk, packer.dropped, packer.left)
 
@@ -71,6 +75,27 @@ class _Packer:
         self._broken: set[object] = set()
         self._shown: dict[MessageKey | None, int] = {}
         self._quoting: dict[MessageKey, tuple[Block, ...]] = {}
+
+    def take_all(self, offer: Offer) -> bool:
+        """Keep a long run of turns at once if it plainly fits, as it mostly does. They have no frames or quotes."""
+        blocks, pool = offer.blocks, offer.pool or id(offer)
+        if (
+            len(blocks) < _LONG_RUN
+            or blocks[0].section != "recent"
+            or offer.limit is not None
+            or pool in self._broken
+        ):
+            return False
+        cost = sum(map(_TOKENS, blocks))
+        if cost > self.left - offer.leave:
+            return False
+        shown = dict.fromkeys(chain.from_iterable(map(_SHOWS, blocks)), Zone.TURNS)
+        self._release([copy for key, copies in self._quoting.items() if key in shown for copy in copies])
+        self._shown.update(shown)
+        self.kept.update(dict.fromkeys(blocks, offer))
+        self.left -= cost
+        self._used[pool] = self._used.get(pool, 0) + cost
+        return True
 
     def take(self, offer: Offer) -> None:
         # This loop runs for every block of every prompt, so its usual case calls nothing.

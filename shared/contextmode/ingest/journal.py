@@ -23,6 +23,7 @@ View = TypeVar("View", bound=Timeline)
 
 CACHED_VIEWS = 512
 CACHED_BYTES = 200_000_000
+_PAGE = 4000
 
 
 class _NothingToWrite(Exception):
@@ -134,7 +135,12 @@ class Journal:
         if view.clock != NEVER_WRITTEN and (clock.epoch != view.clock.epoch or clock.tick < view.clock.tick):
             view.reset()
         with nullcontext() if view.head else _without_collections():
-            events = log.read_session(connection, address, view.head) if clock.tick else []
+            # Page by page, or a long session would be in memory twice. Until the last, the view is still behind.
+            while (
+                len(events := log.read_session(connection, address, view.head, _PAGE) if clock.tick else [])
+                == _PAGE
+            ):
+                self._apply(view, [address.session_id] * _PAGE, events, Clock(clock.epoch, 0))
             self._apply(view, [address.session_id] * len(events), events, clock)
 
     def _refresh_user(self, user: Timeline, address: Address, clock: Clock, messages: bool) -> None:

@@ -17,6 +17,8 @@ _TERM_SHIFT, _COUNT_BITS = 31, 5
 _DOCUMENT_MASK, _MAX_COUNT = (1 << 26) - 1, (1 << _COUNT_BITS) - 1
 _LENGTH_EFFECT = 0.5  # BM25's b. Its k1 is 1.
 _MOST_POSTINGS = 2000
+# A term that weighs this little is not worth reading more postings for.
+_LEAST_WORTH, _FEW_POSTINGS = 1.0, 200
 _NO_POSTINGS = np.empty(0, np.int64)
 _NO_LENGTHS = np.empty(0)
 
@@ -78,12 +80,15 @@ class Index:
         bounds = self._bounds(np.fromiter(query, np.int64, len(query)))
         settled, recent = self._settled, self._recent
         old, new = iter(settled.searchsorted(bounds).tolist()), iter(recent.searchsorted(bounds).tolist())
-        pieces, counts, weights = [_NO_POSTINGS], [], {}
+        pieces, counts, weights, scale = [_NO_POSTINGS], [], {}, self.size + 1
         for (term, weight), old_start, old_end, new_start, new_end in zip(
             query.items(), old, old, new, new, strict=True
         ):
             if count := old_end - old_start + new_end - new_start:
-                weights[term] = weight * self.rarity(count)
+                worth = weight * math.log(scale / (count + 0.5))
+                if worth < _LEAST_WORTH and count > _FEW_POSTINGS:
+                    continue
+                weights[term] = worth
                 # So common a word says little, and reading only its latest uses bounds a search's cost.
                 if count > _MOST_POSTINGS:
                     new_start = max(new_start, new_end - _MOST_POSTINGS)

@@ -54,6 +54,7 @@ _SESSION_EVENTS = (
     select(*_EVENT, events.c.owner)
     .where(events.c.session == bindparam("session"), events.c.seq > bindparam("after"))
     .order_by(events.c.seq)
+    .limit(bindparam("most"))
 )
 _OWNER_EVENTS = (
     select(*_EVENT, sessions.c.id)
@@ -150,8 +151,8 @@ def append(connection: Connection, owner: str, session: str, clock: Clock, new: 
     connection.run_many(_APPEND, rows)
 
 
-def read_session(connection: Connection, address: Address, after: int) -> list[Event]:
-    rows = connection.run(_SESSION_EVENTS, {"session": address.session, "after": after})
+def read_session(connection: Connection, address: Address, after: int, most: int = 2**31 - 1) -> list[Event]:
+    rows = connection.run(_SESSION_EVENTS, {"session": address.session, "after": after, "most": most})
     if rows and rows[0][-1] != address.owner:
         raise _not_yours(address)
     return [Event._make(row[:-1]) for row in rows]

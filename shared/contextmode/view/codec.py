@@ -1,12 +1,13 @@
 """Messages and records as the JSON that the log holds. Fields at their default are left out."""
 
 import json
+import sys
 from dataclasses import fields
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from contextmode.messages import Message, Native, ToolCall
+from contextmode.messages import Message, Native, Role, ToolCall
 from contextmode.recall.index import pack_terms
 from contextmode.recall.marks import marks_of
 from contextmode.records import Record
@@ -62,7 +63,7 @@ def decode_message(data: dict[str, Any], native: str | None) -> Message:
     get = data.get
     at, calls, parts = get("at"), get("tool_calls"), get("parts")
     return Message(
-        data["role"],
+        cast(Role, sys.intern(data["role"])),
         data["text"],
         get("name"),
         get("id"),

@@ -16,6 +16,7 @@ from contextmode.view.entry import Entry
 T = TypeVar("T")
 
 SITTING_BREAK_SECONDS = 30 * 60
+_INDEXED_AT_ONCE = 10_000
 _CACHED_ITEMS = 2000
 _PERSONAL = ("preference", "constraint")
 
@@ -46,6 +47,7 @@ class Thread:
         self.fact_places: dict[Fact, int] = {}
         self._fact_index = Index()
         self._corpus = Corpus()
+        self._past = Past(self._corpus, 0)
         self._new_vectors: list[Entry] = []
         self._embedded = 0
         self._offsets: dict[int | None, list[int]] = {}
@@ -151,12 +153,14 @@ class Thread:
     def past(self, size: int) -> Past:
         """The first messages, ready to be searched. The index is brought up to date only when it is used."""
         corpus = self._corpus
-        if new := self.entries[len(corpus) : size]:
+        while new := self.entries[len(corpus) : min(size, len(corpus) + _INDEXED_AT_ONCE)]:
             corpus.extend([entry.terms for entry in new], self._rows(new))
         for entry in self._new_vectors:
             corpus.set_vector(self.places[entry.key], entry.vector)
         self._new_vectors.clear()
-        return Past(corpus, size)
+        if self._past.size != size:
+            self._past = Past(corpus, size)
+        return self._past
 
     @property
     def fact_index(self) -> Index:

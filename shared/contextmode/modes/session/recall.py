@@ -9,7 +9,8 @@ from contextmode.modes.session.plan import Plan
 from contextmode.recall.rank import Ranking, rank
 from contextmode.view.thread import Thread
 
-_SMALLEST_LINE = 22
+_USUAL_LINE = 26
+_LEAST_LINES = 45
 _RERANKED = 40
 _SPARE = 1.1
 _LEAST_EXCERPT = 100
@@ -28,7 +29,7 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
     if request.embed:
         request.query.vector = request.embed(request.query.text)
     own, most = request.thread, min(request.free, plan.recall * 7 // 3)
-    ranking = _rank(request, plan, thread, most // _SMALLEST_LINE + 10)
+    ranking = _rank(request, plan, thread, max(plan.recall, _LEAST_LINES * _USUAL_LINE) // _USUAL_LINE)
     strong: list[Block] = []
     weak: list[Block] = []
     wanted, said = 0, {""}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import filterfalse
 
 from contextmode.assemble.shrink import MARK, Sized, least_tokens
 from contextmode.assemble.turns import Step, aged, into_steps, squeeze, steps_worth_keeping
@@ -81,19 +82,17 @@ def offer_window(request: Request, plan: Plan) -> Iterator[Offer]:
 def _turn_blocks(request: Request, first: int, stop: int, tool_cap: int | None) -> list[Block]:
     """A block for each of these turns, newest first."""
     thread, tokenizer, labels = request.thread, request.tokenizer, request.labels
-    edges = [*thread.turn_starts[first : stop + 1], request.history]
-    form = (tool_cap if thread.tool_results else None, labels["language"])
-    blocks = []
-    for turn in range(stop - 1, first - 1, -1):
-        start, end = edges[turn - first], edges[turn - first + 1]
-        block = thread.kept((start, end, form))
-        if block is None:
-            steps = into_steps(thread.entries[start:end], tokenizer, labels)
-            block = thread.keep(
-                (start, end, form), _block(steps, tool_cap, tokenizer, "recent", f"turn {turn + 1}", turn)
-            )
-        blocks.append(block)
-    return blocks
+    starts = thread.turn_starts
+    made: dict[int, Block] = thread.cached(
+        ("turns", tool_cap if thread.tool_results else None, labels["language"]), dict
+    )
+    # A turn is known by where it ends, since the log's last one can still grow.
+    ends = [*starts[first + 1 : stop + 1], request.history][: stop - first]
+    for end in filterfalse(made.__contains__, ends):
+        turn = thread.turn_of(end - 1)
+        steps = into_steps(thread.entries[starts[turn - 1] : end], tokenizer, labels)
+        made[end] = _block(steps, tool_cap, tokenizer, "recent", f"turn {turn}", turn)
+    return list(map(made.__getitem__, reversed(ends)))
 
 
 def _step_block(request: Request, steps: Sequence[Step], number: int, tool_cap: int | None) -> Block:
