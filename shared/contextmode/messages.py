@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import TypeAdapter
@@ -82,6 +83,12 @@ class Message:
     def speaker(self) -> str:
         return self.name or self.role
 
+    def prefaced(self, text: str) -> "Message":
+        """A copy with `text` in front of whatever preface it has."""
+        copy = Message(*_FIELDS(self))
+        copy.preface = text + self.preface
+        return copy
+
     def to_openai(self) -> dict[str, Any]:
         content: Any = self.preface + self.text
         if self.parts:
@@ -101,6 +108,8 @@ class Message:
             result["tool_call_id"] = self.tool_call_id
         return result
 
+
+_FIELDS = attrgetter(*(field.name for field in fields(Message)))
 
 MessageLike = Message | Mapping[str, Any]
 

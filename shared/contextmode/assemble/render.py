@@ -1,7 +1,7 @@
 """Packed blocks as messages."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
@@ -117,7 +117,7 @@ class Layout:
         while messages[place].role != "user":
             place -= 1
         carrier = messages[place]
-        messages[place] = replace(carrier, preface=text + carrier.preface)
+        messages[place] = carrier.prefaced(text)
         joins_cleanly = zone != Zone.SYSTEM and not carrier.text[:1].isspace() and carrier.text[:1] != "/"
         return self._zone_cost(zone) - _JOINT, joins_cleanly
 
