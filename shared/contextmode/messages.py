@@ -109,7 +109,7 @@ class Message:
         return result
 
 
-_FIELDS = attrgetter(*(field.name for field in fields(Message)))
+_FIELDS = attrgetter(*(each.name for each in fields(Message) if each.init))
 
 MessageLike = Message | Mapping[str, Any]
 
