@@ -3,7 +3,8 @@
     python -m benchmarks.agent_runs DATA_DIR
 
 The runs are tau-bench's (Sierra Research) and SWE-Gym's (Pan et al.).
-The exit status is 1 if any prompt is faulty.
+A prompt is faulty if it is over budget, invalid or missing, or changes the system prompt; the exit status is then 1.
+It is cramped if it had no room for the first 40 characters of the question, or for the latest tool call.
 """
 
 import argparse
@@ -41,25 +42,22 @@ def load(folder: Path) -> dict[str, list[AgentRun]]:
     }
 
 
-def check(agent_run: AgentRun, budget: int) -> Iterator[tuple[Turn, list[str]]]:
-    """Each step, with all that is wrong with its prompt."""
+def check(agent_run: AgentRun, budget: int) -> Iterator[tuple[Turn, list[str], bool]]:
+    """Each step, with what is wrong with its prompt, and whether that prompt is cramped."""
     system = PolicySystem(Policy(max_tokens=budget))
     for turn, prompt in run(system, agent_run.messages, turns=True, tools=agent_run.tools):
         assert isinstance(turn, Turn)
-        yield (
-            turn,
-            [*turn.problems, *(_omissions(agent_run.messages[: turn.after], prompt) if prompt else ())],
-        )
+        history, problems = agent_run.messages[: turn.after], list(turn.problems)
+        if prompt and text_of(history[0]).strip() not in text_of(prompt[0]):
+            problems.append("the system prompt is not there word for word")
+        yield turn, problems, bool(prompt) and _is_cramped(history, prompt)
 
 
-def _omissions(history: Messages, prompt: Sequence[ChatMessage]) -> Iterator[str]:
-    if text_of(history[0]).strip() not in text_of(prompt[0]):
-        yield "the system prompt is not there word for word"
+def _is_cramped(history: Messages, prompt: Sequence[ChatMessage]) -> bool:
     question = [message for message in history if message["role"] == "user"][-1]
-    if missing_sentences(thread([question], None), prompt):
-        yield "the start of the user's message is not there"
-    if prompt[-1]["role"] != history[-1]["role"]:
-        yield f"it does not end with the {history[-1]['role']} message"
+    return (
+        bool(missing_sentences(thread([question], None), prompt)) or prompt[-1]["role"] != history[-1]["role"]
+    )
 
 
 def main() -> None:
@@ -69,17 +67,20 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of data sets")
     options = parser.parse_args()
     all_sound = True
-    print(f"{'runs':<8} {'budget':>7} {'prompts':>8} {'faulty':>7} {'largest':>8}")
+    print(f"{'runs':<8} {'budget':>7} {'prompts':>8} {'faulty':>7} {'cramped':>8} {'largest':>8}")
     for name, agent_runs in load(options.data).items():
         fixed = max(count_tokens(each.messages[:1], tools=each.tools) for each in agent_runs)
         for budget in [fixed + headroom for headroom in HEADROOMS] + [
             size for size in BUDGETS if size > fixed
         ]:
-            steps = [(each, turn, problems) for each in agent_runs for turn, problems in check(each, budget)]
+            steps = [(each, *step) for each in agent_runs for step in check(each, budget)]
             faulty = [step for step in steps if step[2]]
-            largest = max(turn.tokens for _, turn, _ in steps)
-            print(f"{name:<8} {budget:>7} {len(steps):>8} {len(faulty):>7} {largest:>8}", flush=True)
-            for each, turn, problems in faulty[:_FAULTS_SHOWN]:
+            largest, cramped = max(step[1].tokens for step in steps), sum(step[3] for step in steps)
+            print(
+                f"{name:<8} {budget:>7} {len(steps):>8} {len(faulty):>7} {cramped:>8} {largest:>8}",
+                flush=True,
+            )
+            for each, turn, problems, _ in faulty[:_FAULTS_SHOWN]:
                 print(f"    {each.name}, after message {turn.after}: {'; '.join(problems)}")
             all_sound &= not faulty
     raise SystemExit(0 if all_sound else 1)

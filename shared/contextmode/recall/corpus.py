@@ -19,6 +19,7 @@ _COLUMNS = 9
 _ORDINARY_TOKENS = 80
 _EXCERPT_TOKENS = 500
 _TELLING_TERMS = 30
+_CENTRING = 0.7
 
 
 class Corpus:
@@ -103,13 +104,18 @@ class Past:
             if name and first < self.size
         )
 
-    def similarities(self, vector: NDArray[np.float32]) -> tuple[Scores, int]:
-        """Each message's cosine with a unit vector, or zero if it is not embedded yet; and how many are."""
-        vectors, similarity = self._corpus.vectors, np.zeros(self.size)
-        if vectors is None or len(vector) != len(vectors):
-            return similarity, 0
-        similarity[: vectors.shape[1]] = vector @ vectors[:, : self.size]
-        return similarity, int(self._corpus.is_embedded[: self.size].sum())
+    def similarities(self, vector: NDArray[np.float32]) -> Scores | None:
+        """How much nearer than usual each message is to a unit vector; zero for those not embedded yet."""
+        vectors, is_embedded = self._corpus.vectors, self._corpus.is_embedded[: self.size]
+        if vectors is None or len(vector) != len(vectors) or not is_embedded.any():
+            return None
+        vectors = vectors[:, : self.size]
+        # Without this, small talk that is near every question would always come first.
+        vector = vector - _CENTRING * vectors.sum(axis=1) / is_embedded.sum(dtype=np.float32)
+        cosines = vector @ vectors
+        similarity = np.zeros(self.size)
+        similarity[: len(cosines)] = (cosines - cosines[is_embedded].mean()) * is_embedded
+        return similarity
 
 
 _FOR_MARKS = [

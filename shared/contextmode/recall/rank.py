@@ -15,6 +15,8 @@ Places = NDArray[np.intp]
 
 # What a match lends to the three messages before it and the four after: an answer follows its question.
 _LENDING = np.array([0, 0.3, 0.5, 0.7, 0, 0.8, 0.7, 0.5, 0.4])
+_MEANING_LENT = 0.5
+_STANDS_OUT = 3
 _CROWDING = 5
 _SPEAKERS_NAME = 0.1
 _ENOUGH_OF_THE_QUERY = 0.3
@@ -52,7 +54,7 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int) -> Ranking:
     direct, nearby, found = _match(past, terms, query.weights)
     meaning = _meaning(past, query)
     if meaning is not None:
-        nearby += weight.neighbours * 0.3 * np.convolve(meaning**3, _LENDING)[4:-4]
+        nearby += weight.neighbours * _MEANING_LENT * np.convolve(meaning**2, _LENDING)[4:-4]
     nearby += direct
 
     # Evidence that the message bears on the question. With none, nothing else can get it recalled.
@@ -61,7 +63,7 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int) -> Ranking:
     scores += weight.direct * np.sqrt(direct)
     scores[1:] += weight.answers * direct[:-1] * past.asks[:-1]
     if meaning is not None:
-        scores += weight.meaning * meaning**2
+        scores += weight.meaning * meaning
     if query.periods:
         in_period = np.logical_or.reduce(
             [(past.day >= first) & (past.day <= last) for first, last in query.periods]
@@ -126,11 +128,11 @@ def _meaning(past: Past, query: Query) -> Scores | None:
     """Similarity on a scale from the usual, 0, to the best, 1, since each model has a range of its own."""
     if query.vector is None:
         return None
-    similarity, embedded = past.similarities(query.vector)
-    if not embedded:
+    similarity = past.similarities(query.vector)
+    if similarity is None:
         return None
-    usual = similarity.sum() / embedded
-    meaning: Scores = np.maximum(similarity - usual, 0) / max(similarity.max() - usual, 1e-3)
+    # The nearest message counts in full only if it stands out from the rest.
+    meaning: Scores = np.maximum(similarity, 0) / max(similarity.max(), _STANDS_OUT * similarity.std(), 1e-3)
     return meaning
 
 

@@ -33,7 +33,7 @@ class Weights:
     """It reads like news: it has facts, names or times, opens a sitting, and asks nothing."""
     brevity: float = 1.0
     """It costs few tokens."""
-    meaning: float = 5.0
+    meaning: float = 3.0
     """Its embedding is near the question's."""
     floor: float = 3.5
     """What a message must score to be recalled at all."""

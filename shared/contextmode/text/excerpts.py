@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice, takewhile
 
 from contextmode.text.sentences import split_sentences
 from contextmode.text.terms import UNSPACED, WORDS, term_ids
@@ -11,6 +11,7 @@ from contextmode.text.terms import UNSPACED, WORDS, term_ids
 GAP = "[…] "
 
 _LONG_SENTENCE = 400
+_OPENING_CHARS = 60
 # Where an endless sentence may be cut: after a space or comma, or between two Chinese characters.
 _BREAK = rf"(?:\Z|(?<=[\s，、])|(?<=,)(?!\d)|(?<=[{UNSPACED}])(?=[{UNSPACED}])(?![零一二两三四五六七八九十百千万亿]))"
 _CLAUSE = re.compile(rf".{{1,200}}{_BREAK}|.{{1,{_LONG_SENTENCE}}}", re.DOTALL)
@@ -42,7 +43,8 @@ class Excerpts:
     def notable(self, limit: int) -> str:
         """The lines with identifiers and errors, then the start and the end."""
         last = len(self.units) - 1
-        return self._fit(chain([0, last][: last + 1], self._notable, self._from_ends()), limit)
+        first = takewhile(lambda place: place != last, islice(self._from_ends(), 3))
+        return self._fit(chain(first, [last] if self.units else [], self._notable, self._from_ends()), limit)
 
     def matching(self, weights: Mapping[int, float], limit: int) -> str:
         """The sentences that best match weighted search terms, then those around them."""
@@ -71,11 +73,14 @@ class Excerpts:
         return places
 
     def _from_ends(self) -> Iterator[int]:
-        last = len(self.units) - 1
+        last, opening = len(self.units) - 1, 0
         for place in range(last + 1):
             yield place
-            if place % 2 == 0:
-                yield last - place // 2
+            opening += len(self.units[place])
+            # A greeting or a heading alone does not say how the text begins.
+            if place % 2 == 0 and opening >= _OPENING_CHARS:
+                yield last
+                last -= 1
 
     def _fit(self, order: Iterable[int], limit: int) -> str:
         chosen: dict[int, None] = {}

@@ -36,6 +36,8 @@ def offer_current_turn(request: Request, plan: Plan, following: Sequence[Offer])
     yield Offer(
         Claim.QUESTION, [question], "the current question", leave=min(leave + for_loop, spare), required=True
     )
+    # What it left for others and they did not use is its own again, before anything is recalled.
+    yield Offer(Claim.STRONG_MATCHES, [question], "the current question", required=True)
     if not last:
         return
     leave = min(
