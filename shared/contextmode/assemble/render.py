@@ -90,15 +90,26 @@ class Layout:
         if section not in self.headings:
             lines += [block.content for block in blocks]
             return 0
-        groups: dict[str, list[str]] = {"": []}
+        groups: dict[str, list[Block]] = {"": []}
         for block in blocks:
-            groups.setdefault(block.heading, []).append(block.content)
+            groups.setdefault(block.heading, []).append(block)
         cost = 0
-        for heading, contents in groups.items():
+        for heading, members in groups.items():
             lines.append(f"{heading or self.headings[section]}\n")
             cost += self._count(lines[-1])
-            lines += contents
+            for number, block in enumerate(members):
+                # Unmarked, two recalled messages would read as a question and its answer.
+                if number and section == "recalled" and block.order != members[number - 1].order + 1:
+                    cost += self._blank_line_cost(lines[-1])
+                    lines.append("\n")
+                lines.append(block.content)
         return cost
+
+    def _blank_line_cost(self, line: str) -> int:
+        """Mostly nothing, since a second line break joins the token of the first."""
+        if any(map(str.isalnum, ending := line[-3:])):
+            return self._count(f"{ending}\n") - self._count(ending)
+        return self.tokenizer.count(f"{line}\n") - self.tokenizer.count(line)
 
     def _place(self, zone: Zone, lines: list[str], messages: list[Message]) -> tuple[int, bool]:
         """Put a zone's text among the messages. Returns the added cost, and whether that sum is exact."""

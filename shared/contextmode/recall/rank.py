@@ -17,6 +17,7 @@ Places = NDArray[np.intp]
 _LENDING = np.array([0, 0.3, 0.5, 0.7, 0, 0.8, 0.7, 0.5, 0.4])
 _MEANING_LENT = 0.5
 _STANDS_OUT = 3
+_DECISIVE_WORDS = 2.5
 _CROWDING = 5
 _SPEAKERS_NAME = 0.1
 _ENOUGH_OF_THE_QUERY = 0.3
@@ -51,9 +52,11 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int) -> Ranking:
     if query.only_tells and query.vector is None:
         return _direct_hits(past, query, hidden)
     terms, speaker = _terms_and_speaker(past, query)
-    direct, nearby, found = _match(past, terms, query.weights)
+    direct, nearby, found, best_match = _match(past, terms, query.weights)
     meaning = _meaning(past, query)
     if meaning is not None:
+        # When many rare words agree, as in a full name, an embedding can only blur the answer.
+        meaning *= min(1, _DECISIVE_WORDS / best_match) ** 2
         nearby += weight.neighbours * _MEANING_LENT * np.convolve(meaning**2, _LENDING)[4:-4]
     nearby += direct
 
@@ -109,19 +112,19 @@ def _terms_and_speaker(past: Past, query: Query) -> tuple[dict[int, float], int]
 
 def _match(
     past: Past, terms: dict[int, float], own: dict[int, float]
-) -> tuple[Scores, Scores, dict[int, float]]:
-    """BM25 scaled to at most 1, what each message borrows from its neighbours, and the terms found."""
+) -> tuple[Scores, Scores, dict[int, float], float]:
+    """BM25 scaled to at most 1, what neighbours lend, the terms found, and the scale in unique words."""
     index = past.index
     postings, gains, found = index.matches(terms)
     direct = index.totals(postings, gains)
     # The best of a bad lot is not a good match: it must be worth one unique word, and part of a long question.
     whole_query = sum([found[term] for term in own if term in found])
-    scale = 1 / max(direct.max(), index.rarity(1), _ENOUGH_OF_THE_QUERY * whole_query, 1e-9)
+    scale = 1 / max(direct.max(), index.rarity(1), _ENOUGH_OF_THE_QUERY * whole_query)
     direct *= scale
     # A word that is said again and again in one stretch lends once, so that different words add up.
     gains[1:] *= np.minimum(np.abs(postings[1:] - postings[:-1]), _CROWDING) / _CROWDING
     nearby = np.convolve(index.totals(postings, gains), _LENDING * (scale * tuning.WEIGHTS.neighbours))[4:-4]
-    return direct, nearby, found
+    return direct, nearby, found, 1 / (scale * index.rarity(1))
 
 
 def _meaning(past: Past, query: Query) -> Scores | None:

@@ -110,7 +110,9 @@ def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block
         if place is None:
             return _is_current(fact)
         # The loose numbers and names of a pasted text are not worth a place in every prompt.
-        is_pasted = thread.entries[place].tokens > _PASTED_TOKENS and not fact.key and fact.kind != "promise"
+        is_pasted = (
+            thread.entries[place].tokens > _PASTED_TOKENS * (4 if fact.key else 1) and fact.kind != "promise"
+        )
         return _is_current(fact) and place < plan.start and not is_pasted
 
     def in_turn(columns: Iterable[Iterable[Fact]]) -> list[Fact]:
