@@ -35,7 +35,7 @@ class Weights:
     """It costs few tokens."""
     meaning: float = 3.0
     """Its embedding is near the question's."""
-    floor: float = 3.5
+    floor: float = 4.0
     """What a message must score to be recalled at all."""
     strong: float = 4.5
     """What it must score to displace stable text."""

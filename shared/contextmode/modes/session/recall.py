@@ -29,7 +29,9 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
     if request.embed:
         request.query.vector = request.embed(request.query.text)
     own, most = request.thread, min(request.free, plan.recall * 7 // 3)
-    ranking = _rank(request, plan, thread, max(plan.recall, _LEAST_LINES * _USUAL_LINE) // _USUAL_LINE)
+    # Enough candidates to fill the allowance, even where people write a few words at a time.
+    line = min(_USUAL_LINE, 0.7 * own.offsets()[-1] / len(own.entries)) if own.entries else _USUAL_LINE
+    ranking = _rank(request, plan, thread, max(_LEAST_LINES, int(plan.recall / line)))
     strong: list[Block] = []
     weak: list[Block] = []
     wanted, said = 0, {""}
