@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from contextmode.messages import Message, ToolCall, is_text_part, map_strings, to_json
+from contextmode.recall.query import weigh_terms
 from contextmode.text import outlines
 from contextmode.text.excerpts import GAP, Excerpts
 from contextmode.text.tokens import Tokenizer
@@ -35,14 +36,23 @@ def least_tokens(entry: Entry, tokenizer: Tokenizer) -> int:
     return _cached(entry, "least", lambda: min(entry.tokens, tokenizer.count_message(_hollow(entry))))
 
 
-def shorten(entry: Entry, limit: int, tokenizer: Tokenizer, *, keep_start: bool = False) -> Sized:
-    """The message within `limit` tokens, or at its least if that is more.
+class Focus(NamedTuple):
+    """What to favour when a message is cut."""
 
-    With `keep_start`, JSON that is rewritten tersely still opens as it did, which shows the model its shape.
-    """
+    about: str = ""
+    """Words that the sentences worth keeping have."""
+    keep_start: bool = False
+    """JSON that is rewritten tersely still opens as it did, which shows the model its shape."""
+
+
+NO_FOCUS = Focus()
+
+
+def shorten(entry: Entry, limit: int, tokenizer: Tokenizer, focus: Focus = NO_FOCUS) -> Sized:
+    """The message within `limit` tokens, or at its least if that is more."""
     if entry.tokens <= max(limit, least_tokens(entry, tokenizer)):
         return Sized(entry.message, entry.tokens)
-    return _cached(entry, (limit, keep_start), lambda: _shorten(entry, limit, tokenizer, keep_start))
+    return _cached(entry, (limit, focus), lambda: _shorten(entry, limit, tokenizer, focus))
 
 
 def identifiers_in(entry: Entry) -> list[tuple[str, str]]:
@@ -53,9 +63,12 @@ def identifiers_in(entry: Entry) -> list[tuple[str, str]]:
 
 
 def excerpt(
-    entry: Entry, limit: int, tokenizer: Tokenizer, weights: Mapping[int, float] = {}
+    entry: Entry, limit: int, tokenizer: Tokenizer, weights: Mapping[int, float] = {}, *, ends: bool = False
 ) -> tuple[str, bool]:
-    """The best of a message's text within `limit` tokens, and whether it is complete."""
+    """The best of a message's text within `limit` tokens, and whether it is complete.
+
+    With `weights` that is what matches them, and with `ends` or no weights its start and end as well.
+    """
     text = entry.message.text
     if _cached(entry, "text", lambda: tokenizer.count(text)) <= limit:
         return text, True
@@ -63,15 +76,14 @@ def excerpt(
     for form, tokens in forms:
         if tokens <= limit:
             return form, True
-    if weights:
-        whole = forms[0][0] if forms else text
-        return _cached(entry, "whole", lambda: Excerpts(whole, tokenizer.count)).matching(
-            weights, limit
-        ), False
     # A list of bare identifiers that is itself cut says less than the first rows with their descriptions.
-    tersest = forms[:2][-1][0] if forms else text
-    excerpts = _cached(entry, "tersest" if forms else "whole", lambda: Excerpts(tersest, tokenizer.count))
-    return (excerpts.notable if entry.message.role == "tool" else excerpts.ends)(limit), False
+    name, form = (
+        ("terse", forms[:2][-1][0]) if forms and not weights else ("whole", forms[0][0] if forms else text)
+    )
+    excerpts = _cached(entry, name, lambda: Excerpts(form, tokenizer.count))
+    if weights and not ends:
+        return excerpts.matching(weights, limit), False
+    return excerpts.ends(limit, weights, notable=entry.message.role == "tool"), False
 
 
 def _terse_forms(entry: Entry, tokenizer: Tokenizer) -> list[tuple[str, int]]:
@@ -85,10 +97,10 @@ def _terse_forms(entry: Entry, tokenizer: Tokenizer) -> list[tuple[str, int]]:
     ]
 
 
-def _shorten(entry: Entry, limit: int, tokenizer: Tokenizer, keep_start: bool) -> Sized:
+def _shorten(entry: Entry, limit: int, tokenizer: Tokenizer, focus: Focus) -> Sized:
     room = limit - least_tokens(entry, tokenizer) - 1
     while room > 0:
-        message, complete = _within(entry, room, tokenizer, keep_start)
+        message, complete = _within(entry, room, tokenizer, focus)
         tokens = tokenizer.count_message(message)
         if tokens <= limit:
             return Sized(message, tokens, complete)
@@ -96,7 +108,7 @@ def _shorten(entry: Entry, limit: int, tokenizer: Tokenizer, keep_start: bool) -
     return Sized(_hollow(entry), least_tokens(entry, tokenizer), False)
 
 
-def _within(entry: Entry, room: int, tokenizer: Tokenizer, keep_start: bool) -> tuple[Message, bool]:
+def _within(entry: Entry, room: int, tokenizer: Tokenizer, focus: Focus) -> tuple[Message, bool]:
     original = entry.message
     # Signed reasoning and media cannot be cut: they stay whole if they fit, or go.
     reasoning = original.reasoning if tokenizer.count(original.reasoning) <= room else ""
@@ -114,9 +126,11 @@ def _within(entry: Entry, room: int, tokenizer: Tokenizer, keep_start: bool) -> 
         share = room // (len(original.tool_calls) - number)
         calls.append(_shorten_call(call, share, tokenizer))
         room -= tokenizer.count(calls[-1].arguments) - 1
-    found = _JSON_START.match(original.text) if keep_start and original.role == "tool" else None
+    found = _JSON_START.match(original.text) if focus.keep_start and original.role == "tool" else None
     start = f"{found[0]} {GAP}".rstrip() if found and tokenizer.count(found[0]) < room else ""
-    text, complete = excerpt(entry, room - tokenizer.count(start), tokenizer)
+    text, complete = excerpt(
+        entry, room - tokenizer.count(start), tokenizer, weigh_terms(focus.about), ends=True
+    )
     text = " ".join(
         filter(None, ["" if text.startswith(start[:20]) else start, text, *sorted(omitted), mark(entry)])
     )

@@ -16,6 +16,7 @@ Places = NDArray[np.intp]
 # What a match lends to the three messages before it and the four after: an answer follows its question.
 _LENDING = np.array([0, 0.3, 0.5, 0.7, 0, 0.8, 0.7, 0.5, 0.4])
 _MEANING_LENT = 0.5
+_NEAREST = 0.8
 _STANDS_OUT = 3
 _DECISIVE_WORDS = 2.5
 _CROWDING = 5
@@ -50,7 +51,7 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int) -> Ranking:
         return Ranking([], 0, [], {})
     weight = tuning.WEIGHTS
     if query.only_tells and query.vector is None:
-        return _direct_hits(past, query, hidden)
+        return _for_a_statement(past, query, hidden)
     terms, speaker = _terms_and_speaker(past, query)
     direct, nearby, found, best_match = _match(past, terms, query.weights)
     meaning = _meaning(past, query)
@@ -81,18 +82,29 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int) -> Ranking:
     scores += priors
     scores -= weight.brevity * past.cost
     scores[unrelated] = scores[hidden] = _OUT
+    hits = _lift_hits(past, query, scores, direct, hidden)
+    if meaning is not None:
+        meaning[hidden] = 0
+        nearest = _best(meaning, _DIRECT_HITS, _NEAREST)
+        scores[nearest] = np.maximum(scores[nearest], weight.strong)
+    best = _best(scores, limit, weight.floor)
+    return Ranking(best.tolist(), int((scores[best] >= weight.strong).sum()), hits.tolist(), found)
+
+
+def _lift_hits(past: Past, query: Query, scores: Scores, direct: Scores, hidden: list[int]) -> Places:
+    """Raise the scores of the best direct hits: a neighbour must not crowd one out, nor length hide one."""
+    weight = tuning.WEIGHTS
     direct[hidden] = 0
-    # A neighbour must not crowd out a direct hit, nor length hide one. A reply shares in its request's match.
+    # A reply shares in the match of the request that it answers.
     direct[1:] += _REPLY * direct[:-1] * (past.from_user[:-1] > past.from_user[1:]) * (direct[1:] > 0)
     hits = _best(direct, _DIRECT_HITS, _GOOD_HIT)
     if not query.wants_advice:
         scores[hits] += weight.best_hit * (1 + np.maximum(past.cost[hits], 0))
     scores[hits] = np.maximum(scores[hits], weight.strong)
-    best = _best(scores, limit, weight.floor)
-    return Ranking(best.tolist(), int((scores[best] >= weight.strong).sum()), hits.tolist(), found)
+    return hits
 
 
-def _direct_hits(past: Past, query: Query, hidden: list[int]) -> Ranking:
+def _for_a_statement(past: Past, query: Query, hidden: list[int]) -> Ranking:
     """For a statement: what was said before on the same matter, and nothing that would displace the window."""
     scores, found = past.index.search(query.weights)
     scores[hidden] = 0

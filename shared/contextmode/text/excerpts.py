@@ -12,6 +12,7 @@ GAP = "[…] "
 
 _LONG_SENTENCE = 400
 _OPENING_CHARS = 60
+_MATCHES_BETWEEN = 9
 # Where an endless sentence may be cut: after a space or comma, or between two Chinese characters.
 _BREAK = rf"(?:\Z|(?<=[\s，、])|(?<=,)(?!\d)|(?<=[{UNSPACED}])(?=[{UNSPACED}])(?![零一二两三四五六七八九十百千万亿]))"
 _CLAUSE = re.compile(rf".{{1,200}}{_BREAK}|.{{1,{_LONG_SENTENCE}}}", re.DOTALL)
@@ -36,18 +37,21 @@ class Excerpts:
             else:
                 self.units += _CLAUSE.findall(sentence) if len(sentence) > _LONG_SENTENCE else [sentence]
 
-    def ends(self, limit: int) -> str:
-        """The start and the end, where a long message usually says what it wants."""
-        return self._fit(self._from_ends(), limit)
+    def ends(self, limit: int, weights: Mapping[int, float] = {}, *, notable: bool = False) -> str:
+        """The start and the end, where a long message says what it wants, and the best of what lies between.
 
-    def notable(self, limit: int) -> str:
-        """The lines with identifiers and errors, then the start and the end."""
+        That is what matches weighted search terms and then, if `notable`, lines with identifiers and errors.
+        """
         last = len(self.units) - 1
-        first = takewhile(lambda place: place != last, islice(self._from_ends(), 3))
-        return self._fit(chain(first, [last] if self.units else [], self._notable, self._from_ends()), limit)
+        opening = takewhile(lambda place: place != last, islice(self._from_ends(), 3))
+        between = chain(self._best(weights)[:_MATCHES_BETWEEN], self._notable if notable else ())
+        return self._fit(chain(opening, [last] if self.units else [], between, self._from_ends()), limit)
 
     def matching(self, weights: Mapping[int, float], limit: int) -> str:
         """The sentences that best match weighted search terms, then those around them."""
+        return self._fit(chain(self._best(weights), range(len(self.units))), limit)
+
+    def _best(self, weights: Mapping[int, float]) -> list[int]:
         scores: dict[int, float] = {}
         for term, weight in weights.items():
             places = self._places.get(term, ())
@@ -57,8 +61,7 @@ class Excerpts:
             for near, share in ((place + 1, 0.3), (place - 1, 0.2)):
                 if 0 <= near < len(self.units):
                     scores[near] = scores.get(near, 0) + share * score
-        best = sorted(scores, key=lambda place: (-scores[place], place))
-        return self._fit(chain(best, range(len(self.units))), limit)
+        return sorted(scores, key=lambda place: (-scores[place], place))
 
     @cached_property
     def _notable(self) -> list[int]:

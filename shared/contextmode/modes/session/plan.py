@@ -38,7 +38,8 @@ class Plan:
     stepped_at: float
     """The log position at which the window last moved."""
     tool_cap: int
-    window: int
+    previous_turn: int
+    """The most that it may take, if the last turns do not fit."""
     summaries: int
     facts: int
     recall: int
@@ -101,7 +102,7 @@ def make_plan(request: Request, state_tokens: int) -> Plan:
         start=starts[first_turn] if first_turn < turns else request.history,
         stepped_at=thread.entries[starts[moved_by] - 1].seq if 0 < moved_by < turns else math.inf,
         tool_cap=tool_cap,
-        window=window,
+        previous_turn=policy.window_tokens or max(window, free // 3),
         summaries=int(unit * summaries),
         facts=min(
             policy.fact_tokens,

@@ -64,6 +64,11 @@ def _rank(request: Request, plan: Plan, thread: Thread, limit: int) -> Ranking:
     own, query = request.thread, request.query
     # The latest turns are sure of their place, and a statement displaces none of the window.
     latest = own.turn_starts[plan.first_whole_turn] if plan.first_whole_turn < plan.turns else request.history
+    if (
+        not plan.last_turns_fit
+        and own.offsets()[request.history] - own.offsets()[latest] > plan.previous_turn
+    ):
+        latest = request.history  # It will be cut, and the question may be about what is cut from it.
     shown, stop = (plan.start, plan.start) if query.only_tells else (latest, request.history)
     if thread is own:
         return rank(thread.past(stop), query, list(range(shown, stop)), limit)

@@ -14,6 +14,7 @@ from contextmode.view.entry import Entry
 
 _LEAST_TURN = 80
 _LEAST_TEXT = 40
+_ASKING_CHARS = 200
 _FRAMES = 40
 
 
@@ -67,7 +68,7 @@ def offer_window(request: Request, plan: Plan) -> Iterator[Offer]:
         yield Offer(Claim.LAST_TURNS, last, reason, pool="window", unbroken=True)
     else:
         # A long previous turn yields to strong matches, unless the question leans on it.
-        most = request.policy.window_tokens or max(plan.window, request.free // 3)
+        most = plan.previous_turn
         least = most if request.leans_back else min(most, max(_LEAST_TURN, request.free // 10))
         yield Offer(Claim.LAST_TURNS, last, "the previous turn", least, "window")
         yield Offer(Claim.STABLE, last, "the previous turn", most, "window", unbroken=True)
@@ -99,14 +100,22 @@ def _turn_blocks(request: Request, first: int, stop: int, tool_cap: int | None) 
 
 def _step_block(request: Request, steps: Sequence[Step], number: int, tool_cap: int | None) -> Block:
     section, source = ("steps", f"step {number}") if number else ("question", "the current turn")
-    make = partial(_block, [steps[number]], tool_cap, request.tokenizer, section, source, number)
+    # A result is cut to what the turn asks about, and a pasted text to what its own last lines ask.
+    about = request.question[-_ASKING_CHARS:]
+    make = partial(_block, [steps[number]], tool_cap, request.tokenizer, section, source, number, about)
     if number and all(entry.handle for entry in steps[number]):
         return request.thread.cached(("step", steps[number][-1].key, tool_cap), make)
     return make()
 
 
 def _block(
-    steps: Sequence[Step], tool_cap: int | None, tokenizer: Tokenizer, section: str, source: str, order: int
+    steps: Sequence[Step],
+    tool_cap: int | None,
+    tokenizer: Tokenizer,
+    section: str,
+    source: str,
+    order: int,
+    about: str = "",
 ) -> Block:
     entries = [entry for step in steps for entry in step]
     keys = tuple([entry.key for entry in entries])
@@ -141,7 +150,7 @@ def _block(
 
     def shrink(limit: int) -> Block | None:
         kept = steps_worth_keeping(steps, limit, tokenizer)
-        sized = squeeze(kept, limit, tokenizer)
+        sized = squeeze(kept, limit, tokenizer, about)
         # A question with none of its words left is no question.
         if not sized or (
             section == "question" and entries[0].message.text and sized[0].message.text.startswith(MARK)
