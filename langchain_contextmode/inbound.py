@@ -31,6 +31,7 @@ _ROLES: dict[type[BaseMessage], Role] = {
     SystemMessage: "system",
 }
 _CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "function_call")
+_MADE_UP_ID = "lc_"
 _EDIT_NOTICE = "Note: a human reviewer replaced this tool call"
 _NOTHING_MORE = Native(FRAMEWORK, {})
 # Spaced as the OpenAI client sends it, so that the count is not short.
@@ -77,6 +78,9 @@ def said_now(messages: Iterable[Any]) -> list[Message]:
     now, converted = datetime.now(UTC), list(map(to_core, as_langchain(messages)))
     for message in converted:
         message.at = now
+        # An id that LangChain made up would suggest that some list holds the question, and may remove it.
+        if message.role == "user" and (message.id or "").startswith(_MADE_UP_ID):
+            message.id = None
     return converted
 
 

@@ -304,3 +304,50 @@ def test_a_caller_who_trims_as_it_likes_loses_and_doubles_nothing(windows, has_i
         session.reconcile(history[max(0, 2 * turn - window) : 2 * turn + 1])
         session.extend([history[2 * turn + 1]])
     assert texts(session) == turns(len(windows))
+
+
+@pytest.mark.parametrize("aside", [[ALLERGY, "Noted."], ["What about item 1 of my order?", "It is lost."]])
+def test_a_list_with_ids_cannot_remove_what_it_never_held(session, aside):
+    history = chat(*turns(3), ids=True)
+    session.reconcile(history[:2])
+    session.extend(chat(*aside))
+    session.reconcile(history[:3])
+    session.reconcile(history[:4])
+    session.add("assistant", "A colleague has joined.")
+    session.reconcile(history)
+    assert texts(session) == [*turns(1), *aside, *turns(2)[2:], "A colleague has joined.", *turns(3)[4:]]
+    events = size(session)
+    session.reconcile(history)
+    assert size(session) == events
+    session.reconcile([*history[:2], *history[4:]])
+    assert texts(session) == [*turns(1), *aside, "A colleague has joined.", *turns(3)[4:]]
+
+
+def test_a_turn_that_is_run_again_follows_those_added_since(session):
+    history = chat(*turns(2), ids=True)
+    session.reconcile(history)
+    session.extend(chat(ALLERGY, "Noted."))
+    for _ in range(2):
+        session.reconcile(history[:3])
+        assert texts(session) == [*turns(1), ALLERGY, "Noted.", turns(2)[2]]
+
+
+def test_an_added_turn_that_the_list_copied_is_stored_once(session):
+    history = chat(*turns(4), ids=True)
+    session.reconcile(history[:2])
+    session.extend(chat(*turns(2)[2:], ALLERGY, "Noted."))
+    session.reconcile(history)
+    assert texts(session) == [*turns(2), ALLERGY, "Noted.", *turns(4)[4:]]
+    events = size(session)
+    session.reconcile(history)
+    assert size(session) == events
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_an_added_turn_that_the_list_has_held_can_be_removed(session, has_ids):
+    history = chat(*turns(3), ids=True)
+    session.reconcile(history[:2])
+    session.extend(history[2:4] if has_ids else chat(*turns(2)[2:]))
+    session.reconcile(history[:5])
+    session.reconcile([*history[:2], *history[4:]])
+    assert texts(session) == [*turns(1), *turns(3)[4:]]

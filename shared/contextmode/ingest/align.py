@@ -88,6 +88,58 @@ def revive(rest: Sequence[Message], retired: Sequence[Entry], scene: str) -> lis
     return found
 
 
+def added_aside(sent: Sequence[Message], live: Sequence[Entry]) -> set[Entry]:
+    """The turns that another writer added while the caller kept this list.
+
+    They have no id, in a list that keeps its ids. Any other turn that is missing may have been edited out.
+    """
+    ids = {message.id for message in sent if message.id}
+    if not any(entry.resent and entry.message.id in ids for entry in live):
+        return set()
+    stored_ids = {entry.message.id for entry in live if entry.message.id}
+    unknown: defaultdict[str, list[int]] = defaultdict(list)
+    for place, message in enumerate(sent):
+        if message.id not in stored_ids:
+            unknown[message.text].append(place)
+    aside: set[Entry] = set()
+    is_aside = False
+    for place in range(next(p for p, entry in enumerate(live) if entry.resent) + 1, len(live)):
+        entry, message = live[place], live[place].message
+        is_claimed = message.id in ids or (message.id and message.role == "user")
+        if is_claimed or (entry.resent and message.role != "tool"):
+            is_aside = False
+        elif _opens_unnamed(live, place) and (message.role == "user" or not is_aside):
+            # The caller may have copied the turn into its list, under ids of its own.
+            length = 2 if message.role == "user" and place + 1 < len(live) else 1
+            opening = live[place : place + length]
+            if opening[-1].message.role == "user":
+                opening = opening[:1]
+            is_aside = all(_run(sent, p, opening, 0) < len(opening) for p in unknown.get(message.text, ()))
+        if is_aside:
+            aside.add(entry)
+    return aside
+
+
+def adopted(sent: Sequence[Message], stored: Sequence[Entry]) -> Iterator[tuple[Message, Entry]]:
+    """The matched turns that were added aside. They take the list's ids, so that it can remove them later."""
+    places = (p for p, entry in enumerate(stored) if entry.resent and entry.message.id == (sent[p].id or ""))
+    for place in range(next(places, len(stored)) + 1, len(stored)):
+        if not stored[place].resent and sent[place].id and _opens_unnamed(stored, place):
+            yield sent[place], stored[place]
+
+
+def with_open_turn_last(alignment: Alignment, live: Sequence[Entry], aside: set[Entry]) -> Alignment:
+    """A turn that is resumed or run again moves past those that were added aside, to be the current one."""
+    (sent, stored), left_over, rest, overlaps = alignment
+    start = last_question(sent)
+    if start < 0 or last_question(rest) >= 0 or (not rest and _is_finished(sent[-1])):
+        return alignment
+    if aside.isdisjoint(live[live.index(stored[start]) :]):
+        return alignment
+    moved = [*stored[start:], *left_over]
+    return Alignment((sent[:start], stored[:start]), moved, [*sent[start:], *rest], overlaps)
+
+
 def last_question(messages: Sequence[Message]) -> int:
     """Where the last user message is, or -1."""
     return next((place for place in range(len(messages) - 1, -1, -1) if messages[place].role == "user"), -1)
@@ -176,6 +228,12 @@ def _run(sent: Sequence[Message], skipped: int, live: Sequence[Entry], start: in
             break
         run += 1
     return run
+
+
+def _opens_unnamed(live: Sequence[Entry], place: int) -> bool:
+    """Whether a message has no id and answers nothing: a question, or a remark between turns."""
+    message = live[place].message
+    return not message.id and (message.role == "user" or _is_finished(live[place - 1].message))
 
 
 def _is_finished(message: Message) -> bool:

@@ -6,7 +6,16 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby, islice
 
-from contextmode.ingest.align import Alignment, Intent, align, last_question, revive
+from contextmode.ingest.align import (
+    Alignment,
+    Intent,
+    added_aside,
+    adopted,
+    align,
+    last_question,
+    revive,
+    with_open_turn_last,
+)
 from contextmode.ingest.batch import Analysed, Batch, check_size
 from contextmode.messages import Message, is_text_part, to_json
 from contextmode.store.tombstones import after_expired
@@ -69,6 +78,8 @@ def reconcile(
     for message, entry in [*_worth_comparing(*matched), *revived]:
         if current := _amended(entry.message, message, admit):
             batch.amend_message(entry, analyse(current))
+    for message, entry in adopted(*matched):
+        batch.amend_message(entry, analyse(replace(entry.message, id=message.id)))
     return new
 
 
@@ -76,8 +87,16 @@ def _best_alignment(batch: Batch, sent: Sequence[Message], intent: Intent) -> Al
     """The reading that accounts for most of the list. Among equals the narrowest, which retires least."""
     view = batch.view
     tried: list[Alignment] = []
+    aside: set[Entry] = set()
     for live in _readings(batch, sent):
-        tried.append(align(sent, live, intent, head_expired=bool(view.tombstones)))
+        alignment = align(sent, live, intent, head_expired=bool(view.tombstones))
+        if not tried and alignment.left_over and intent == "merge":
+            aside = added_aside(sent, live)
+        if aside:
+            held = [entry for entry in live if entry not in aside]
+            alignment = align(sent, held, intent, head_expired=bool(view.tombstones))
+            alignment = with_open_turn_last(alignment, live, aside)
+        tried.append(alignment)
         if tried[0].overlaps and not tried[0].left_over:
             break
     best = tried[0] if len(tried) == 1 else max(reversed(tried), key=partial(_recognised, batch.scene))
