@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from contextmode import ContextMode, Policy
 from contextmode.distill.prose import LONGEST_QUOTE
 from contextmode.distill.rule_files import read_rule_files
 from contextmode.distill.rules import MOST_RECORDS, load_rules
@@ -396,3 +397,43 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
         path.write_text(content)
     with pytest.raises(InputError, match=rf"(?=.*mine\.toml)(?=.*{cause})"):
         load_rules((path,))
+
+
+@pytest.mark.parametrize(
+    ("text", "is_listed"),
+    [
+        ("Can we see Sintra in a day?", False),
+        ("is 200 euros enough for Porto", False),
+        ("What about May 3, 2027?", False),
+        ("沙溪住一晚够吗？", False),
+        ("3000块够不够", False),
+        ("那个16号灯泡能不能用啊", False),
+        ("We land on May 3, can we check in early?", True),
+        ("i paid $84.50 where is my refund?", True),
+        ("Will arrive on May 3.", True),
+        ("Can you check order A-1029?", True),
+        ("我们5月3日到，能提前入住吗？", True),
+        ("花了399元能退吗", True),
+    ],
+)
+def test_a_value_that_is_only_asked_about_is_not_listed_as_a_fact(text, is_listed):
+    session = ContextMode(policy=Policy(max_tokens=600, strategy="hybrid")).session("chat")
+    session.add("user", text)
+    for _ in range(60):
+        session.add("assistant", "That sounds fine to me, and there is more to say about it.")
+        session.add("user", "Go on.")
+    blocks = [block for block in session.build("Go on.").blocks if block.section == "facts"]
+    assert any(text in block.content for block in blocks) == is_listed
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ("wait no budget is $150", "budget", "$150"),
+        ("my address is 9 Oak Ave now", "address", "9 Oak Ave"),
+        ("my address is 12 Elm St btw, gate code 4711", "address", "12 Elm St"),
+        ("My address is 12 Elm St, Apt 4, Leeds.", "address", "12 Elm St, Apt 4, Leeds"),
+    ],
+)
+def test_casual_words_around_a_value(text, key, value):
+    assert (key, value) in [(record.key, record.value) for record in rules.extract(text, "user")]

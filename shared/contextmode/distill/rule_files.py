@@ -22,6 +22,7 @@ CueName = Literal[
     "conditional",
     "doubt",
     "asked",
+    "question",
     "hedge",
     "passing",
     "correction",

@@ -36,6 +36,7 @@ _FOLD = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | str.maket
     dict(zip("’‘´\u00a0\u3000–￥￡İ", "'''  -¥£I", strict=True))
 )
 _SPACES = re.compile(r"\s{2,}")
+_CLAUSE_BREAK = re.compile(r";|,(?! ?\d)|(?<!\d),|(?<=[一-鿿]) (?=[一-鿿])")
 _QUESTION_AHEAD = re.compile(r"[^,;?]*+\?")
 
 _Span = tuple[int, int]
@@ -173,6 +174,12 @@ class Rules:
     def is_passing(self, sentence: str) -> bool:
         """Whether a sentence is about one occasion, as "no spice tonight" is."""
         return self._says("passing", sentence)
+
+    def only_asks(self, sentence: str, value: str) -> bool:
+        """Whether a value is in a clause that asks, as in "can we see it in a day?", and in none that tells."""
+        value = self._fold(value)
+        clauses = [clause for clause in _CLAUSE_BREAK.split(self._fold(sentence)) if value in clause]
+        return bool(clauses) and all(self._says("question", clause) for clause in clauses)
 
     def signals_error(self, text: str) -> bool:
         """Whether the user says that the assistant forgot something or got it wrong."""

@@ -6,6 +6,7 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 
 from contextmode.blocks import Block, Claim, MessageKey, Offer
+from contextmode.distill.rules import load_rules
 from contextmode.distill.values import is_appointment
 from contextmode.messages import Priority
 from contextmode.modes.lines import cached_fact_block, distinct, fact_block, message_block, text_block
@@ -113,7 +114,7 @@ def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block
         is_pasted = (
             thread.entries[place].tokens > _PASTED_TOKENS * (4 if fact.key else 1) and fact.kind != "promise"
         )
-        return _is_current(fact) and place < plan.start and not is_pasted
+        return _is_current(fact) and place < plan.start and not is_pasted and not _is_asked(request, fact)
 
     def in_turn(columns: Iterable[Iterable[Fact]]) -> list[Fact]:
         """The newest of each column, then the second newest, so that no key or kind crowds out another."""
@@ -143,6 +144,15 @@ def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block
         quoted.update(fact.text for fact in fresh)
         blocks.append([cached_fact_block(request, fact, "facts", priority) for fact in fresh])
     return tuple(blocks)
+
+
+def _is_asked(request: Request, fact: Fact) -> bool:
+    """Whether a loose value was only asked about. It can still be recalled, and corrected."""
+    record = fact.record
+    is_loose = record.kind in ("date", "amount", "quantity") and not record.key and record.origin == "rule"
+    if not (is_loose and record.action == "state" and record.value):
+        return False
+    return load_rules(request.policy.rule_files).only_asks(record.text, record.value)
 
 
 def _by_key(thread: Thread, kind: str, start: int) -> Iterator[list[Fact]]:
