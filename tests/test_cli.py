@@ -264,3 +264,14 @@ def test_the_policy_reference_agrees_with_the_code():
         for name, field in Policy.model_fields.items()
     }
     assert rows == defaults
+
+
+def test_build_counts_the_files_tools():
+    tools = [{"type": "function", "function": {"name": "find", "description": "Finds an order. " * 80}}]
+    roles = ("user", "assistant")
+    messages = [{"role": roles[n % 2], "content": f"Tell me about museum {n}. " * 3} for n in range(80)]
+    lines = [{"messages": messages[:2]}, {"messages": messages, "tools": tools}]
+    Path("chat.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    shown = json.loads(run("build chat.jsonl --conversation 2 --ask museum --max-tokens 700 --json"))
+    assert len(shown) > 1
+    assert count_tokens(shown, tools=tools) <= 700

@@ -8,7 +8,7 @@ from typer import BadParameter, Option
 from contextmode.assemble.prompt import Prompt
 from contextmode.cli import options
 from contextmode.cli.output import progress, show, show_json
-from contextmode.evaluate import read_transcript
+from contextmode.evaluate.transcripts import read_with_tools
 from contextmode.memory import ContextMode
 
 
@@ -29,8 +29,9 @@ def build(
     with ContextMode(policy=options.load_policy(policy_file, max_tokens), tokenizer=tokenizer) as memory:
         with progress("Reading the transcript"):
             session = memory.session("transcript")
-            session.extend(read_transcript(transcript, conversation=conversation, day_first=day_first))
-            prompt = session.build(ask)
+            messages, tools = read_with_tools(transcript, conversation=conversation, day_first=day_first)
+            session.extend(messages)
+            prompt = session.build(ask, tools=tools)
         if json:
             show_json(prompt.to_openai())
         else:

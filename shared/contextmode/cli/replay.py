@@ -10,8 +10,9 @@ from contextmode.assemble.prompt import Prompt
 from contextmode.cli import options
 from contextmode.cli.output import check_destination, progress, show, write_file
 from contextmode.display.terminal import draw_tables
-from contextmode.evaluate import PolicySystem, Pricing, read_transcript, replay
+from contextmode.evaluate import PolicySystem, Pricing, replay
 from contextmode.evaluate.drawing import report_page, summary_table
+from contextmode.evaluate.transcripts import read_with_tools
 from contextmode.policy import Policy, Strategy
 
 
@@ -44,9 +45,11 @@ def replay_command(
         for name, policy in policies.items()
     }
     with progress("Replaying") as advance:
-        messages = read_transcript(transcript, conversation=conversation, day_first=day_first)
+        messages, tools = read_with_tools(transcript, conversation=conversation, day_first=day_first)
         pricing = Pricing(price, calls)
-        results = replay(messages, systems, probes, pricing=pricing, tokenizer=tokenizer, progress=advance)
+        results = replay(
+            messages, systems, probes, tools=tools, pricing=pricing, tokenizer=tokenizer, progress=advance
+        )
     show(draw_tables([summary_table(results)]))
     prompts = {name: built[0] for name, built in latest.items() if built}
     write_file(report, report_page(results, transcript.name, messages, prompts))

@@ -1,20 +1,24 @@
 """Finding the conversation in a file, whichever library saved it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 from contextmode.errors import InputError
 from contextmode.evaluate.formats import fields_of, is_message, to_openai
 from contextmode.evaluate.json_files import Located, read_values, shown
 from contextmode.messages import Message
+from contextmode.text.outlines import parse
 
 _LIST_KEYS = ("messages", "conversations", "conversation", "chat_history", "items")
 _ID_KEYS = ("conversation_id", "thread_id", "session_id", "chat_id")
 _NAMES_SHOWN = 5
 
-Conversation = tuple[str | None, list[Located]]
-"""Its id, if it has one, and its messages."""
+
+class Conversation(NamedTuple):
+    id: str | None
+    messages: list[Located]
+    tools: Sequence[Mapping[str, Any]] = ()
 
 
 def read_transcript(
@@ -30,9 +34,17 @@ def read_transcript(
     Raises:
         InputError: It names the line or message, the value and the fix.
     """
+    return read_with_tools(path, conversation=conversation, day_first=day_first)[0]
+
+
+def read_with_tools(
+    path: str | PathLike[str], *, conversation: int | str | None = None, day_first: bool | None = None
+) -> tuple[list[dict[str, Any]], Sequence[Mapping[str, Any]]]:
+    """The same, and the tool schemas that the file holds beside the messages, as a request's body does."""
     values = read_values(path)
     try:
-        return _convert(_choose(_conversations(values), conversation), day_first)
+        chosen = _choose(_conversations(values), conversation)
+        return _convert(chosen.messages, day_first), chosen.tools
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -72,7 +84,7 @@ def _unpack(located: Located) -> list[Conversation]:
     """The conversations that a value holds; none if it is a single message or something else."""
     value, where = located
     if isinstance(value, list):
-        return [(None, _numbered(value, where))]
+        return [Conversation(None, _numbered(value, where))]
     if not isinstance(value, Mapping):
         return []
     fields = fields_of(value)
@@ -80,7 +92,9 @@ def _unpack(located: Located) -> list[Conversation]:
         fields = fields_of(fields["chat_store"])
     if isinstance(store := fields.get("store"), Mapping):
         return [
-            (key, _numbered(chat, f"key {key!r}")) for key, chat in store.items() if isinstance(chat, list)
+            Conversation(key, _numbered(chat, f"key {key!r}"))
+            for key, chat in store.items()
+            if isinstance(chat, list)
         ]
     for key in _LIST_KEYS:
         if isinstance(fields.get(key), list):
@@ -89,8 +103,16 @@ def _unpack(located: Located) -> list[Conversation]:
                 if fields.get("system")
                 else []
             )
-            return [(_id(fields, (*_ID_KEYS, "id")), system + _numbered(fields[key], where))]
+            messages = system + _numbered(fields[key], where)
+            return [Conversation(_id(fields, (*_ID_KEYS, "id")), messages, _tools(fields))]
     return []
+
+
+def _tools(fields: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    tools = fields.get("tools") or fields.get("functions")
+    if isinstance(tools, str):  # ShareGPT holds them as JSON text.
+        tools = parse(tools)
+    return [tool for tool in tools if isinstance(tool, Mapping)] if isinstance(tools, list) else []
 
 
 def _grouped_by_id(messages: list[Located]) -> list[Conversation]:
@@ -106,7 +128,7 @@ def _grouped_by_id(messages: list[Located]) -> list[Conversation]:
     for id, message in zip(ids, messages, strict=True):
         current = id or current
         groups.setdefault(current, []).append(message)
-    return list(groups.items())
+    return [Conversation(*group) for group in groups.items()]
 
 
 def _id(fields: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
@@ -118,17 +140,15 @@ def _numbered(values: list[Any], where: str, noun: str = "message") -> list[Loca
     return [Located(value, f"{prefix}{noun} {number}") for number, value in enumerate(values, 1)]
 
 
-def _choose(conversations: list[Conversation], wanted: int | str | None) -> list[Located]:
+def _choose(conversations: list[Conversation], wanted: int | str | None) -> Conversation:
     if wanted is None and len(conversations) == 1:
-        return conversations[0][1]
+        return conversations[0]
     # A command line gives a number as text, so text is an id if it is one, and otherwise a number.
-    named = [messages for id, messages in conversations if isinstance(wanted, str) and id == wanted]
-    numbered = [
-        messages for number, (_, messages) in enumerate(conversations, 1) if str(number) == str(wanted)
-    ]
+    named = [found for found in conversations if isinstance(wanted, str) and found.id == wanted]
+    numbered = [found for number, found in enumerate(conversations, 1) if str(number) == str(wanted)]
     if len(chosen := named or numbered) == 1:
         return chosen[0]
-    ids = ", ".join(shown(id) for id, _ in conversations[:_NAMES_SHOWN] if id)
+    ids = ", ".join(shown(found.id) for found in conversations[:_NAMES_SHOWN] if found.id)
     problem = "they are not merged" if wanted is None else f"{wanted!r} does not single one out"
     raise InputError(
         f"it holds {len(conversations)} conversations, and {problem}. Choose one with the conversation "
