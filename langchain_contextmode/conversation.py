@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,6 +19,8 @@ from langchain_contextmode.identity import Identify, Identity, current_caller, n
 from langchain_contextmode.inbound import as_langchain, said_now, to_core
 from langchain_contextmode.options import Setup
 from langchain_contextmode.outbound import Originals, from_prompt, with_host_system
+
+_NO_ID = "Nothing is stored: this call names no conversation. Pass {'configurable': {'thread_id': '...'}}."
 
 _locks: "WeakValueDictionary[tuple[int, str], threading.RLock]" = WeakValueDictionary()
 _making_lock = threading.Lock()
@@ -48,6 +51,8 @@ class Conversation:
         self._learn = self._start < 0 or "lc_source" not in self._originals[self._start].additional_kwargs
         self._thread_id, kept = read_identity(config, None).session_id, kept or {}
         self.session = self._open(self._identity(config, identify, kept), kept)
+        if self.session is None and setup.names_store:
+            warnings.warn(_NO_ID, stacklevel=1)
 
     @property
     def checkpointed(self) -> dict[str, str | None]:

@@ -27,13 +27,14 @@ class Setup:
     build: dict[str, Any]
     state_model: type[BaseModel] | None = None
     boards: Iterable[str] = ()
+    names_store: bool = False
 
     @classmethod
     def of(cls, memory: ContextMode | None, options: Mapping[str, Any]) -> Self:
         rest = dict(options)
         build = take_build_options(rest)
         state_model, boards = rest.pop("state_model", None), rest.pop("boards", ())
-        return cls(open_memory(memory, rest), build, state_model, boards)
+        return cls(open_memory(memory, rest), build, state_model, boards, rest.get("store") is not None)
 
     def session(self, id: object, user_id: object = None, scene: str | None = None) -> Session:
         return self.memory.session(

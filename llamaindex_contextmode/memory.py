@@ -6,7 +6,7 @@ from typing import Any, Self, Unpack
 
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import BaseMemory
-from pydantic import ConfigDict, Field, PrivateAttr
+from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from contextmode import ContextMode, Host, InputError, Message, Session
 from contextmode.messages import to_json
@@ -44,6 +44,13 @@ class ContextModeMemory(BaseMemory):
     _opened: Session | None = PrivateAttr(default=None)
     _host_adds_question: bool | None = PrivateAttr(default=None)
     """What this turn's calls have shown of the host so far."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _needs_a_session(cls, fields: Any) -> Any:
+        if isinstance(fields, Mapping) and "session" not in fields:
+            raise InputError("Make it with ContextModeMemory.from_defaults(...) or from_session(session).")
+        return fields
 
     @classmethod
     def class_name(cls) -> str:

@@ -1,7 +1,9 @@
 """`ContextMode`: a store, the models that may help, and the sessions in it."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Self
 
@@ -99,6 +101,11 @@ class ContextMode:
                 )
             return memory
         settings = {name: options.pop(name) for name in options.keys() & Policy.model_fields.keys()}
+        own = inspect.signature(cls).parameters
+        for name in sorted(options.keys() - own.keys()):
+            close = get_close_matches(name, [*own, *Policy.model_fields], n=1, cutoff=0.85)
+            hint = f"Did you mean {close[0]}?" if close else f"Give {', '.join(own)} or a field of Policy."
+            raise InputError(f"There is no option {name!r} here. {hint}")
         policy = options.pop("policy", None) or Policy()
         return cls(policy=policy.replace(**settings), **options)
 

@@ -8,11 +8,13 @@ from langchain.agents import create_agent
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import RunnableLambda
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
 
-from contextmode import ContextMode, InputError, Policy
-from langchain_contextmode import ContextModeMiddleware, with_context
+from contextmode import ContextMode, InputError, Policy, StateError
+from langchain_contextmode import ContextModeChatMessageHistory, ContextModeMiddleware, with_context
 from tests.langchain import hosts
-from tests.langchain.fakes import ALLERGY, ANSWER, Model, config, filler, stored
+from tests.langchain.fakes import ALLERGY, ANSWER, Model, config, filler, stored, uses_tools, weather
 from tests.langchain.hosts import PROMPT, Guidebook, ask
 
 SUMMARY = "The user asked about museums and their opening hours."
@@ -173,3 +175,51 @@ async def test_a_slow_store_does_not_block_the_event_loop(make):
     memory = await asyncio.to_thread(ContextMode, tokenizer=needs_the_loop)
     await ask(make(memory), "Hello.", "ainvoke")
     assert len(await memory.session("chat").amessages()) == 2
+
+
+def test_a_chain_and_a_checkpointed_agent_share_a_session(memory):
+    model = Model(reply=uses_tools)
+    agent = create_agent(
+        model, [weather], middleware=[ContextModeMiddleware(memory)], checkpointer=InMemorySaver()
+    )
+    chain = with_context(model, memory)
+    agent.invoke({"messages": "Hello."}, config())
+    chain.invoke(ALLERGY, config())
+    agent.invoke({"messages": "How is the weather?"}, config())
+    assert ALLERGY in model.text
+    chain.invoke("My budget is $900.", config())
+    asked = next(s for s in agent.get_state_history(config()) if s.values["messages"][-1].type == "human")
+    agent.invoke(None, asked.config)
+    assert model.calls[-1][-1].type == "tool"
+    agent.invoke({"messages": "Thanks."}, config())
+    questions = ["Hello.", ALLERGY, "My budget is $900.", "How is the weather?", "Thanks."]
+    assert stored(memory.session("chat"), "user") == questions
+    model.check(memory.policy.max_tokens)
+
+
+class Booking(BaseModel):
+    city: str
+    guests: int
+
+
+def test_a_state_model_checks_updates_and_the_state_reaches_the_prompt(memory, model, make):
+    state = ContextModeChatMessageHistory("chat", memory=memory, state_model=Booking).session.state
+    state.update(city="Oslo", guests="2")
+    with pytest.raises(StateError, match="guests"):
+        state.update(city="Rome", guests="many")
+    assert dict(state) == {"city": "Oslo", "guests": 2}
+    host, as_input = make(memory, state_model=Booking)
+    host.invoke(as_input("Book it."), config())
+    assert "city is Oslo" in model.text
+
+
+def test_an_agent_with_a_store_and_no_id_says_that_nothing_is_stored(model, tmp_path):
+    agent = create_agent(model, middleware=[ContextModeMiddleware(store=tmp_path / "memory.db")])
+    with pytest.warns(UserWarning, match="Nothing is stored.*thread_id"):
+        agent.invoke({"messages": "Hello."})
+
+
+@pytest.mark.parametrize(("name", "hint"), [("max_token", "Did you mean max_tokens"), ("user_id", "Policy")])
+def test_an_unknown_option_is_named(name, hint):
+    with pytest.raises(InputError, match=f"'{name}'.*{hint}"):
+        ContextModeMiddleware(**{name: 100})

@@ -279,3 +279,8 @@ async def test_async_calls_do_their_work_off_the_loop():
 
     assert threads
     assert threading.current_thread() not in threads
+
+
+def test_the_bare_constructor_points_to_from_defaults():
+    with pytest.raises(ValueError, match="from_defaults"):
+        ContextModeMemory(max_tokens=1000)
