@@ -51,7 +51,7 @@ def __getattr__(name: str) -> Any:
         if package not in ("langchain", "langchain-core", "langchain-classic", "langgraph"):
             raise
         raise ModuleNotFoundError(
-            f'{name} needs {package}. Install it with: pip install "contextmode[langchain]"', name=error.name
+            f"{name} needs {package}. Install it with: pip install {package}", name=error.name
         ) from error
 
 

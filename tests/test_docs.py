@@ -46,6 +46,41 @@ def test_a_pages_examples_run(page, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+def test_the_readmes_one_liners_work_with_a_users_own_objects(tmp_path, monkeypatch):
+    from langchain_core.prompts import ChatPromptTemplate
+
+    from tests.support.provider import Provider
+
+    monkeypatch.chdir(tmp_path)
+    [source] = re.findall(r"```py\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    with Provider(lambda request: "The old town is worth a long walk. " * 100, max_tokens=4000) as provider:
+        model = provider.chat_openai()
+        chain = ChatPromptTemplate([("placeholder", "{history}"), ("human", "{input}")]) | model
+        names = {"model": model, "chain": chain, "llm": provider.openai_like()}
+        exec(source, names)
+        for ask in (
+            lambda text: names["agent"].invoke({"messages": text}, {"configurable": {"thread_id": "a"}}),
+            lambda text: names["chain"].invoke({"input": text}, {"configurable": {"thread_id": "b"}}),
+            names["engine"].chat,
+        ):
+            for text in (
+                "I'm allergic to peanuts.",
+                *(f"Plan day {day}." for day in range(8)),
+                "And dinner?",
+            ):
+                ask(text)
+            assert "allergic to peanuts" in provider.requests[-1].text
+            assert "Plan day 7." in provider.requests[-1].text
+    assert provider.refusals == []
+
+
+def test_no_page_installs_the_project_by_name():
+    pages = [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
+    assert not [
+        page.name for page in pages if re.search(r'pip install "?contextmode', page.read_text("utf-8"))
+    ]
+
+
 def test_a_broken_example_is_reported_at_its_line(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(

@@ -21,10 +21,9 @@ def test_only_two_names_need_more_than_langchain_core_and_they_say_what():
     result = subprocess.run(
         [sys.executable, "-c", WITH_ONLY_THE_CORE], capture_output=True, text=True, check=True
     )
-    install = 'Install it with: pip install "contextmode[langchain]"'
     assert result.stdout.splitlines() == [
-        f"ContextModeMemory needs langchain-classic. {install}",
-        f"ContextModeMiddleware needs langchain. {install}",
+        "ContextModeMemory needs langchain-classic. Install it with: pip install langchain-classic",
+        "ContextModeMiddleware needs langchain. Install it with: pip install langchain",
     ]
 
 

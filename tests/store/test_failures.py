@@ -269,4 +269,4 @@ def test_no_error_shows_a_password(template, tmp_path, monkeypatch):
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    assert "contextmode[postgres]" in refusal(ContextMode, "postgresql:///db")
+    assert "psycopg[binary]" in refusal(ContextMode, "postgresql:///db")

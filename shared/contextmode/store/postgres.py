@@ -110,7 +110,7 @@ def _create_engine(url: URL) -> Engine:
             url, isolation_level="AUTOCOMMIT", hide_parameters=True, pool_size=_CONNECTIONS, max_overflow=0
         )
     except ImportError as error:
-        fail(f"No driver for {url.drivername} ({error}). Install contextmode[postgres].")
+        fail(f'No driver for {url.drivername} ({error}). Install one with: pip install "psycopg[binary]"')
     except (ArgumentError, ValueError):
         fail(f"The store's URL names a driver or an option that SQLAlchemy lacks ({url.drivername}).")
 
