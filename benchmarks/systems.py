@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks.embeddings import MiniLM
 from benchmarks.ours import contextmode
+from benchmarks.plugins import Hosted, chain, chat_engine, middleware
 from contextmode import Policy
 from contextmode.evaluate import System
 
@@ -54,6 +55,9 @@ SYSTEMS = {
     "contextmode+minilm": Entry(
         lambda setup: contextmode(setup.policy, setup.form, setup.embedder), has_sessions=True
     ),
+    "middleware": Entry(lambda setup: Hosted(setup.policy, middleware), CHATS),
+    "with_context": Entry(lambda setup: Hosted(setup.policy, chain), CHATS),
+    "chat_engine": Entry(lambda setup: Hosted(setup.policy, chat_engine), CHATS),
     "trim_messages": Entry(_trim),
     # Keeping two results does best, of zero to four.
     "clear_tool_uses": Entry(lambda setup: _trim(setup, keep_tool_results=2), ("tau",)),
