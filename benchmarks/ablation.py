@@ -16,7 +16,7 @@ from contextmode.evaluate.probes import missing_sentences
 from contextmode.recall import weights
 
 SIGNALS = (
-    "direct", "best_hit", "neighbours", "answers", "sitting", "second_hop", "related_words",
+    "direct", "neighbours", "answers", "sitting", "second_hop", "related_words",
     "speaker", "preference", "period", "substance", "brevity",
 )  # fmt: skip
 

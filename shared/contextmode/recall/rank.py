@@ -82,7 +82,7 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int) -> Ranking:
     scores += priors
     scores -= weight.brevity * past.cost
     scores[unrelated] = scores[hidden] = _OUT
-    hits = _lift_hits(past, query, scores, direct, hidden)
+    hits = _lift_hits(past, scores, direct, hidden)
     if meaning is not None:
         meaning[hidden] = 0
         nearest = _best(meaning, _DIRECT_HITS, _NEAREST)
@@ -91,16 +91,13 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int) -> Ranking:
     return Ranking(best.tolist(), int((scores[best] >= weight.strong).sum()), hits.tolist(), found)
 
 
-def _lift_hits(past: Past, query: Query, scores: Scores, direct: Scores, hidden: list[int]) -> Places:
-    """Raise the scores of the best direct hits: a neighbour must not crowd one out, nor length hide one."""
-    weight = tuning.WEIGHTS
+def _lift_hits(past: Past, scores: Scores, direct: Scores, hidden: list[int]) -> Places:
+    """Make the best direct hits strong matches, however long they are."""
     direct[hidden] = 0
     # A reply shares in the match of the request that it answers.
     direct[1:] += _REPLY * direct[:-1] * (past.from_user[:-1] > past.from_user[1:]) * (direct[1:] > 0)
     hits = _best(direct, _DIRECT_HITS, _GOOD_HIT)
-    if not query.wants_advice:
-        scores[hits] += weight.best_hit * (1 + np.maximum(past.cost[hits], 0))
-    scores[hits] = np.maximum(scores[hits], weight.strong)
+    scores[hits] = np.maximum(scores[hits], tuning.WEIGHTS.strong)
     return hits
 
 

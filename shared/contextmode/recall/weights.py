@@ -9,8 +9,6 @@ class Weights:
 
     direct: float = 2.1
     """It has the question's words."""
-    best_hit: float = 1.0
-    """It is one of the three that have most of them."""
     in_context: float = 3.8
     """It and the messages around it have them between them."""
     neighbours: float = 0.8
