@@ -84,6 +84,8 @@ def test_health_constraints_are_standing_and_about_safety(text, key, values):
         ("Never call me after 9", "Never call me after 9", False),
         ("Please always answer in French.", "French", False),
         ("From now on, keep replies short", "From now on, keep replies short", False),
+        ("me + my wife going to Portugal, shes vegetarian", "vegetarian", False),
+        ("我跟我妈五一去云南，她不吃辣", "不吃辣", False),
         ("我吃素", "吃素", True),
         ("我是素食主义者", "素食", True),
         ("我不吃辣", "不吃辣", True),
