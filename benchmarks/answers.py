@@ -29,13 +29,13 @@ _WINDOW, _OVERLAP, _LONGEST_ANSWER = 384, 96, 30
 
 
 class Reader:
-    def __init__(self) -> None:
+    def __init__(self, dtype: str) -> None:
         import torch
         from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
         torch.set_num_threads(1)
         self._tokenizer = AutoTokenizer.from_pretrained(READER)
-        self._model = AutoModelForQuestionAnswering.from_pretrained(READER).requires_grad_(False)
+        self._model = AutoModelForQuestionAnswering.from_pretrained(READER, dtype=dtype).requires_grad_(False)
 
     def answer(self, question: str, context: str) -> str:
         windows = self._tokenizer(
@@ -117,6 +117,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("--system", nargs="+", choices=names, default=names)
     parser.add_argument("--questions", type=int, default=200, help="the size of the sample, 2 or more")
+    parser.add_argument("--dtype", default="float32", help="bfloat16 is faster where the processor has it")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--split", choices=SPLITS, default="all")
     parser.add_argument("--cache", type=Path, help="a folder that keeps embeddings between runs")
@@ -125,7 +126,7 @@ def main() -> None:
     cases = sample(list(suite.load(options.data, options.split)), options.questions, options.seed)
     setup = Setup(Policy(max_tokens=suite.budget), MiniLM(options.cache))
     sources = {name: _prompts(SYSTEMS[name].make(setup), cases) for name in options.system}
-    reader = Reader()
+    reader = Reader(options.dtype)
     print(f"{'system':<19} {'questions':>9} {'retention':>9} {'token F1':>9} {'std. error':>10}")
     for name, prompts in {**sources, "evidence only": _evidence_only(cases)}.items():
         scores, retained = [], []
