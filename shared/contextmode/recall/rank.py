@@ -45,8 +45,11 @@ class Ranking(NamedTuple):
     """The query's terms that were found, by importance."""
 
 
-def rank(past: Past, query: Query, hidden: list[int], limit: int) -> Ranking:
-    """At most `limit` messages. Those that are `hidden` lend to their neighbours, but are not chosen."""
+def rank(past: Past, query: Query, hidden: list[int], limit: int, *, cached: bool = False) -> Ranking:
+    """At most `limit` messages. Those that are `hidden` lend to their neighbours, but are not chosen.
+
+    If the text that strong matches would displace is `cached` by the provider, fewer count as strong.
+    """
     if not past.size or not query.weights:
         return Ranking([], 0, [], {})
     weight = tuning.WEIGHTS
@@ -82,23 +85,23 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int) -> Ranking:
     scores += priors
     scores -= weight.brevity * past.cost
     scores[unrelated] = scores[hidden] = _OUT
-    hits = _lift_hits(past, scores, direct, hidden)
+    strong = weight.strong_when_cached if cached else weight.strong
+    hits = _hits(past, direct, hidden)
+    scores[hits] = np.maximum(scores[hits], strong)
     if meaning is not None:
         meaning[hidden] = 0
         nearest = _best(meaning, _DIRECT_HITS, _NEAREST)
-        scores[nearest] = np.maximum(scores[nearest], weight.strong)
+        scores[nearest] = np.maximum(scores[nearest], strong)
     best = _best(scores, limit, weight.floor)
-    return Ranking(best.tolist(), int((scores[best] >= weight.strong).sum()), hits.tolist(), found)
+    return Ranking(best.tolist(), int((scores[best] >= strong).sum()), hits.tolist(), found)
 
 
-def _lift_hits(past: Past, scores: Scores, direct: Scores, hidden: list[int]) -> Places:
-    """Make the best direct hits strong matches, however long they are."""
+def _hits(past: Past, direct: Scores, hidden: list[int]) -> Places:
+    """The best direct matches, which count as strong however long they are."""
     direct[hidden] = 0
     # A reply shares in the match of the request that it answers.
     direct[1:] += _REPLY * direct[:-1] * (past.from_user[:-1] > past.from_user[1:]) * (direct[1:] > 0)
-    hits = _best(direct, _DIRECT_HITS, _GOOD_HIT)
-    scores[hits] = np.maximum(scores[hits], tuning.WEIGHTS.strong)
-    return hits
+    return _best(direct, _DIRECT_HITS, _GOOD_HIT)
 
 
 def _for_a_statement(past: Past, query: Query, hidden: list[int]) -> Ranking:

@@ -37,6 +37,8 @@ class Weights:
     """What a message must score to be recalled at all."""
     strong: float = 4.5
     """What it must score to displace stable text."""
+    strong_when_cached: float = 6.0
+    """The same, where that text is long enough for providers to cache it."""
 
 
 WEIGHTS = Weights()

@@ -11,7 +11,7 @@ from zlib import crc32
 
 import Stemmer
 
-TERMS_VERSION = 2
+TERMS_VERSION = 3
 """Stored with each message. What another version analysed is analysed afresh when the session loads."""
 
 WORDS = tomllib.loads((Path(__file__).parent / "languages" / "search.toml").read_text("utf-8"))

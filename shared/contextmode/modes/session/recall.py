@@ -11,6 +11,7 @@ from contextmode.view.thread import Thread
 
 _USUAL_LINE = 26
 _LEAST_LINES = 45
+_LEAST_CACHED = 1024
 _RERANKED = 40
 _SPARE = 1.1
 _LEAST_EXCERPT = 100
@@ -70,14 +71,15 @@ def _rank(request: Request, plan: Plan, thread: Thread, limit: int) -> Ranking:
     ):
         latest = request.history  # It will be cut, and the question may be about what is cut from it.
     shown, stop = (plan.start, plan.start) if query.only_tells else (latest, request.history)
+    cached = request.free - plan.recall >= _LEAST_CACHED
     if thread is own:
-        return rank(thread.past(stop), query, list(range(shown, stop)), limit)
+        return rank(thread.past(stop), query, list(range(shown, stop)), limit, cached=cached)
     # Among all the user's sessions, the current turn comes last unless another has been written to since.
     hidden = [thread.places[entry.key] for entry in own.entries[shown:] if entry.key in thread.places]
     size, current = len(thread.entries), {entry.key for entry in request.turn}
     while size and thread.entries[size - 1].key in current:
         size -= 1
-    return rank(thread.past(size), query, [place for place in hidden if place < size], limit)
+    return rank(thread.past(size), query, [place for place in hidden if place < size], limit, cached=cached)
 
 
 def _window_tokens(request: Request, plan: Plan) -> int:
