@@ -88,6 +88,8 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int, *, cached: boo
     strong = weight.strong_when_cached if cached else weight.strong
     hits = _hits(past, direct, hidden)
     scores[hits] = np.maximum(scores[hits], strong)
+    if len(hits) and not query.wants_advice:
+        scores[hits[0]] = scores.max()  # Short neighbours must not crowd out the best match.
     if meaning is not None:
         meaning[hidden] = 0
         nearest = _best(meaning, _DIRECT_HITS, _NEAREST)

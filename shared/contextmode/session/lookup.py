@@ -50,7 +50,11 @@ def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
             return []
         ranking = rank(thread.past(len(thread.entries)), query, [], 3 * limit + 10)
         hits = []
-        for place in [place for place in ranking.places if thread.entries[place].message.text][:limit]:
+        for place in [
+            place
+            for place in dict.fromkeys(ranking.hits + ranking.places)
+            if thread.entries[place].message.text
+        ][:limit]:
             entry = thread.entries[place]
             is_mine = entry.key[0] == address.session_id
             entry = entry if is_mine else entry.masked(scope.redactor.mask)
