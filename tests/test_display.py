@@ -149,7 +149,7 @@ def report():
 
 
 def test_a_report_charts_each_policy_and_says_what_was_lost(report):
-    page = inert(report_page(report, "chat.json", conversation(), {}))
+    page = inert(report_page(report, "chat.json", {}))
     assert f"hybrid50% (1/2){report['hybrid'].mean_tokens:,.0f}" in page.text
     assert f"{report['hybrid'].cost:,.2f}" in page.text
     assert "under the flowerpotoutranked" in page.text
@@ -158,8 +158,8 @@ def test_a_report_charts_each_policy_and_says_what_was_lost(report):
 
 
 def test_a_report_and_one_result_draw_themselves(report):
-    assert MARKUP in Page(report._repr_html_()).text
-    assert len(Page(report["hybrid"]._repr_html_()).attributes("path")) == 2
+    assert MARKUP in inert(report._repr_html_()).text
+    assert len(inert(report["hybrid"]._repr_html_()).attributes("path")) == 2
 
 
 def test_a_line_ends_at_the_top_of_its_chart():
@@ -183,7 +183,7 @@ def test_importing_the_library_loads_nothing_that_draws():
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not on PATH")
 def test_the_report_loads_in_a_browser(report, session, tmp_path):
-    html = report_page(report, "聊天.json", conversation(), {"hybrid": session.build("住在哪里？")})
+    html = report_page(report, "聊天.json", {"hybrid": session.build("住在哪里？")})
     # The page's own security policy would hide a failure to escape.
     (tmp_path / "report.html").write_text(re.sub("<meta http-equiv[^>]+>", "", html), "utf-8")
     switches = "headless disable-gpu disable-quic no-first-run disable-background-networking "

@@ -52,7 +52,7 @@ def replay_command(
         )
     show(draw_tables([summary_table(results)]))
     prompts = {name: built[0] for name, built in latest.items() if built}
-    write_file(report, report_page(results, transcript.name, messages, prompts))
+    write_file(report, report_page(results, transcript.name, prompts))
 
 
 def _policies(files: list[Path], budgets: list[int]) -> dict[str, Policy]:

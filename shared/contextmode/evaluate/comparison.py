@@ -71,7 +71,9 @@ def replay(
             done += 1
             if progress:
                 progress(done, total)
-        results.append(Result(name, system.max_tokens, tuple(outcomes), tuple(turns), pricing or Pricing()))
+        results.append(
+            Result(name, system.max_tokens, tuple(outcomes), tuple(turns), pricing or Pricing(), messages)
+        )
     return Report(tuple(results))
 
 

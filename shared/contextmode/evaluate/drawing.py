@@ -11,7 +11,7 @@ from contextmode.assemble.prompt import Prompt
 from contextmode.display import charts
 from contextmode.display.html import Content, draw_table, heading, page, tag
 from contextmode.display.table import Table
-from contextmode.evaluate.checks import ChatMessage, text_of
+from contextmode.evaluate.checks import text_of
 from contextmode.evaluate.position import POSITIONS, PositionReport
 from contextmode.evaluate.results import Report, Result
 from contextmode.text.redact import Redactor
@@ -48,26 +48,21 @@ def summary_table(report: Report) -> Table:
     return Table("Policies", ("Policy", *numbers), rows, numbers, note=" ".join(notes))
 
 
-def draw_report(report: Report, transcript: Sequence[ChatMessage] = ()) -> Iterator[Markup]:
-    """With the `transcript`, evidence is also masked where only the words around it show it to be secret."""
+def draw_report(report: Report) -> Iterator[Markup]:
     results = list(zip(report.results, cycle(charts.PALETTE), strict=False))
     yield draw_table(summary_table(report))
     yield tag("div.pair", _retention_bars(results), _cost_bars(results))
     if report.results[0].turns:
         yield heading("Tokens over the turns")
         yield _token_chart(results)
-    if (misses := _misses_table(report, transcript)).rows:
+    if (misses := _misses_table(report)).rows:
         yield draw_table(misses)
 
 
-def report_page(
-    report: Report, name: str, transcript: Sequence[ChatMessage], prompts: Mapping[str, Prompt]
-) -> str:
+def report_page(report: Report, name: str, prompts: Mapping[str, Prompt]) -> str:
     """One self-contained HTML document, with the trace of each policy's last prompt."""
     first = report.results[0]
-    sizes = (
-        f"{len(transcript):,} messages · {len(first.turns):,} model calls · {len(first.outcomes):,} probes"
-    )
+    sizes = f"{len(first.transcript):,} messages · {len(first.turns):,} model calls · {len(first.outcomes):,} probes"
     traces = [
         tag(
             "details.trace",
@@ -79,7 +74,7 @@ def report_page(
     ]
     title = f"Replay of {name}"
     header = tag("header", tag("h1", title), tag("div.faint", sizes))
-    return page(title, header, draw_report(report, transcript), tag("section", traces))
+    return page(title, header, draw_report(report), tag("section", traces))
 
 
 def draw_positions(report: PositionReport) -> Iterator[Markup]:
@@ -133,11 +128,12 @@ def _token_chart(results: Sequence[tuple[Result, str]]) -> Markup:
     return charts.line_chart([*lines, whole], "model call", ceiling)
 
 
-def _misses_table(report: Report, transcript: Sequence[ChatMessage]) -> Table:
+def _misses_table(report: Report) -> Table:
     mask = Redactor("secrets", secrets.token_bytes(16)).mask
-    texts = [text_of(message) for message in transcript]
+    texts = [text_of(message) for message in report.results[0].transcript]
 
     def quote(evidence: str) -> str:
+        # A bare password shows itself to be one only by the words around it.
         is_secret = any(evidence in text and evidence not in mask(text) for text in texts)
         return "(masked)" if is_secret else mask(evidence)
 

@@ -1,11 +1,12 @@
 """What a replay found, as plain data."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 from textwrap import indent
 from typing import NamedTuple
 
+from contextmode.evaluate.checks import ChatMessage
 from contextmode.evaluate.cost import Pricing
 from contextmode.evaluate.probes import Probe
 
@@ -64,6 +65,7 @@ class Result:
     outcomes: tuple[ProbeOutcome, ...]
     turns: tuple[Turn, ...]
     pricing: Pricing
+    transcript: Sequence[ChatMessage] = field(repr=False, compare=False)
 
     @property
     def retention(self) -> float | None:
