@@ -68,7 +68,7 @@ class Ledger:
 
     def current(self, key: str) -> list[Fact]:
         """The key's current values, oldest first."""
-        return [copies[-1] for copies in self._current.get(normal_key(key), {}).values()] if key else []
+        return self._under(key) if key else []
 
     def history(self, key: str) -> list[Fact]:
         """Everything recorded under the key, oldest first, withdrawals included."""

@@ -1,6 +1,7 @@
 """Entity memory, and the messages marked critical."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice, zip_longest
 
 import numpy as np
@@ -84,7 +85,7 @@ def offer_flagged(request: Request, plan: Plan) -> Iterator[Offer]:
     blocks = [
         thread.cached(
             ("critical", place, share, thread.revision, request.labels["language"]),
-            lambda place=place: message_block(request, thread, place, "critical", share // 2),  # type: ignore[misc]
+            partial(message_block, request, thread, place, "critical", share // 2),
         )
         for place in places[:_LATEST_FLAGGED]
         if place < stop
