@@ -75,7 +75,7 @@ class Conversation:
         text = to_core(system).text if system else ""
         last = self._sent[-1] if self._sent else None
         # A list that ends in a reply, as when another agent has just spoken, is served as it stands.
-        question = self._question if last and (last.role != "assistant" or last.tool_calls) else None
+        question = self._question if last and not last.is_final_reply else None
         with self._reconciled() as session:
             prompt = session.build(question, tools=tools, host=Host(text), **options)
         messages = from_prompt(prompt, self._recent(2 * len(prompt.messages)))

@@ -110,7 +110,7 @@ def _with_preface(message: BaseMessage, preface: str) -> BaseMessage:
 
 def _strip_finished_thinking(shown: list[Message], result: list[BaseMessage]) -> None:
     """A signature can cover all that came before it. The running tool loop needs its own back regardless."""
-    is_running = bool(shown) and (shown[-1].role != "assistant" or bool(shown[-1].tool_calls))
+    is_running = bool(shown) and not shown[-1].is_final_reply
     finished = last_question(shown) if is_running else len(shown)
     for place in [place for place in range(finished) if shown[place].reasoning]:
         content = result[place].content

@@ -1,7 +1,6 @@
 """The core's messages as LlamaIndex's. Every call makes new objects, because hosts change what they get."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 from llama_index.core.base.llms.types import (
@@ -13,6 +12,7 @@ from llama_index.core.base.llms.types import (
 )
 
 from contextmode import Message, Prompt
+from contextmode.ingest.align import last_question
 from contextmode.messages import ToolCall, is_text_part
 from llamaindex_contextmode import payload
 from llamaindex_contextmode.media import from_part
@@ -35,7 +35,7 @@ def from_prompt(prompt: Prompt, *, ends_with_question: bool = True) -> list[Chat
     messages = prompt.messages
     finished = 0
     if not prompt.verbatim:
-        finished = _last_question(messages) if ends_with_question else len(messages)
+        finished = last_question(messages) if ends_with_question else len(messages)
     result = []
     for place, message in enumerate(messages):
         chat = to_chat_message(message)
@@ -71,10 +71,6 @@ def _keep_braces(blocks: list[Any]) -> None:
     for place, block in enumerate(blocks):
         if type(block) is TextBlock and "{" in block.text:
             blocks[place] = LiteralText(text=block.text)
-
-
-def _last_question(messages: Sequence[Message]) -> int:
-    return next((place for place in reversed(range(len(messages))) if messages[place].role == "user"), 0)
 
 
 def _from_neutral(message: Message) -> ChatMessage:

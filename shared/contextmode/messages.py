@@ -83,6 +83,11 @@ class Message:
     def speaker(self) -> str:
         return self.name or self.role
 
+    @property
+    def is_final_reply(self) -> bool:
+        """Whether it ends a turn: the assistant's, and calling no tool."""
+        return self.role == "assistant" and not self.tool_calls
+
     def prefaced(self, text: str) -> "Message":
         """A copy with `text` in front of whatever preface it has."""
         copy = Message(*_FIELDS(self))

@@ -59,7 +59,7 @@ def align(sent: Sequence[Message], live: Sequence[Entry], intent: Intent, *, hea
         start = 0 if is_same(sent[0], live[0].message) else max(0, start - skipped)
         run = _run(sent, 0, live, start)
     left_over = live[start + run :]
-    stops_short = intent == "merge" and left_over and run == len(sent) and _is_finished(sent[-1])
+    stops_short = intent == "merge" and left_over and run == len(sent) and sent[-1].is_final_reply
     if stops_short and live[start + run - 1].resent and not left_over[0].resent:
         left_over = []  # The same list again after the conversation went on: it never held what followed.
     return Alignment((sent[:run], live[start : start + run]), left_over, sent[run:], True)
@@ -132,7 +132,7 @@ def with_open_turn_last(alignment: Alignment, live: Sequence[Entry], aside: set[
     """A turn that is resumed or run again moves past those that were added aside, to be the current one."""
     (sent, stored), left_over, rest, overlaps = alignment
     start = last_question(sent)
-    if start < 0 or last_question(rest) >= 0 or (not rest and _is_finished(sent[-1])):
+    if start < 0 or last_question(rest) >= 0 or (not rest and sent[-1].is_final_reply):
         return alignment
     if aside.isdisjoint(live[live.index(stored[start]) :]):
         return alignment
@@ -233,11 +233,7 @@ def _run(sent: Sequence[Message], skipped: int, live: Sequence[Entry], start: in
 def _opens_unnamed(live: Sequence[Entry], place: int) -> bool:
     """Whether a message has no id and answers nothing: a question, or a remark between turns."""
     message = live[place].message
-    return not message.id and (message.role == "user" or _is_finished(live[place - 1].message))
-
-
-def _is_finished(message: Message) -> bool:
-    return message.role == "assistant" and not message.tool_calls
+    return not message.id and (message.role == "user" or live[place - 1].message.is_final_reply)
 
 
 def _calls(message: Message) -> list[object]:

@@ -44,7 +44,7 @@ def next_summary(thread: Thread, policy: Policy) -> Job | None:
                 "summary", thread.entries[group[0].start : group[-1].stop], [root.record for root in group]
             )
     start, offsets = roots[-1].stop if roots else 0, thread.offsets()
-    is_answered = thread.entries[-1].message.role == "assistant" and not thread.entries[-1].message.tool_calls
+    is_answered = thread.entries[-1].message.is_final_reply
     # Short segments share a call, or long replies would cost a call on every other turn.
     for stop in segments(
         thread, start, len(thread.entries) if is_answered else thread.turn_starts[-1], policy

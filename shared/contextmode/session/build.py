@@ -84,6 +84,7 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
         switches = {**view.modes, **switches}
         inherits = policy.inherit and switches.get("inherit", True)
         history, turn = _current_turn(scope, view.thread(scope.scene), question, host)
+        clock = view.clock
         text = turn[0].message.text if turn and turn[0].message.role == "user" else ""
         documents = (
             _documents(scope, view, text, options.get("documents")) if switches.get("retrieval", True) else []
@@ -96,7 +97,7 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
             else nullcontext() as user
         ):
             thread = view.thread(scope.scene)
-            if user:  # Reading it may have brought the session's own view on.
+            if user and view.clock != clock:  # Reading it brought the session's own view on.
                 history, turn = _current_turn(scope, thread, question, host)
             notes = _notes(scope, view)
             request = Request(
@@ -150,11 +151,9 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
 
 def is_unanswered(thread: Thread, question: Message) -> bool:
     """Whether the log's last turn asks this question and has no final reply yet."""
-    if not thread.entries:
+    if not thread.entries or thread.entries[-1].message.is_final_reply:
         return False
-    last = thread.entries[-1].message
-    is_open = last.role != "assistant" or bool(last.tool_calls)
-    return is_open and is_same(question, thread.entries[thread.turn_starts[-1]].message)
+    return is_same(question, thread.entries[thread.turn_starts[-1]].message)
 
 
 def _check(options: BuildOptions) -> None:

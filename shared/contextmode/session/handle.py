@@ -258,7 +258,7 @@ class Session:
             thread = view.thread(self.scene)
             start = thread.turn_starts[-1] if thread.entries else 0
             turn = [entry.message for entry in thread.entries[start:]]
-        return [] if turn and turn[-1].role == "assistant" and not turn[-1].tool_calls else turn
+        return [] if turn and turn[-1].is_final_reply else turn
 
     def is_unanswered(self, question: Content | Message) -> bool:
         """Whether the last turn asks this and has no final reply yet, so that asking again is a retry."""
