@@ -15,27 +15,19 @@ them for reading.
 """
 
 import argparse
-import gzip
-import json
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks.suites import read
 from contextmode.distill.ledger import Ledger
 from contextmode.distill.rules import Rules, load_rules
 
 TARGET = 0.9
 SPECS = {"amount": ("currency", "currency"), "date": ("datetime", "datetimeV2.date")}
 KEYED_AS = {"amount": ("budget",), "date": ("deadline", "birthday")}
-
-
-def read(folder: Path, name: str) -> Any:
-    path = folder / f"{name}.json.gz"
-    if not path.is_file():
-        raise SystemExit(f"{path} does not exist. docs/rules.md says where the data sets are published.")
-    return json.loads(gzip.decompress(path.read_bytes()))
 
 
 def value_spans(rules: Rules, text: str, kind: str) -> Iterator[tuple[int, int]]:

@@ -6,8 +6,6 @@ odd ones are the fairer test.
 """
 
 import argparse
-import gzip
-import json
 import re
 import timeit
 from collections import Counter
@@ -15,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks.suites import read
 from contextmode.text.redact import Redactor
 
 TARGETS = {
@@ -64,7 +63,7 @@ def score(records: list[dict[str, Any]], redactor: Redactor) -> dict[str, tuple[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_dir", type=Path)
-    records = json.loads(gzip.decompress((parser.parse_args().data_dir / "presidio.json.gz").read_bytes()))
+    records = read(parser.parse_args().data_dir, "presidio")
     redactor = Redactor("personal", b"benchmark")
     even, odd, whole = (score(part, redactor) for part in (records[::2], records[1::2], records))
 

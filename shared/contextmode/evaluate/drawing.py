@@ -13,7 +13,7 @@ from contextmode.display.html import Content, draw_table, heading, page, tag
 from contextmode.display.table import Table
 from contextmode.evaluate.checks import text_of
 from contextmode.evaluate.position import POSITIONS, PositionReport
-from contextmode.evaluate.results import Report, Result
+from contextmode.evaluate.results import Report, Result, turn_figures
 from contextmode.text.redact import Redactor
 
 _LISTED_MISSES = 5
@@ -22,18 +22,7 @@ _HEADROOM = 1.5
 
 
 def summary_table(report: Report) -> Table:
-    rows = [
-        (
-            result.name,
-            _retention(result),
-            f"{result.mean_tokens:,.0f}",
-            f"{result.cache_share:.0%}",
-            f"{result.billed_tokens:,.0f}",
-            "-" if result.cost is None else f"{result.cost:,.2f}",
-            str(len(result.faulty_turns)),
-        )
-        for result in report.results
-    ]
+    rows = [(result.name, _retention(result), *turn_figures(result)) for result in report.results]
     numbers = ("Retention", "Tokens/call", "Cached", "Billed/call", "Cost", "Faults")
     first = report.results[0]
     notes = [

@@ -158,17 +158,15 @@ class Report(Mapping[str, Result]):
         return fragment(drawing.draw_report(self))
 
     def __str__(self) -> str:
-        rows = [("policy", "retention", "probes", "tokens/turn", "cached", "billed/turn", "cost", "faults")]
+        rows: list[tuple[str, ...]] = [
+            ("policy", "retention", "probes", "tokens/turn", "cached", "billed/turn", "cost", "faults")
+        ]
         rows += [
             (
                 result.name,
                 "-" if result.retention is None else f"{result.retention:.2f}",
                 str(len(result.outcomes)),
-                f"{result.mean_tokens:,.0f}",
-                f"{result.cache_share:.0%}",
-                f"{result.billed_tokens:,.0f}",
-                "-" if result.cost is None else f"{result.cost:,.2f}",
-                str(len(result.faulty_turns)),
+                *turn_figures(result),
             )
             for result in self.results
         ]
@@ -176,6 +174,17 @@ class Report(Mapping[str, Result]):
         return "\n".join(
             "  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows
         )
+
+
+def turn_figures(result: Result) -> tuple[str, ...]:
+    """Tokens, cached share, billed tokens, cost and faults, as every table writes them."""
+    return (
+        f"{result.mean_tokens:,.0f}",
+        f"{result.cache_share:.0%}",
+        f"{result.billed_tokens:,.0f}",
+        "-" if result.cost is None else f"{result.cost:,.2f}",
+        str(len(result.faulty_turns)),
+    )
 
 
 def _mean(values: Iterable[float]) -> float:

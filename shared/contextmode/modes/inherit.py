@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from itertools import islice
 
-import numpy as np
-
 from contextmode.blocks import Claim, Offer
 from contextmode.modes.lines import distinct, fact_block
 from contextmode.modes.request import Request
@@ -70,10 +68,7 @@ def _by_relevance(request: Request, thread: Thread) -> list[Fact]:
         return []
     # One shared Chinese character is too little to call something from another session relevant.
     words = {term: weight for term, weight in request.query.weights.items() if weight >= _LEAST_TERM_WEIGHT}
-    scores, _ = thread.fact_index.search(words)
-    places = scores.nonzero()[0][::-1]
-    places = places[np.argsort(-scores[places], kind="stable")[:_CANDIDATES]]
-    scored = [(scores[place], thread.searchable[place][0]) for place in places.tolist()]
+    scored = list(islice(thread.matching_facts(words), _CANDIDATES))
     if request.query.wants_advice:
         for keyed in (False, True):
             scored += [

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from contextmode.recall import weights as tuning
 from contextmode.recall.corpus import Past
-from contextmode.recall.index import TERM, Scores
+from contextmode.recall.index import TERM, Scores, unpack_terms
 from contextmode.recall.query import Query, related_terms
 
 Places = NDArray[np.intp]
@@ -177,7 +177,7 @@ def _second_hop(past: Past, asked: dict[int, float], scores: Scores, direct: Sco
         return 0.0
     shares: dict[int, float] = {}
     for place, share in zip(seeds.tolist(), np.exp(scores[seeds] - scores[seeds[0]]).tolist(), strict=True):
-        words = dict.fromkeys(np.frombuffer(past.terms[place][: _SEED_TERMS * TERM.itemsize], TERM).tolist())
+        words = dict.fromkeys(unpack_terms(past.terms[place][: _SEED_TERMS * TERM.itemsize]))
         share /= len(words) ** 0.5
         for word in words:
             if word not in asked:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -168,6 +168,13 @@ class Thread:
         if new := self.searchable[self._fact_index.size :]:
             self._fact_index.extend([terms for _, terms in new])
         return self._fact_index
+
+    def matching_facts(self, query: Mapping[int, float]) -> Iterator[tuple[float, Fact]]:
+        """The facts that have any of the query's terms, with their scores, best first. Later ones win ties."""
+        scores, _ = self.fact_index.search(query)
+        places = scores.nonzero()[0][::-1]
+        for place in places[(-scores[places]).argsort(kind="stable")].tolist():
+            yield scores[place], self.searchable[place][0]
 
     def _rows(self, new: list[Entry]) -> Iterator[Row]:
         previous = self.entries[len(self._corpus) - 1] if len(self._corpus) else None

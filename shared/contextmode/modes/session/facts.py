@@ -4,10 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, zip_longest
 
-import numpy as np
-
 from contextmode.blocks import Block, Claim, MessageKey, Offer
-from contextmode.distill.rules import load_rules
 from contextmode.distill.values import is_appointment
 from contextmode.messages import Priority
 from contextmode.modes.lines import cached_fact_block, distinct, fact_block, message_block, text_block
@@ -153,7 +150,7 @@ def _is_asked(request: Request, fact: Fact) -> bool:
     is_loose = record.kind in ("date", "amount", "quantity") and not record.key and record.origin == "rule"
     if not (is_loose and record.action == "state" and record.value):
         return False
-    return load_rules(request.policy.rule_files).only_asks(record.text, record.value)
+    return request.rules.only_asks(record.text, record.value)
 
 
 def _by_key(thread: Thread, kind: str, start: int) -> Iterator[list[Fact]]:
@@ -188,14 +185,9 @@ def _changes(request: Request, plan: Plan) -> list[Block]:
 
 def _relevant(request: Request, plan: Plan) -> list[Block]:
     thread = request.thread
-    scores, _ = thread.fact_index.search(request.query.weights)
-    places = scores.nonzero()[0][::-1]
-    best = (
-        thread.searchable[place][0] for place in places[np.argsort(-scores[places], kind="stable")].tolist()
-    )
     wanted = (
         fact
-        for fact in best
+        for _, fact in thread.matching_facts(request.query.weights)
         if _is_current(fact)
         and fact.kind not in ("constraint", "summary")
         and (
