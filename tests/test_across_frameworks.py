@@ -7,11 +7,14 @@ from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.chat_engine import SimpleChatEngine
 from llama_index.core.llms import ChatMessage, ImageBlock, TextBlock
 
-from contextmode import ContextMode
-from langchain_contextmode import ContextModeMiddleware
+from contextmode import ContextMode, Policy
+from langchain_contextmode import ContextModeMiddleware, with_context
 from llamaindex_contextmode import ContextModeMemory
+from tests.core import chats
+from tests.core.test_long_memory import QUESTIONS, SCRIPTS, WORDS
 from tests.llamaindex.hosts import ALLERGY, PNG, asker, small_talk, weather
 from tests.support.provider import Call, Provider, Reply
 
@@ -103,3 +106,53 @@ async def test_code_that_a_llamaindex_agent_ran_is_a_valid_history_for_langchain
         await in_langchain(provider, store, client="chat_anthropic")("What did it print?")
 
     assert provider.requests[-1].text.count("Result of executing") == 2
+
+
+def config(session_id):
+    return {"configurable": {"thread_id": session_id, "user_id": "ann"}}
+
+
+def agent(provider, memory, session_id):
+    host = create_agent(provider.chat_openai(), middleware=[ContextModeMiddleware(memory)])
+    return lambda text: host.invoke({"messages": [HumanMessage(text)]}, config(session_id))
+
+
+def chain(provider, memory, session_id):
+    host = with_context(provider.chat_openai(), memory)
+    return lambda text: host.invoke(text, config(session_id))
+
+
+def chat_engine(provider, memory, session_id):
+    ours = ContextModeMemory.from_defaults(session_id, user_id="ann", memory=memory)
+    return SimpleChatEngine.from_defaults(llm=provider.openai_like(), memory=ours).chat
+
+
+@pytest.mark.parametrize(
+    ("language", "allergy"), [("en", ALLERGY), ("zh", "我对花生过敏。")], ids=["en", "zh"]
+)
+@pytest.mark.parametrize("make", [agent, chain, chat_engine])
+def test_corrections_and_withdrawals_hold_long_after_in_every_framework(make, language, allergy):
+    words, script = WORDS[language], [*SCRIPTS[language], (allergy, "OK.")]
+    replies = (answer for _, answer in script)
+    with (
+        Provider(lambda _: next(replies, "OK."), max_tokens=1000) as provider,
+        ContextMode(policy=Policy(max_tokens=1000)) as memory,
+    ):
+        ask = make(provider, memory, "chat")
+        for said, _ in script:
+            ask(said)
+        memory.session("chat", user_id="ann").extend(chats.small_talk(300, language, busy=True))
+        ask(QUESTIONS[language][0])
+        make(provider, memory, "later")(QUESTIONS[language][3])
+        constraints = [f.text for f in memory.session("chat", user_id="ann").facts if f.kind == "constraint"]
+
+    text, later = (request.text for request in provider.requests[-2:])
+    for kept in (words["new budget"], "A-1029", "B-2210", words["promise"], words["no spice"]):
+        assert kept in text
+    for prompt in (text, later):
+        assert prompt.count(words["no spice"]) == prompt.count(words["spice"])
+        assert allergy in prompt
+        assert all(words["diet ended"] in line for line in chats.lines_with(prompt, words["diet"]))
+    assert all(words["new budget"] in line for line in chats.lines_with(text, words["old budget"]))
+    assert all(words["not that"] in line for line in chats.lines_with(text, "C-3300"))
+    assert constraints and not any(words["contract"] in said for said in constraints)
