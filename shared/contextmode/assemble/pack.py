@@ -1,6 +1,7 @@
 """The packer: a pure function from offers and a budget to the blocks that go in, and why."""
 
-import math
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -13,7 +14,8 @@ FrameCost = Callable[[str, str, "set[object]"], tuple[int, tuple[object, ...]]]
 
 _WORTH_SHRINKING_TO = 30
 _LONG_RUN = 6
-_TOKENS, _SHOWS = attrgetter("tokens"), attrgetter("shows")
+_OVER_ITS_SHARE, _OUTRANKED = "over its share of the budget", "outranked: no room left"
+_TOKENS, _SHOWS, _CLAIM = attrgetter("tokens"), attrgetter("shows"), attrgetter("claim")
 
 
 class Decision(NamedTuple):
@@ -56,9 +58,9 @@ class Packing:
 def pack(offers: Sequence[Offer], budget: int, frame_cost: FrameCost) -> Packing:
     """Give each offer room in order of claim. `frame_cost` prices the tags and headings that a block opens."""
     packer = _Packer(budget, frame_cost)
-    ordered = sorted(offers, key=lambda offer: offer.claim)
+    ordered = sorted(offers, key=_CLAIM)
     for offer in ordered:
-        if offer.blocks and not offer.refused and not packer.take_all(offer):
+        if not offer.refused and (len(offer.blocks) < _LONG_RUN or not packer.take_all(offer)):
             packer.take(offer)
     return Packing(ordered, packer.kept, packer.shrunk, packer.dropped, packer.left)
 
@@ -71,56 +73,58 @@ class _Packer:
         self.dropped: dict[Block, str] = {}
         self._frame_cost = frame_cost
         self._frames: set[object] = set()
-        self._used: dict[object, int] = {}
+        self._used: defaultdict[object, int] = defaultdict(int)
         self._broken: set[object] = set()
         self._shown: dict[MessageKey | None, int] = {}
-        self._quoting: dict[MessageKey, tuple[Block, ...]] = {}
+        self._quoting: defaultdict[MessageKey, list[Block]] = defaultdict(list)
 
     def take_all(self, offer: Offer) -> bool:
         """Keep a long run of turns at once if it plainly fits, as it mostly does. They have no frames or quotes."""
         blocks, pool = offer.blocks, offer.pool or id(offer)
-        if (
-            len(blocks) < _LONG_RUN
-            or blocks[0].section != "recent"
-            or offer.limit is not None
-            or pool in self._broken
-        ):
+        if blocks[0].section != "recent" or offer.limit is not None or pool in self._broken:
             return False
         cost = sum(map(_TOKENS, blocks))
         if cost > self.left - offer.leave:
             return False
         shown = dict.fromkeys(chain.from_iterable(map(_SHOWS, blocks)), Zone.TURNS)
-        self._release([copy for key, copies in self._quoting.items() if key in shown for copy in copies])
+        for key in filter(shown.__contains__, self._quoting):
+            self._release(self._quoting[key])
         self._shown.update(shown)
         self.kept.update(dict.fromkeys(blocks, offer))
         self.left -= cost
-        self._used[pool] = self._used.get(pool, 0) + cost
+        self._used[pool] += cost
         return True
 
     def take(self, offer: Offer) -> None:
         # This loop runs for every block of every prompt, so its usual case calls nothing.
-        pool, limit = offer.pool or id(offer), math.inf if offer.limit is None else offer.limit
-        kept, used, shown, frames, quoting = self.kept, self._used, self._shown, self._frames, self._quoting
-        used.setdefault(pool, 0)
+        pool = offer.pool or id(offer)
+        kept, shrunk, used, shown, frames = self.kept, self.shrunk, self._used, self._shown, self._frames
+        quoting, is_unquoted, is_broken = self._quoting, self._quoting.keys().isdisjoint, pool in self._broken
+        limit, leave = sys.maxsize if offer.limit is None else offer.limit, offer.leave
         for block in offer.blocks:
-            if block in kept or (block in self.shrunk and not self._make_way_for(block, offer)):
+            if block in kept or (block in shrunk and not self._make_way_for(block, offer)):
                 continue
-            zone, quotes = SECTIONS[block.section], block.quotes
+            zone, quotes, cost = SECTIONS[block.section], block.quotes, block.tokens
             if quotes in shown and shown[quotes] >= zone:
                 self.dropped[block] = "already shown"
                 continue
-            if pool in self._broken:
+            if is_broken:
                 self.dropped[block] = "a later turn did not fit"
                 continue
-            cost, opened = block.tokens, None
+            frame, opened = 0, None
             if (block.section, block.heading) not in frames:
                 frame, opened = self._frame_cost(block.section, block.heading, frames)
                 cost += frame
-            copies = None if quoting.keys().isdisjoint(block.shows) else self._copies(block, zone)
-            if cost > self.left - offer.leave or cost > limit - used[pool]:
-                if not (fitted := self._fit(offer, block, cost - block.tokens, copies)):
+            copies = None if is_unquoted(block.shows) else self._copies(block, zone)
+            room, share = self.left - leave, limit - used[pool]
+            if cost > room or cost > share:
+                may_yet_fit = copies or block.shrink or offer.required
+                fitted = may_yet_fit and self._fit(offer, block, frame, room - frame, share - frame, copies)
+                if not fitted:
+                    self.dropped[block] = _OVER_ITS_SHARE if share < room else _OUTRANKED
+                    is_broken = offer.unbroken
                     continue
-                block, cost, copies = fitted, cost - block.tokens + fitted.tokens, self._copies(fitted, zone)
+                block, cost, copies = fitted, frame + fitted.tokens, self._copies(fitted, zone)
             if copies:
                 self._release(copies)
             kept[block] = offer
@@ -131,26 +135,17 @@ class _Packer:
             for key in block.shows:
                 shown[key] = zone
             if quotes:
-                quoting[quotes] = (*quoting[quotes], block) if quotes in quoting else (block,)
+                quoting[quotes].append(block)
+        if is_broken:
+            self._broken.add(pool)
 
-    def _fit(self, offer: Offer, block: Block, frame: int, copies: list[Block] | None) -> Block | None:
+    def _fit(
+        self, offer: Offer, block: Block, frame: int, room: int, share: int, copies: list[Block] | None
+    ) -> Block | None:
         """For a block over its room: itself if the quotations that it replaces make up for that, or a smaller one."""
-        pool, room = offer.pool or id(offer), self.left - offer.leave - frame
-        share = math.inf if offer.limit is None else offer.limit - self._used[pool] - frame
-        if copies and block.tokens <= min(share, room + sum([copy.tokens for copy in copies])):
+        if copies and block.tokens <= min(share, room + sum(map(_TOKENS, copies))):
             return block
-        smaller = (
-            self._shrink(offer, block, int(min(room, share)), frame)
-            if block.shrink or offer.required
-            else None
-        )
-        if smaller is None:
-            self.dropped[block] = (
-                "over its share of the budget" if share < room else "outranked: no room left"
-            )
-            if offer.unbroken:
-                self._broken.add(pool)
-        return smaller
+        return self._shrink(offer, block, min(room, share), frame)
 
     def _make_way_for(self, block: Block, offer: Offer) -> bool:
         """A block that is offered again after being shrunk may grow into the room that is left."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from contextmode.assemble.pack import Decision, Packing
@@ -40,12 +41,11 @@ class Prompt:
     max_tokens: int
     blocks: list[Block]
     """What went in, in the prompt's order."""
-    verbatim: bool
-    """Whether the conversation went through whole, with nothing put into it."""
     reserved: int
     tool_tokens: int
     notes: list[str]
     """What else bore on the result, such as a helper that failed."""
+    _conversation_length: int = field(kw_only=True)
     _packing: Packing = field(kw_only=True)
     _locate: Callable[[str], tuple[Finding, MessageKey | None]] = field(kw_only=True)
     _mask: Callable[[str], str] = field(kw_only=True)
@@ -53,6 +53,14 @@ class Prompt:
     def to_openai(self) -> list[dict[str, Any]]:
         """The messages as dicts, ready to send."""
         return [message.to_openai() for message in self.messages]
+
+    @property
+    def verbatim(self) -> bool:
+        """Whether the conversation went through whole, with nothing put into it."""
+        if any(map(attrgetter("preface"), self.messages)):
+            return False
+        shown = sum([len(block.covers) for block in self.blocks if block.outcome == "kept"])
+        return shown >= self._conversation_length
 
     @cached_property
     def decisions(self) -> list[Decision]:

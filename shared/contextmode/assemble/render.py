@@ -1,21 +1,26 @@
 """Packed blocks as messages."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
 from contextmode.blocks import SECTIONS, Block, Zone
 from contextmode.messages import Message
-from contextmode.text.quoting import Labels, closing, instructions, opening
+from contextmode.text.quoting import LABELS, Labels, closing, instructions, opening
 from contextmode.text.tokens import MESSAGE_OVERHEAD, REPLY_OVERHEAD, Tokenizer
 
 _TAGS = {Zone.MEMORY: "memory", Zone.CONTEXT: "context"}
-_BY_ORDER = attrgetter("order")
+_ORDER, _SECTION, _HEADING = attrgetter("order"), attrgetter("section"), attrgetter("heading")
+_TOKENS, _CONTENT, _MESSAGES = attrgetter("tokens"), attrgetter("content"), attrgetter("messages")
+# In the order that their text is put in front of a message.
+_TEXT_ZONES = (Zone.CONTEXT, Zone.MEMORY, Zone.SYSTEM)
 _FRONT_ORDER = ["task", "pins", "constraints", "inherited constraints", "relevant constraints"]
 _FRONT_ORDER += ["parameters", "state"]
 _FRONT_ORDER += [section for section in SECTIONS if section not in _FRONT_ORDER]
+_FRONT_ZONES = {name: Zone.MEMORY if zone == Zone.CONTEXT else zone for name, zone in SECTIONS.items()}
 # Joining a tag to the text after it can cost a token more than the two do apart.
 _JOINT = 1
 
@@ -43,42 +48,38 @@ class Layout:
         """What every prompt costs before any block."""
         if self.sends_question:
             return REPLY_OVERHEAD
-        return REPLY_OVERHEAD + 2 * MESSAGE_OVERHEAD + self._count(self.labels["noted"])
+        return REPLY_OVERHEAD + 2 * MESSAGE_OVERHEAD + _count(self.tokenizer, self.labels["noted"])
 
     def frame_cost(self, section: str, heading: str, already: set[object]) -> tuple[int, tuple[object, ...]]:
         """The cost of the frames around a block that are not open yet, and those frames."""
-        zone = self._zone(section)
-        cost = self._count(f"{heading}\n") if heading else 0
+        zone = self._zones[section]
+        cost = _count(self.tokenizer, f"{heading}\n") if heading else 0
         if section not in already and section in self.headings:
-            cost += self._count(f"{self.headings[section]}\n")
+            cost += _count(self.tokenizer, f"{self.headings[section]}\n")
         if zone not in already:
             cost += self._zone_cost(zone)
         return cost, (zone, section, (section, heading))
 
     def render(self, blocks: Iterable[Block]) -> Rendered:
-        sections: dict[str, list[Block]] = {}
-        for block in blocks:
-            sections.setdefault(block.section, []).append(block)
+        sections = _grouped(blocks, _SECTION, {})
         ordered: list[Block] = []
-        lines: dict[Zone, list[str]] = {zone: [] for zone in Zone}
+        lines: dict[Zone, list[str]] = {}
         messages: list[Message] = []
         tokens = REPLY_OVERHEAD
         for section in filter(sections.__contains__, _FRONT_ORDER if self.front else SECTIONS):
-            members = sorted(sections[section], key=_BY_ORDER)
+            members = sections[section]
+            members.sort(key=_ORDER)
             ordered += members
-            zone = self._zone(section)
-            tokens += sum([block.tokens for block in members])
-            if zone != Zone.TURNS:
-                tokens += self._write(section, members, lines[zone])
+            if (zone := self._zones[section]) in _TEXT_ZONES:
+                tokens += self._write(section, members, lines.setdefault(zone, []))
             elif section != "question" or self.sends_question:
-                for block in members:
-                    messages += block.messages
+                messages += chain.from_iterable(map(_MESSAGES, members))
+        tokens += sum(map(_TOKENS, ordered))
         exact = self.tokenizer.additive
-        for zone in (Zone.CONTEXT, Zone.MEMORY, Zone.SYSTEM):
-            if lines[zone]:
-                added, joins_cleanly = self._place(zone, lines[zone], messages)
-                tokens += added
-                exact &= joins_cleanly
+        for zone in filter(lines.__contains__, _TEXT_ZONES):
+            added, joins_cleanly = self._place(zone, lines[zone], messages)
+            tokens += added
+            exact &= joins_cleanly
         if not exact:
             unsent = () if self.sends_question else sections.get("question", ())
             tokens = REPLY_OVERHEAD + sum(map(self.tokenizer.count_message, messages))
@@ -86,30 +87,27 @@ class Layout:
         return Rendered(messages, ordered, tokens)
 
     def _write(self, section: str, blocks: list[Block], lines: list[str]) -> int:
-        """Add a section's lines, and return what its headings cost."""
+        """Add a section's lines, and return what its headings and blank lines cost."""
         if section not in self.headings:
-            lines += [block.content for block in blocks]
+            lines += map(_CONTENT, blocks)
             return 0
-        groups: dict[str, list[Block]] = {"": []}
-        for block in blocks:
-            groups.setdefault(block.heading, []).append(block)
-        cost = 0
-        for heading, members in groups.items():
+        cost, tokenizer = 0, self.tokenizer
+        for heading, members in _grouped(blocks, _HEADING, {"": []}).items():
             lines.append(f"{heading or self.headings[section]}\n")
-            cost += self._count(lines[-1])
-            for number, block in enumerate(members):
+            cost += _count(tokenizer, lines[-1])
+            if section != "recalled" or not members:
+                lines += map(_CONTENT, members)
+                continue
+            adjacent = members[0].order
+            for block in members:
                 # Unmarked, two recalled messages would read as a question and its answer.
-                if number and section == "recalled" and block.order != members[number - 1].order + 1:
-                    cost += self._blank_line_cost(lines[-1])
+                if block.order != adjacent:
+                    added = _blank_line_after_word(tokenizer, lines[-1][-3:])
+                    cost += _blank_line_cost(tokenizer, lines[-1]) if added is None else added
                     lines.append("\n")
                 lines.append(block.content)
+                adjacent = block.order + 1
         return cost
-
-    def _blank_line_cost(self, line: str) -> int:
-        """Mostly nothing, since a second line break joins the token of the first."""
-        if any(map(str.isalnum, ending := line[-3:])):
-            return self._count(f"{ending}\n") - self._count(ending)
-        return self.tokenizer.count(f"{line}\n") - self.tokenizer.count(line)
 
     def _place(self, zone: Zone, lines: list[str], messages: list[Message]) -> tuple[int, bool]:
         """Put a zone's text among the messages. Returns the added cost, and whether that sum is exact."""
@@ -132,21 +130,46 @@ class Layout:
         joins_cleanly = zone != Zone.SYSTEM and not carrier.text[:1].isspace() and carrier.text[:1] != "/"
         return self._zone_cost(zone) - _JOINT, joins_cleanly
 
-    def _zone(self, section: str) -> Zone:
-        zone = SECTIONS[section]
-        return Zone.MEMORY if self.front and zone == Zone.CONTEXT else zone
+    @property
+    def _zones(self) -> dict[str, Zone]:
+        return _FRONT_ZONES if self.front else SECTIONS
 
     def _zone_cost(self, zone: Zone) -> int:
         if zone in _TAGS:
-            return self._count(opening(_TAGS[zone], self.labels)) + self._count(closing(_TAGS[zone])) + _JOINT
+            return _tags_cost(self.tokenizer, _TAGS[zone], self.labels["language"])
         if zone == Zone.SYSTEM:
-            return MESSAGE_OVERHEAD if self.system_role else self._count(instructions("")) + 2 * _JOINT
+            return (
+                MESSAGE_OVERHEAD
+                if self.system_role
+                else _count(self.tokenizer, instructions("")) + 2 * _JOINT
+            )
         return 0
 
-    def _count(self, frame: str) -> int:
-        return _count_frame(self.tokenizer, frame)
+
+def _grouped(
+    blocks: Iterable[Block], key: Callable[[Block], str], groups: dict[str, list[Block]]
+) -> dict[str, list[Block]]:
+    for name, run in groupby(blocks, key):
+        groups.setdefault(name, []).extend(run)
+    return groups
+
+
+def _blank_line_cost(tokenizer: Tokenizer, line: str) -> int:
+    """Mostly nothing, since a second line break joins the token of the first."""
+    return tokenizer.count(f"{line}\n") - tokenizer.count(line)
 
 
 @lru_cache(maxsize=4096)
-def _count_frame(tokenizer: Tokenizer, text: str) -> int:
-    return tokenizer.count(text)
+def _blank_line_after_word(tokenizer: Tokenizer, ending: str) -> int | None:
+    """`_blank_line_cost` from a line's last characters, or None if its closing signs may start before them."""
+    return _blank_line_cost(tokenizer, ending) if any(map(str.isalnum, ending)) else None
+
+
+@lru_cache(maxsize=64)
+def _tags_cost(tokenizer: Tokenizer, tag: str, language: str) -> int:
+    return tokenizer.count(opening(tag, LABELS[language])) + tokenizer.count(closing(tag)) + _JOINT
+
+
+@lru_cache(maxsize=4096)
+def _count(tokenizer: Tokenizer, frame: str) -> int:
+    return tokenizer.count(frame)

@@ -15,9 +15,10 @@ _MATCHES = 20
 
 def offer_other_scenes(request: Request) -> Iterator[Offer]:
     timeline = request.user if request.user and request.inherits else request.view
-    promoted = distinct(fact for fact in reversed(timeline.promoted.facts) if fact.status == "current")
-    blocks = [fact_block(request, fact, "promoted", "critical", "isolate") for fact in promoted]
-    yield Offer(Claim.CONSTRAINTS, blocks, "promoted to every scene", limit=request.free // 3)
+    if timeline.promoted.facts:
+        promoted = distinct(fact for fact in reversed(timeline.promoted.facts) if fact.status == "current")
+        blocks = [fact_block(request, fact, "promoted", "critical", "isolate") for fact in promoted]
+        yield Offer(Claim.CONSTRAINTS, blocks, "promoted to every scene", limit=request.free // 3)
     for scene in request.other_scenes:
         share = request.free // 3 // len(request.other_scenes)
         heading = f"[{request.labels['scene'].format(scene=label(scene))}]"

@@ -1,7 +1,8 @@
 """The modes that a build runs, and the one check on what they offer."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Literal
 
 from contextmode.blocks import Block, Claim, Offer
@@ -16,6 +17,7 @@ from contextmode.modes.shared_board import offer_posts
 from contextmode.modes.task import offer_task
 
 _CLAIMS = {"constraint": Claim.CONSTRAINTS, "critical": Claim.CRITICAL, "background": Claim.STRONG_MATCHES}
+_SCENE = attrgetter("scene")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,11 +84,12 @@ def run(mode: Mode, request: Request) -> Iterator[Offer]:
         yield Offer(_CLAIMS[block.priority], [block], reason, limit=request.free // 2, pool=mode.name)
 
 
-def keep_in_scope(offers: Sequence[Offer], scenes: Collection[str | None]) -> int:
+def keep_in_scope(offers: Sequence[Offer], scenes: set[str | None]) -> int:
     """Remove every block of a scene that this build may not see, and return how many there were."""
     removed = 0
     for offer in offers:
-        allowed = [block for block in offer.blocks if block.scene in scenes]
-        removed += len(offer.blocks) - len(allowed)
-        offer.blocks = allowed
+        if not scenes.issuperset(map(_SCENE, offer.blocks)):
+            allowed = [block for block in offer.blocks if block.scene in scenes]
+            removed += len(offer.blocks) - len(allowed)
+            offer.blocks = allowed
     return removed

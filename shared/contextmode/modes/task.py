@@ -19,16 +19,18 @@ def fill(text: str, params: Mapping[str, Any]) -> str:
 
 def offer_task(request: Request) -> Iterator[Offer]:
     view = request.view
-    texts = {request.host_system: "the host", fill(view.task, view.task_params): "set_task"}
-    texts |= {text: "a system message" for text in view.system if text not in texts}
-    blocks = [system_block(request, text, "task", source) for text, source in texts.items() if text]
-    blocks += [system_block(request, pin, "pins", "pin") for pin in view.pins if pin not in texts]
-    yield Offer(Claim.INSISTED, blocks, "instructions and pins are in every prompt", required=True)
-    values = [
-        text_block(request, "task", "parameters", f"{label(str(name))}: {value}", "build(params=)", order)
-        for order, (name, value) in enumerate(request.params.items())
-    ]
-    yield Offer(Claim.INSISTED, values, "given for this call", required=True)
+    if request.host_system or view.task or view.system or view.pins:
+        texts = {request.host_system: "the host", fill(view.task, view.task_params): "set_task"}
+        texts |= {text: "a system message" for text in view.system if text not in texts}
+        blocks = [system_block(request, text, "task", source) for text, source in texts.items() if text]
+        blocks += [system_block(request, pin, "pins", "pin") for pin in view.pins if pin not in texts]
+        yield Offer(Claim.INSISTED, blocks, "instructions and pins are in every prompt", required=True)
+    if request.params:
+        values = [
+            text_block(request, "task", "parameters", f"{label(str(name))}: {value}", "build(params=)", order)
+            for order, (name, value) in enumerate(request.params.items())
+        ]
+        yield Offer(Claim.INSISTED, values, "given for this call", required=True)
 
 
 def system_block(request: Request, text: str, section: str, source: str) -> Block:

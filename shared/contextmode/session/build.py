@@ -128,17 +128,15 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
             )
             layout = _layout(request, host)
             rendered, packing = compose(request, runtime.registry, switches, layout, tool_tokens + reserve)
-        shown = sum([len(block.covers) for block in rendered.blocks if block.outcome == "kept"])
         prompt = view.scratch["prompt", scope.scene] = Prompt(
             messages=rendered.messages,
             tokens=rendered.tokens + tool_tokens,
             max_tokens=policy.max_tokens,
             blocks=rendered.blocks,
-            verbatim=shown >= history + len(turn)
-            and not any(message.preface for message in rendered.messages),
             reserved=reserve,
             tool_tokens=tool_tokens,
             notes=notes,
+            _conversation_length=history + len(turn),
             _packing=packing,
             _locate=partial(locate, scope),
             _mask=scope.redactor.mask,

@@ -52,8 +52,7 @@ class Thread:
         self._embedded = 0
         self._offsets: dict[int | None, list[int]] = {}
         self._cache: dict[Any, Any] = {}
-        self.kept: Callable[[Any], Any] = self._cache.get
-        """What `keep` holds under a key, or None."""
+        self._tables: dict[str, tuple[object, dict[Any, Any]]] = {}
 
     def add_entry(self, entry: Entry) -> None:
         place, message = len(self.entries), entry.message
@@ -140,15 +139,19 @@ class Thread:
 
     def cached(self, key: Any, make: Callable[[], T]) -> T:
         """Keep what is costly to make for as long as the messages it was made from are live."""
-        value: T | None = self.kept(key)
-        return self.keep(key, make()) if value is None else value
-
-    def keep(self, key: Any, value: T) -> T:
-        """The second half of `cached`, for loops in which making a function each time would be slow."""
-        if len(self._cache) > _CACHED_ITEMS + len(self.turn_starts) // 4:
-            self._cache.clear()
-        self._cache[key] = value
+        value: T | None = self._cache.get(key)
+        if value is None:
+            if len(self._cache) > _CACHED_ITEMS + len(self.turn_starts) // 4:
+                self._cache.clear()
+            value = self._cache[key] = make()
         return value
+
+    def cached_table(self, name: str, version: object) -> dict[Any, Any]:
+        """A cache for the caller to fill, in loops too hot for `cached`. It empties when `version` changes."""
+        held, table = self._tables.get(name, (None, {}))
+        if held != version or len(table) > _CACHED_ITEMS:
+            self._tables[name] = (version, table := {})
+        return table
 
     def past(self, size: int) -> Past:
         """The first messages, ready to be searched. The index is brought up to date only when it is used."""

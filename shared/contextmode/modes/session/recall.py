@@ -33,27 +33,34 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
     # Enough candidates to fill the allowance, even where people write a few words at a time.
     line = min(_USUAL_LINE, 0.7 * own.offsets()[-1] / len(own.entries)) if own.entries else _USUAL_LINE
     ranking = _rank(request, plan, thread, max(_LEAST_LINES, int(plan.recall / line)))
+    places, quoted = _reranked(request, thread, ranking.places), _quoted(request, plan, thread)
     strong: list[Block] = []
     weak: list[Block] = []
-    wanted, said = 0, {""}
+    wanted, said, entries, start = 0, {""}, thread.entries, plan.start
     # A match inside the window needs quoting only if the window might lose its place to the other matches.
     in_window: list[tuple[int, int]] = []
-    for number, place in enumerate(_reranked(request, thread, ranking.places)):
-        entry, is_strong = thread.entries[place], number < ranking.strong
-        if wanted > _SPARE * (most if is_strong else plan.recall):
-            break
-        if (place if thread is own else own.places.get(entry.key, -1)) >= plan.start:
-            if is_strong:
-                in_window.append((len(strong), place))
-        elif entry.message.text not in said:
-            said.add(entry.message.text)
-            block = _block(request, plan, thread, place, ranking)
-            (strong if is_strong else weak).append(block)
-            wanted += block.tokens
+    for blocks, matches, enough in (
+        (strong, places[: ranking.strong], int(_SPARE * most)),
+        (weak, places[ranking.strong :], int(_SPARE * plan.recall)),
+    ):
+        for place in matches:
+            if wanted > enough:
+                break
+            if (place if thread is own else own.places.get(entries[place].key, -1)) >= start:
+                if blocks is strong:
+                    in_window.append((len(strong), place))
+            elif (text := entries[place].message.text) not in said:
+                said.add(text)
+                blocks.append(
+                    block := quoted.get(place) or _block(request, plan, thread, place, ranking, quoted)
+                )
+                wanted += block.tokens
     if in_window and request.claimed + wanted + _window_tokens(request, plan) > _SURE_OF_ROOM * request.free:
         for number, place in reversed(in_window):
-            if thread.entries[place].message.text:
-                strong.insert(number, _block(request, plan, thread, place, ranking))
+            if entries[place].message.text:
+                strong.insert(
+                    number, quoted.get(place) or _block(request, plan, thread, place, ranking, quoted)
+                )
     yield Offer(
         Claim.STRONG_MATCHES, strong, "a strong match for the question, or next to one", most, "recall"
     )
@@ -95,15 +102,23 @@ def _reranked(request: Request, thread: Thread, places: list[int]) -> list[int]:
     return places
 
 
-def _block(request: Request, plan: Plan, thread: Thread, place: int, ranking: Ranking) -> Block:
-    entry = thread.entries[place]
-    limit = max(_LEAST_EXCERPT, plan.recall * 2 // 3 if place in ranking.hits else plan.recall // 6)
-    if not 0 < entry.line_tokens <= limit - _REMARK_TOKENS:
-        return message_block(request, thread, place, "recalled", limit, ranking.weights)
-    # Quoted whole, it reads the same for every question.
+def _quoted(request: Request, plan: Plan, thread: Thread) -> dict[int, Block]:
+    """The blocks of short messages, by place. Quoted whole, they read the same for every question."""
     reader = None if thread is request.thread else (request.session_id, request.policy.redact)
-    key = (place, thread.revision, request.labels["language"], reader)
-    block: Block = thread.kept(key) or thread.keep(
-        key, message_block(request, thread, place, "recalled", entry.line_tokens + _REMARK_TOKENS)
-    )
-    return block
+    wording = (thread.revision, request.labels["language"], reader, _excerpt_tokens(plan, is_hit=False))
+    return thread.cached_table("recalled", wording)
+
+
+def _block(
+    request: Request, plan: Plan, thread: Thread, place: int, ranking: Ranking, quoted: dict[int, Block]
+) -> Block:
+    whole = thread.entries[place].line_tokens + _REMARK_TOKENS
+    if _REMARK_TOKENS < whole <= _excerpt_tokens(plan, is_hit=False):
+        quoted[place] = message_block(request, thread, place, "recalled", whole)
+        return quoted[place]
+    limit = _excerpt_tokens(plan, is_hit=place in ranking.hits)
+    return message_block(request, thread, place, "recalled", limit, ranking.weights)
+
+
+def _excerpt_tokens(plan: Plan, *, is_hit: bool) -> int:
+    return max(_LEAST_EXCERPT, plan.recall * 2 // 3 if is_hit else plan.recall // 6)
