@@ -2,6 +2,8 @@
 
 import string
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 from contextmode.distill.rule_files import Pattern
 
@@ -33,13 +35,10 @@ class Triggers:
     def find(self, text: str) -> int:
         """The patterns whose triggers occur in a lower-case text."""
         data = text.encode(errors="ignore")
-        mask = self._always
-        lookup = self._masks.get
-        for bits in filter(None, map(lookup, data.translate(_ONLY_LETTERS).split())):
-            mask |= bits
+        found: list[bytes | str] = [*data.translate(_ONLY_LETTERS).split()]
         if signs := data.translate(_DIGITS_AS_ZERO, _NOT_SIGNS):
-            for bits in filter(None, map(lookup, set(signs.decode()))):
-                mask |= bits
+            found += signs.decode()
+        mask = reduce(or_, filter(None, map(self._masks.get, found)), self._always)
         return mask & mask >> self._count
 
     def _register(self, word: str, bit: int) -> None:

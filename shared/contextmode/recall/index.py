@@ -1,6 +1,7 @@
 """An inverted index in two sorted arrays, and BM25 over it."""
 
 import math
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,12 +26,11 @@ _NO_LENGTHS = np.empty(0)
 
 def pack_terms(ids: Sequence[int]) -> bytes:
     """Term ids as they are stored."""
-    return np.array(ids, TERM).tobytes()
+    return struct.pack(f"<{len(ids)}I", *ids)
 
 
-def unpack_terms(terms: bytes) -> list[int]:
-    ids: list[int] = np.frombuffer(terms, TERM).tolist()
-    return ids
+def unpack_terms(terms: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(terms) // TERM.itemsize}I", terms)
 
 
 class Index:

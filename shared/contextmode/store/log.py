@@ -49,6 +49,15 @@ _ADVANCE = (
     .values(tick=owners.c.tick + 1)
     .returning(owners.c.epoch, owners.c.tick)
 )
+_ADVANCE_FROM = (
+    owners.update()
+    .where(
+        owners.c.key == bindparam("owner"),
+        owners.c.epoch == bindparam("its_epoch"),
+        owners.c.tick == bindparam("its_tick"),
+    )
+    .values(tick=bindparam("next_tick"))
+)
 _SESSION = select(sessions.c.owner, sessions.c.scene).where(sessions.c.key == bindparam("session"))
 _SESSION_EVENTS = (
     select(*_EVENT, events.c.owner)
@@ -88,6 +97,13 @@ def advance_clock(connection: Connection, address: Address) -> Clock:
         if insert_if_absent(connection, owners, {"key": address.owner, **first._asdict()}):
             return first
     return Clock._make(rows[0])
+
+
+def advance_from(connection: Connection, address: Address, known: Clock) -> Clock | None:
+    """`advance_clock`, at half the cost, if the clock still reads as `known`. If not, nothing changes."""
+    epoch, tick = known
+    parameters = {"owner": address.owner, "its_epoch": epoch, "its_tick": tick, "next_tick": tick + 1}
+    return Clock(epoch, tick + 1) if connection.change(_ADVANCE_FROM, parameters) else None
 
 
 def new_epoch() -> int:

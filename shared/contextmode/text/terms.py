@@ -5,6 +5,7 @@ import re
 import threading
 import tomllib
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from zlib import crc32
@@ -39,11 +40,16 @@ def term_ids(text: str) -> list[int]:
     """`terms` as 32-bit numbers that are the same in every process."""
     words, runs = _split(text)
     ids = list(filter(None, map(_word_id, words)))
-    return ids + list(map(term_id, _characters(runs))) if runs else ids
+    return ids + ids_of(_characters(runs)) if runs else ids
 
 
 def term_id(term: str) -> int:
     return crc32(term.encode())
+
+
+def ids_of(found: Iterable[str]) -> list[int]:
+    """`term_id` of each, with no Python call for any."""
+    return list(map(crc32, map(str.encode, found)))
 
 
 def ascii_words(text: str) -> list[bytes]:

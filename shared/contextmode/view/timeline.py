@@ -21,6 +21,7 @@ from contextmode.view.thread import Thread
 _OBJECT_BYTES = 700
 _SAME_MODEL = 0.05
 _DECODED_AT_ONCE = 2000
+_decode = json.JSONDecoder().raw_decode
 
 
 class Timeline:
@@ -61,7 +62,7 @@ class Timeline:
             text = f"[{','.join([event.data for event in batch])}]"
             self.size += 2 * len(text) + _OBJECT_BYTES * len(batch)
             ids = session_ids[start : start + _DECODED_AT_ONCE]
-            for session_id, event, data in zip(ids, batch, json.loads(text), strict=True):
+            for session_id, event, data in zip(ids, batch, _decode(text)[0], strict=True):
                 if event.time is not None and event.time < self.oldest:
                     self.oldest = event.time
                 self._apply(session_id, event, data)

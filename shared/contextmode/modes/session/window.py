@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import filterfalse
+from itertools import chain, filterfalse
+from operator import attrgetter
 
 from contextmode.assemble.shrink import MARK, Sized, least_tokens
 from contextmode.assemble.turns import Step, aged, into_steps, squeeze, steps_worth_keeping
@@ -16,6 +17,7 @@ _LEAST_TURN = 80
 _LEAST_TEXT = 40
 _ASKING_CHARS = 200
 _FRAMES = 40
+_KEY = attrgetter("key")
 
 
 def offer_current_turn(request: Request, plan: Plan, following: Sequence[Offer]) -> Iterator[Offer]:
@@ -117,36 +119,8 @@ def _block(
     order: int,
     about: str = "",
 ) -> Block:
-    entries = [entry for step in steps for entry in step]
-    keys = tuple([entry.key for entry in entries])
-
-    def from_sized(kept: Sequence[Entry], sized: Sequence[Sized]) -> Block:
-        messages = tuple([item.message for item in sized])
-        is_whole = len(kept) == len(entries) and not any(message.shortened for message in messages)
-        texts = [
-            text for m in messages for text in (m.text, *[call.arguments for call in m.tool_calls]) if text
-        ]
-        shown = []
-        for entry, item in zip(kept, sized, strict=True):
-            if not item.message.shortened:
-                shown.append(entry.key)
-            if item.complete and entry.message.role == "tool":
-                shown.append(entry.identifiers_key)
-        return Block(
-            "session",
-            "\n".join(texts),
-            "background" if section == "recent" else "critical",
-            entries[0].scene,
-            entries[0].message.at,
-            sum([item.tokens for item in sized]),
-            source,
-            section,
-            order=order,
-            shows=tuple(shown),
-            covers=keys,
-            messages=messages,
-            outcome="kept" if is_whole else "shortened",
-        )
+    entries = list(chain.from_iterable(steps))
+    block = _from_sized(entries, entries, aged(entries, tool_cap, tokenizer), section, source, order)
 
     def shrink(limit: int) -> Block | None:
         kept = steps_worth_keeping(steps, limit, tokenizer)
@@ -156,8 +130,46 @@ def _block(
             section == "question" and entries[0].message.text and sized[0].message.text.startswith(MARK)
         ):
             return None
-        return from_sized(kept, sized)
+        return _from_sized(entries, kept, sized, section, source, order)
 
-    block = from_sized(entries, aged(entries, tool_cap, tokenizer))
     block.shrink = shrink
     return block
+
+
+def _from_sized(
+    entries: Sequence[Entry],
+    kept: Sequence[Entry],
+    sized: Sequence[Sized],
+    section: str,
+    source: str,
+    order: int,
+) -> Block:
+    """The block of `entries`, of which those that were `kept` came out as `sized`."""
+    messages, texts, shown, tokens, is_whole = [], [], [], 0, len(kept) == len(entries)
+    for entry, item in zip(kept, sized, strict=True):
+        messages.append(message := item.message)
+        tokens += item.tokens
+        texts.append(message.text)
+        for call in message.tool_calls:
+            texts.append(call.arguments)
+        if message.shortened:
+            is_whole = False
+        else:
+            shown.append(entry.key)
+        if message.role == "tool" and item.complete:
+            shown.append(entry.identifiers_key)
+    return Block(
+        "session",
+        "\n".join(filter(None, texts)),
+        "background" if section == "recent" else "critical",
+        entries[0].scene,
+        entries[0].message.at,
+        tokens,
+        source,
+        section,
+        order=order,
+        shows=tuple(shown),
+        covers=tuple(map(_KEY, entries)),
+        messages=tuple(messages),
+        outcome="kept" if is_whole else "shortened",
+    )
