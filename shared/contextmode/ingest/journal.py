@@ -4,7 +4,7 @@ import gc
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
 from contextmode.ingest.batch import Batch
@@ -40,11 +40,6 @@ def _without_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _position(view: SessionView) -> tuple[int, int]:
-    """Unlike the clock, this is not moved by the owner's other sessions."""
-    return view.clock.epoch if view.head else 0, view.head
 
 
 class Journal:
@@ -100,22 +95,12 @@ class Journal:
             decide(batch := Batch(view, address.session_id, scene))
             if not batch.events:
                 return
-            try:
-                with self.database.transaction() as connection:
-                    if not (clock := log.advance_from(connection, address, view.clock)):
-                        clock = log.advance_clock(connection, address)
-                        seen = _position(view)
-                        self._catch_up(connection, view, address, Clock(clock.epoch, clock.tick - 1))
-                        if seen != _position(view):
-                            decide(batch := Batch(view, address.session_id, scene))
-                        if not batch.events:
-                            raise _NothingToWrite
-                    if view.head == view.erased_at:  # It is new, or expiry may have taken its ids.
-                        log.claim_session(connection, address)
-                    log.append(connection, address.owner, address.session, clock, batch.events)
-            except _NothingToWrite:
-                return
-            self._apply(view, [address.session_id] * len(batch.events), batch.events, clock)
+            backlog = self.database.backlog
+            is_claimed = view.head > view.erased_at
+            if backlog and is_claimed and (clock := backlog.append(address, view.clock, batch.events)):
+                self._apply(view, [address.session_id] * len(batch.events), batch.events, clock)
+            else:
+                self._commit(view, address, batch, decide)
 
     def purge(self, owner: str | None, session: str | None = None) -> None:
         """After an erasure, leave nothing in this process of this owner, nor of that session under any."""
@@ -126,12 +111,31 @@ class Journal:
                 view.reset()
         clear_word_cache()
 
+    def _commit(
+        self, view: SessionView, address: Address, batch: Batch, decide: Callable[[Batch], object]
+    ) -> None:
+        seen = (view.clock.epoch if view.head else 0, view.head)
+        with suppress(_NothingToWrite):
+            with self.database.transaction() as connection:
+                clock = log.advance_clock(connection, address)
+                self._catch_up(connection, view, address, Clock(clock.epoch, clock.tick - 1))
+                if seen != (view.clock.epoch if view.head else 0, view.head):
+                    decide(batch := Batch(view, address.session_id, batch.scene))
+                if not batch.events:
+                    raise _NothingToWrite
+                if view.head == view.erased_at:  # It is new, or expiry may have taken its ids.
+                    log.claim_session(connection, address)
+                log.append(connection, address.owner, address.session, clock, batch.events)
+            self._apply(view, [address.session_id] * len(batch.events), batch.events, clock)
+
     def _refresh(self, view: SessionView, address: Address) -> None:
+        backlog = self.database.backlog
         while True:
-            with self.database.read() as connection:
-                self._catch_up(connection, view, address, log.read_clock(connection, address))
-                if not view.head:
-                    log.recorded_scene(connection, address)  # Raises if another owner has taken the id.
+            if not (backlog and view.head and backlog.clock(address) == view.clock):
+                with self.database.read() as connection:
+                    self._catch_up(connection, view, address, log.read_clock(connection, address))
+                    if not view.head:
+                        log.recorded_scene(connection, address)  # Raises if another owner has taken the id.
             if not (self.retention and self.retention.expire(view, address)):
                 return
 

@@ -24,9 +24,6 @@ class Connection(Protocol):
 
     def run_many(self, statement: Executable, rows: Sequence[Parameters], /) -> None: ...
 
-    def change(self, statement: Executable, parameters: Parameters, /) -> int:
-        """Run an UPDATE, and return how many rows it changed."""
-
     def tables(self) -> list[str]: ...
 
 

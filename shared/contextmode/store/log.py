@@ -9,8 +9,7 @@ from sqlalchemy import bindparam, func, select
 
 from contextmode.errors import ScopeError
 from contextmode.store.address import DEFAULT_SCENE, Address, owner_key
-from contextmode.store.connection import Connection, insert_if_absent
-from contextmode.store.database import Database
+from contextmode.store.connection import Backend, Connection, Parameters, insert_if_absent
 from contextmode.store.schema import events, owners, sessions
 
 EventKind = Literal[
@@ -48,15 +47,6 @@ _ADVANCE = (
     .where(owners.c.key == bindparam("owner"))
     .values(tick=owners.c.tick + 1)
     .returning(owners.c.epoch, owners.c.tick)
-)
-_ADVANCE_FROM = (
-    owners.update()
-    .where(
-        owners.c.key == bindparam("owner"),
-        owners.c.epoch == bindparam("its_epoch"),
-        owners.c.tick == bindparam("its_tick"),
-    )
-    .values(tick=bindparam("next_tick"))
 )
 _SESSION = select(sessions.c.owner, sessions.c.scene).where(sessions.c.key == bindparam("session"))
 _SESSION_EVENTS = (
@@ -99,13 +89,6 @@ def advance_clock(connection: Connection, address: Address) -> Clock:
     return Clock._make(rows[0])
 
 
-def advance_from(connection: Connection, address: Address, known: Clock) -> Clock | None:
-    """`advance_clock`, at half the cost, if the clock still reads as `known`. If not, nothing changes."""
-    epoch, tick = known
-    parameters = {"owner": address.owner, "its_epoch": epoch, "its_tick": tick, "next_tick": tick + 1}
-    return Clock(epoch, tick + 1) if connection.change(_ADVANCE_FROM, parameters) else None
-
-
 def new_epoch() -> int:
     # Random, so that an owner who is erased and comes back is never mistaken for the cached one.
     return secrets.randbits(62) + 1
@@ -141,7 +124,7 @@ def claim_session(connection: Connection, address: Address) -> None:
         connection.run(_NAME, {"session": address.session, **names})
 
 
-def record_scene(database: Database, address: Address, scene: str) -> None:
+def record_scene(database: Backend, address: Address, scene: str) -> None:
     with database.transaction() as connection:
         advance_clock(connection, address)
         claim_session(connection, address)
@@ -149,7 +132,11 @@ def record_scene(database: Database, address: Address, scene: str) -> None:
 
 
 def append(connection: Connection, owner: str, session: str, clock: Clock, new: Sequence[Event]) -> None:
-    rows = [
+    connection.run_many(_APPEND, as_rows(owner, session, clock, new))
+
+
+def as_rows(owner: str, session: str, clock: Clock, new: Sequence[Event]) -> list[Parameters]:
+    return [
         {
             "session": session,
             "seq": seq,
@@ -164,7 +151,6 @@ def append(connection: Connection, owner: str, session: str, clock: Clock, new: 
         }
         for seq, kind, scene, since, data, native, blob in new
     ]
-    connection.run_many(_APPEND, rows)
 
 
 def read_session(connection: Connection, address: Address, after: int, most: int = 2**31 - 1) -> list[Event]:

@@ -45,9 +45,6 @@ class _Connection:
     def run_many(self, statement: Executable, rows: Sequence[Parameters], /) -> None:
         self.pooled.execute(statement, rows)
 
-    def change(self, statement: Executable, parameters: Parameters, /) -> int:
-        return self.pooled.execute(statement, parameters).rowcount
-
     def tables(self) -> list[str]:
         return inspect(self.pooled).get_table_names(self.pooled.schema_for_object(meta))
 

@@ -34,10 +34,8 @@ class SQLiteConnection:
         self.driver = driver
 
     def run(self, statement: Executable, parameters: Parameters = NO_PARAMETERS, /) -> Rows:
-        return self._execute(statement, parameters).fetchall()
-
-    def change(self, statement: Executable, parameters: Parameters, /) -> int:
-        return self._execute(statement, parameters).rowcount
+        sql, constants = _compiled.get(statement) or _compile(statement)
+        return self.driver.execute(sql, {**constants, **parameters} if constants else parameters).fetchall()
 
     def run_many(self, statement: Executable, rows: Sequence[Parameters], /) -> None:
         sql, constants = _compiled.get(statement) or _compile(statement)
@@ -45,10 +43,6 @@ class SQLiteConnection:
 
     def tables(self) -> list[str]:
         return [row[0] for row in self.driver.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-
-    def _execute(self, statement: Executable, parameters: Parameters) -> sqlite3.Cursor:
-        sql, constants = _compiled.get(statement) or _compile(statement)
-        return self.driver.execute(sql, {**constants, **parameters} if constants else parameters)
 
 
 class Line:
