@@ -20,7 +20,9 @@ _TEXT_ZONES = (Zone.CONTEXT, Zone.MEMORY, Zone.SYSTEM)
 _FRONT_ORDER = ["task", "pins", "constraints", "inherited constraints", "relevant constraints"]
 _FRONT_ORDER += ["parameters", "state"]
 _FRONT_ORDER += [section for section in SECTIONS if section not in _FRONT_ORDER]
-_FRONT_ZONES = {name: Zone.MEMORY if zone == Zone.CONTEXT else zone for name, zone in SECTIONS.items()}
+_FRONT_ZONES: dict[str, Zone] = {
+    name: Zone.MEMORY if zone == Zone.CONTEXT else zone for name, zone in SECTIONS.items()
+}
 # Joining a tag to the text after it can cost a token more than the two do apart.
 _JOINT = 1
 

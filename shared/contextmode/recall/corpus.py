@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,13 +96,13 @@ class Past:
         starts = self._corpus.sitting_starts
         return starts[: bisect_left(starts, self.size)]
 
-    def names(self) -> Iterator[tuple[int, frozenset[int]]]:
-        """Each named speaker's number, and the terms of the name."""
-        return (
+    def named_in(self, terms: Mapping[int, float]) -> list[tuple[int, frozenset[int]]]:
+        """The speakers whose whole names are among the terms: each one's number, and the terms of the name."""
+        return [
             (number, name)
             for number, name, first in self._corpus.names.values()
-            if name and first < self.size
-        )
+            if name and first < self.size and name <= terms.keys()
+        ]
 
     def similarities(self, vector: NDArray[np.float32]) -> Scores | None:
         """How much nearer than usual each message is to a unit vector; zero for those not embedded yet."""

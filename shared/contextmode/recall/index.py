@@ -2,14 +2,14 @@
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Scores = NDArray[np.float64]
-Postings = NDArray[np.int64]
+Places = NDArray[np.intp]
 
 TERM = np.dtype("<u4")
 
@@ -31,6 +31,18 @@ def pack_terms(ids: Sequence[int]) -> bytes:
 
 def unpack_terms(terms: bytes) -> tuple[int, ...]:
     return struct.unpack(f"<{len(terms) // TERM.itemsize}I", terms)
+
+
+class Matches(NamedTuple):
+    """A query's postings, term by term and in order of document."""
+
+    documents: Places
+    gains: Scores
+    """What each adds to its document's score."""
+    keys: NDArray[np.int64]
+    """Within a term they differ as the documents do, and between terms by far more."""
+    weights: dict[int, float]
+    """The terms that were found, and their weights with rarity included."""
 
 
 class Index:
@@ -72,12 +84,11 @@ class Index:
 
     def search(self, query: Mapping[int, float]) -> tuple[Scores, dict[int, float]]:
         """Each document's score, and the weight that each term found had, rarity included."""
-        postings, gains, weights = self.matches(query)
-        return self.totals(postings, gains), weights
+        documents, gains, _, weights = self.matches(query)
+        return self.totals(documents, gains), weights
 
-    def matches(self, query: Mapping[int, float]) -> tuple[Postings, Scores, dict[int, float]]:
-        """The query's postings, term by term and in order of document, and what each adds to a score."""
-        bounds = self._bounds(np.fromiter(query, np.int64, len(query)))
+    def matches(self, query: Mapping[int, float]) -> Matches:
+        bounds = self._bounds(query)
         settled, recent = self._settled, self._recent
         old, new = iter(settled.searchsorted(bounds).tolist()), iter(recent.searchsorted(bounds).tolist())
         pieces, counts, weights, scale = [_NO_POSTINGS], [], {}, self.size + 1
@@ -101,19 +112,20 @@ class Index:
         postings = np.concatenate(pieces)
         repeats = (postings & _MAX_COUNT).astype(float)
         postings >>= _COUNT_BITS
-        damping = self._lengths[postings & _DOCUMENT_MASK]
+        documents = postings & _DOCUMENT_MASK
+        damping = self._lengths[documents]
         damping *= _LENGTH_EFFECT * self.size / (self._total_length or 1)
         damping += repeats
         damping += 1 - _LENGTH_EFFECT
         repeats /= damping
-        repeats *= np.array([2 * weight for weight in weights.values()]).repeat(counts)
-        return postings, repeats, weights
+        repeats *= (2 * np.fromiter(weights.values(), float, len(weights))).repeat(counts)
+        return Matches(documents, repeats, postings, weights)
 
-    def totals(self, postings: Postings, gains: Scores) -> Scores:
+    def totals(self, documents: Places, gains: Scores) -> Scores:
         """The sum of `gains` for each document."""
-        return np.bincount(postings & _DOCUMENT_MASK, gains, self.size).astype(float, copy=False)
+        return np.bincount(documents, gains, self.size).astype(float, copy=False)
 
-    def frequencies(self, terms: NDArray[np.int64]) -> NDArray[np.int64]:
+    def frequencies(self, terms: Collection[int]) -> NDArray[np.int64]:
         """How many documents hold each term."""
         bounds = self._bounds(terms)
         places = self._settled.searchsorted(bounds) + self._recent.searchsorted(bounds)
@@ -123,9 +135,9 @@ class Index:
     def rarity(self, frequency: int) -> float:
         return math.log((self.size + 1) / (frequency + 0.5))
 
-    def _bounds(self, terms: NDArray[np.int64]) -> NDArray[np.int64]:
+    def _bounds(self, terms: Collection[int]) -> NDArray[np.int64]:
         """Where each term's postings begin and end, in turn."""
-        bounds = (terms << _TERM_SHIFT).repeat(2)
+        bounds = (np.fromiter(terms, np.int64, len(terms)) << _TERM_SHIFT).repeat(2)
         bounds[1::2] += self.size << _COUNT_BITS
         return bounds
 
@@ -141,7 +153,8 @@ def with_capacity(array: NDArray[Any], size: int) -> NDArray[Any]:
 
 def _count_repeats(keys: NDArray[np.int64]) -> NDArray[np.int64]:
     keys.sort()
-    edges = np.ones(len(keys) + 1, bool)
+    edges = np.empty(len(keys) + 1, bool)
+    edges[0] = edges[-1] = True
     np.not_equal(keys[1:], keys[:-1], out=edges[1:-1])
     starts = edges.nonzero()[0]
     postings: NDArray[np.int64] = keys[starts[:-1]] | np.minimum(starts[1:] - starts[:-1], _MAX_COUNT)

@@ -2,10 +2,11 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,13 @@ from numpy.typing import NDArray
 
 from contextmode import text as text_package
 from contextmode.recall.periods import Period, periods_in
-from contextmode.text.terms import WORDS, ascii_words, term_id, term_ids, terms
+from contextmode.text.terms import WORDS, ascii_words, ids_of, term_ids, terms
 
 _LONGEST_QUERY = 2000
 _EXPANDED_TERMS = 40
 _SHORTEST_ROOT = 4
 _ENDINGS = WORDS["en"]["endings"].split()
+_ENDING = re.compile(rf"(?<=.{{{_SHORTEST_ROOT}}})(?:{'|'.join(_ENDINGS)})\Z")
 _MINOR = 0.3
 _MENTIONED = 0.7
 _FIRST_PERSON = re.compile("|".join(WORDS[language]["first_person"] for language in WORDS))
@@ -79,23 +81,26 @@ def searchable(question: str) -> str:
 
 def weigh_terms(question: str) -> dict[int, float]:
     """Framing words, and Chinese characters apart from their pairs, count for less."""
-    text, minor = searchable(question), _framing()
+    text = searchable(question)
+    weights = dict.fromkeys(term_ids(text), 1.0)
+    minor = _framing().intersection(weights)
     if not text.isascii():
-        minor |= {term_id(character) for character in text if not character.isascii() and character.isalpha()}
-    return {term: _MINOR if term in minor else 1.0 for term in term_ids(text)}
+        minor |= weights.keys() & ids_of(filter(str.isalpha, filterfalse(str.isascii, text)))
+    weights.update(dict.fromkeys(minor, _MINOR))
+    return weights
 
 
-def related_terms(query: Query) -> Iterator[int]:
+def related_terms(query: Query) -> list[int]:
     """Other forms of the query's words, and the members of the categories that it names."""
-    members = _members()
-    for term in terms(query.text)[:_EXPANDED_TERMS]:
-        if query.weights.get(number := term_id(term)) == 1:
-            yield from members.get(number, ())
-            if len(term) >= _SHORTEST_ROOT and term.isalpha():
-                root = next(
-                    (term[: -len(end)] for end in _ENDINGS if term.endswith(end, _SHORTEST_ROOT)), term
-                )
-                yield from map(term_id, [root, *[root + end for end in _ENDINGS]])
+    words, members = terms(query.text)[:_EXPANDED_TERMS], _members()
+    related: list[int] = []
+    for word, number in zip(words, ids_of(words), strict=True):
+        if query.weights.get(number) == 1:
+            related += members.get(number, ())
+            if len(word) >= _SHORTEST_ROOT and word.isalpha():
+                root = _ENDING.sub("", word)
+                related += ids_of([root, *map(root.__add__, _ENDINGS)])
+    return related
 
 
 @cache
@@ -104,7 +109,7 @@ def _members() -> dict[int, tuple[int, ...]]:
     path = Path(text_package.__file__).parent / "languages" / "topics.toml"
     related: dict[int, tuple[int, ...]] = {}
     for language, lines in tomllib.loads(path.read_text("utf-8")).items():
-        ids = term_ids if language == "en" else lambda words: list(map(term_id, words.split()))
+        ids = term_ids if language == "en" else lambda words: ids_of(words.split())
         for line in lines.strip().splitlines():
             categories, members = line.split(":")
             member_ids = ids(members)

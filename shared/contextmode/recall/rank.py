@@ -1,17 +1,16 @@
 """Ranking earlier messages by how likely they are to be needed, for each token that they cost."""
 
-from itertools import pairwise
+import math
+from collections.abc import Sequence
+from itertools import filterfalse, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from contextmode.recall import weights as tuning
 from contextmode.recall.corpus import Past
-from contextmode.recall.index import TERM, Scores, unpack_terms
+from contextmode.recall.index import TERM, Places, Scores, unpack_terms
 from contextmode.recall.query import Query, related_terms
-
-Places = NDArray[np.intp]
 
 # What a match lends to the three messages before it and the four after: an answer follows its question.
 _LENDING = np.array([0, 0.3, 0.5, 0.7, 0, 0.8, 0.7, 0.5, 0.4])
@@ -19,7 +18,8 @@ _MEANING_LENT = 0.5
 _NEAREST = 0.8
 _STANDS_OUT = 3
 _DECISIVE_WORDS = 2.5
-_CROWDING = 5
+# What a word lends, by how many messages back it was last said.
+_CROWDING = np.arange(6) / 5
 _SPEAKERS_NAME = 0.1
 _ENOUGH_OF_THE_QUERY = 0.4
 _DIRECT_HITS = 3
@@ -45,7 +45,7 @@ class Ranking(NamedTuple):
     """The query's terms that were found, by importance."""
 
 
-def rank(past: Past, query: Query, hidden: list[int], limit: int, *, cached: bool = False) -> Ranking:
+def rank(past: Past, query: Query, hidden: Sequence[int], limit: int, *, cached: bool = False) -> Ranking:
     """At most `limit` messages. Those that are `hidden` lend to their neighbours, but are not chosen.
 
     If the text that strong matches would displace is `cached` by the provider, fewer count as strong.
@@ -53,8 +53,9 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int, *, cached: boo
     if not past.size or not query.weights:
         return Ranking([], 0, [], {})
     weight = tuning.WEIGHTS
+    unwanted = np.array(hidden, np.intp)
     if query.only_tells and query.vector is None:
-        return _for_a_statement(past, query, hidden)
+        return _for_a_statement(past, query, unwanted)
     terms, speaker = _terms_and_speaker(past, query)
     direct, nearby, found, best_match = _match(past, terms, query.weights)
     meaning = _meaning(past, query)
@@ -84,33 +85,37 @@ def rank(past: Past, query: Query, hidden: list[int], limit: int, *, cached: boo
     unrelated = scores == 0
     scores += priors
     scores -= weight.brevity * past.cost
-    scores[unrelated] = scores[hidden] = _OUT
+    np.putmask(scores, unrelated, _OUT)
+    scores[unwanted] = _OUT
     strong = weight.strong_when_cached if cached else weight.strong
-    hits = _hits(past, direct, hidden)
-    scores[hits] = np.maximum(scores[hits], strong)
-    if len(hits) and not query.wants_advice:
-        scores[hits[0]] = scores.max()  # Short neighbours must not crowd out the best match.
+    hits = _hits(past, direct, unwanted)
+    for place in hits:
+        scores[place] = max(scores[place], strong)
+    if hits and not query.wants_advice:
+        scores[hits[0]] = _highest(scores)  # Short neighbours must not crowd out the best match.
     if meaning is not None:
-        meaning[hidden] = 0
+        meaning[unwanted] = 0
         nearest = _best(meaning, _DIRECT_HITS, _NEAREST)
         scores[nearest] = np.maximum(scores[nearest], strong)
     best = _best(scores, limit, weight.floor)
-    return Ranking(best.tolist(), int((scores[best] >= strong).sum()), hits.tolist(), found)
+    return Ranking(best.tolist(), len((scores[best] >= strong).nonzero()[0]), hits, found)
 
 
-def _hits(past: Past, direct: Scores, hidden: list[int]) -> Places:
+def _hits(past: Past, direct: Scores, hidden: Places) -> list[int]:
     """The best direct matches, which count as strong however long they are."""
     direct[hidden] = 0
     # A reply shares in the match of the request that it answers.
-    direct[1:] += _REPLY * direct[:-1] * (past.from_user[:-1] > past.from_user[1:]) * (direct[1:] > 0)
-    return _best(direct, _DIRECT_HITS, _GOOD_HIT)
+    replies = (direct[1:] >= _GOOD_HIT - _REPLY).nonzero()[0]
+    direct[1:][replies] += _REPLY * direct[replies] * (past.from_user[replies] > past.from_user[1:][replies])
+    hits: list[int] = _best(direct, _DIRECT_HITS, _GOOD_HIT).tolist()
+    return hits
 
 
-def _for_a_statement(past: Past, query: Query, hidden: list[int]) -> Ranking:
+def _for_a_statement(past: Past, query: Query, hidden: Places) -> Ranking:
     """For a statement: what was said before on the same matter, and nothing that would displace the window."""
     scores, found = past.index.search(query.weights)
     scores[hidden] = 0
-    best = _best(scores, _FOR_A_STATEMENT, _GOOD_HIT * max(scores.max(), past.index.rarity(1)))
+    best = _best(scores, _FOR_A_STATEMENT, _GOOD_HIT * max(_highest(scores), past.index.rarity(1)))
     return Ranking(best.tolist(), 0, [], found)
 
 
@@ -118,9 +123,10 @@ def _terms_and_speaker(past: Past, query: Query) -> tuple[dict[int, float], int]
     """The query's terms with their related ones, and the number of the one speaker it names, or 0."""
     terms = dict.fromkeys(related_terms(query), tuning.WEIGHTS.related_words)
     terms |= query.weights
-    named = [(number, name) for number, name in past.names() if name <= query.weights.keys()]
+    named = past.named_in(query.weights)
     # People seldom say their own names, so a name is a weak search term.
-    terms |= {term: _SPEAKERS_NAME for _, name in named for term in name}
+    for _, name in named:
+        terms |= dict.fromkeys(name, _SPEAKERS_NAME)
     return terms, named[0][0] if len(named) == 1 else 0
 
 
@@ -129,16 +135,17 @@ def _match(
 ) -> tuple[Scores, Scores, dict[int, float], float]:
     """BM25 scaled to at most 1, what neighbours lend, the terms found, and the scale in unique words."""
     index = past.index
-    postings, gains, found = index.matches(terms)
-    direct = index.totals(postings, gains)
+    documents, gains, keys, found = index.matches(terms)
+    direct = index.totals(documents, gains)
     # The best of a bad lot is not a good match: it must be worth one unique word, and part of a long question.
-    whole_query = sum([found[term] for term in own if term in found])
-    scale = 1 / max(direct.max(), index.rarity(1), _ENOUGH_OF_THE_QUERY * whole_query)
+    whole_query, unique_word = sum(filter(None, map(found.get, own))), index.rarity(1)
+    scale = 1 / max(_highest(direct), unique_word, _ENOUGH_OF_THE_QUERY * whole_query)
     direct *= scale
     # A word that is said again and again in one stretch lends once, so that different words add up.
-    gains[1:] *= np.minimum(np.abs(postings[1:] - postings[:-1]), _CROWDING) / _CROWDING
-    nearby = np.convolve(index.totals(postings, gains), _LENDING * (scale * tuning.WEIGHTS.neighbours))[4:-4]
-    return direct, nearby, found, 1 / (scale * index.rarity(1))
+    gains[1:] *= _CROWDING.take(np.abs(keys[1:] - keys[:-1]), mode="clip")
+    lending = _LENDING[::-1] * (scale * tuning.WEIGHTS.neighbours)
+    nearby = np.correlate(index.totals(documents, gains), lending, "full")[4:-4]
+    return direct, nearby, found, 1 / (scale * unique_word)
 
 
 def _meaning(past: Past, query: Query) -> Scores | None:
@@ -171,29 +178,34 @@ def _priors(past: Past, query: Query, speaker: int, direct: Scores) -> Scores:
 
 def _second_hop(past: Past, asked: dict[int, float], scores: Scores, direct: Scores) -> Scores | float:
     """How well each message matches the rare words of the best ones, from 0 to 1."""
-    scores = np.where(direct > 0, scores + _SEED_DIRECTNESS * direct, _OUT)
-    seeds = _best(scores, _SEEDS, _OUT / 2)
-    if not len(seeds):
+    matched = (direct > 0).nonzero()[0]
+    if not len(matched):
         return 0.0
+    scores = scores[matched] + _SEED_DIRECTNESS * direct[matched]
+    best = _best(scores, _SEEDS, _OUT)
+    seeds, seed_scores = matched[best], scores[best].tolist()
     shares: dict[int, float] = {}
-    for place, share in zip(seeds.tolist(), np.exp(scores[seeds] - scores[seeds[0]]).tolist(), strict=True):
+    for place, score in zip(seeds.tolist(), seed_scores, strict=True):
         words = dict.fromkeys(unpack_terms(past.terms[place][: _SEED_TERMS * TERM.itemsize]))
-        share /= len(words) ** 0.5
-        for word in words:
-            if word not in asked:
-                shares[word] = shares.get(word, 0) + share
-    candidates = np.fromiter(shares, np.int64, len(shares))
-    counts = past.index.frequencies(candidates)
+        share = math.exp(score - seed_scores[0]) / len(words) ** 0.5
+        for word in filterfalse(asked.__contains__, words):
+            shares[word] = shares[word] + share if word in shares else share
+    candidates, counts = list(shares), past.index.frequencies(shares)
     # A word that no other message has leads nowhere, and a common one leads everywhere.
     worth = np.fromiter(shares.values(), float, len(shares)) * np.log(past.size / counts) * (1 - 1 / counts)
     worth[counts > _COMMON] = 0
     chosen = _best(worth, _HOP_TERMS, 1e-9)
-    hop, _ = past.index.search(dict(zip(candidates[chosen].tolist(), worth[chosen].tolist(), strict=True)))
+    leads = map(candidates.__getitem__, chosen.tolist())
+    hop, _ = past.index.search(dict(zip(leads, worth[chosen].tolist(), strict=True)))
     hop[seeds] = 0
-    trust = min(1.0, 2 * direct[seeds].max())
-    hop *= trust / max(hop.max(), 1e-9)
+    trust = min(1.0, 2 * _highest(direct[seeds]))
+    hop *= trust / max(_highest(hop), 1e-9)
     hop[seeds] = trust
     return hop
+
+
+def _highest(scores: Scores) -> float:
+    return scores.item(scores.argmax())  # Several times as fast as `max` on a short array.
 
 
 def _best(scores: Scores, count: int, floor: float) -> Places:

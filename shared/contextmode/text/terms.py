@@ -43,12 +43,8 @@ def term_ids(text: str) -> list[int]:
     return ids + ids_of(_characters(runs)) if runs else ids
 
 
-def term_id(term: str) -> int:
-    return crc32(term.encode())
-
-
 def ids_of(found: Iterable[str]) -> list[int]:
-    """`term_id` of each, with no Python call for any."""
+    """The numbers of terms that are already stemmed."""
     return list(map(crc32, map(str.encode, found)))
 
 
@@ -101,4 +97,4 @@ def _stem(word: str) -> str:
 
 @lru_cache(maxsize=50_000)
 def _word_id(word: str) -> int:
-    return term_id(_stem(word))
+    return ids_of([_stem(word)])[0]

@@ -20,12 +20,11 @@ _SURE_OF_ROOM = 0.8
 
 
 def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
-    if not plan.recall or not request.query.weights:
-        return
     thread = request.thread
     if request.user and request.policy.recall_scope == "user":
         thread = request.user.thread(request.scene)
-    if plan.whole and len(thread.entries) == len(request.thread.entries):
+    has_all = plan.whole and len(thread.entries) == len(request.thread.entries)
+    if has_all or not plan.recall or not request.query.weights:
         return
     if request.embed:
         request.query.vector = request.embed(request.query.text)
@@ -80,7 +79,7 @@ def _rank(request: Request, plan: Plan, thread: Thread, limit: int) -> Ranking:
     shown, stop = (plan.start, plan.start) if query.only_tells else (latest, request.history)
     cached = request.free - plan.recall >= _LEAST_CACHED
     if thread is own:
-        return rank(thread.past(stop), query, list(range(shown, stop)), limit, cached=cached)
+        return rank(thread.past(stop), query, range(shown, stop), limit, cached=cached)
     # Among all the user's sessions, the current turn comes last unless another has been written to since.
     hidden = [thread.places[entry.key] for entry in own.entries[shown:] if entry.key in thread.places]
     size, current = len(thread.entries), {entry.key for entry in request.turn}
