@@ -16,6 +16,7 @@ Row = tuple[int, bool, str | None, bool, int, int, int, int]
 it states, whether one is a preference or constraint, its marks, and its date's ordinal or 0."""
 
 _COLUMNS = 9
+_TERM_BYTES = TERM.itemsize
 _ORDINARY_TOKENS = 80
 _EXCERPT_TOKENS = 500
 _TELLING_TERMS = 30
@@ -45,14 +46,16 @@ class Corpus:
                 self.sitting_starts.append(place)
             if name and name not in self.names:
                 self.names[name] = (len(self.names) + 1, frozenset(term_ids(name)), place)
-            size = len(packed) // TERM.itemsize
-            substance = _FOR_MARKS[marks] + _FOR_TERMS[min(size, _TELLING_TERMS)] + (0.8 if stated else 0)
+            # All of a session passes through here when it loads, so the loop avoids calls.
+            size = len(packed) // _TERM_BYTES
+            for_terms, fullness = _FOR_TERMS[size if size < _TELLING_TERMS else _TELLING_TERMS]
+            substance = _FOR_MARKS[marks] + for_terms + (0.8 if stated else 0)
             if day:
                 substance += 4.5 / (3 + place - self.sitting_starts[-1])
             values += (
                 substance,
-                _FOR_TOKENS[min(tokens, _EXCERPT_TOKENS)],
-                from_user + min(stated, 2) / 2 + min(size, 20) / 20,
+                _FOR_TOKENS[tokens if tokens < _EXCERPT_TOKENS else _EXCERPT_TOKENS],
+                from_user + (stated / 2 if stated < 2 else 1.0) + fullness,
                 self.names[name][0] if name else 0,
                 from_user,
                 personal and from_user,
@@ -62,8 +65,10 @@ class Corpus:
             )
         self.index.extend(terms)
         self.terms += terms
-        self.columns = with_capacity(self.columns, len(self))
-        self.columns[:, start : len(self)] = np.array(values, float).reshape(-1, _COLUMNS).T
+        self.columns = with_capacity(self.columns, self.index.size)
+        self.columns[:, start : self.index.size] = (
+            np.fromiter(values, float, len(values)).reshape(-1, _COLUMNS).T
+        )
 
     def set_vector(self, place: int, vector: NDArray[np.float32]) -> None:
         known = np.empty((len(vector), 0), np.float32) if self.vectors is None else self.vectors
@@ -122,7 +127,11 @@ _FOR_MARKS = [
     0.7 * bool(marks & NAMES_SOMETHING) + 0.5 * bool(marks & TELLS_A_TIME) - 0.8 * bool(marks & ASKS)
     for marks in range(8)
 ]
-_FOR_TERMS = [-3.0, *(0.4 * math.log((1 + size) / 15) for size in range(1, _TELLING_TERMS + 1))]
+# What so many terms add to a message's substance, and to its salience.
+_FOR_TERMS = [
+    (0.4 * math.log((1 + size) / 15) if size else -3.0, min(size, 20) / 20)
+    for size in range(_TELLING_TERMS + 1)
+]
 # Twice the tokens must be twice as likely to be needed, and a long message is less likely to be.
 _FOR_TOKENS = [
     math.log((tokens + 3) / 40) + 1.8 * math.log(max(1, tokens / _ORDINARY_TOKENS))

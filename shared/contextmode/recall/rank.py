@@ -85,8 +85,7 @@ def rank(past: Past, query: Query, hidden: Sequence[int], limit: int, *, cached:
     unrelated = scores == 0
     scores += priors
     scores -= weight.brevity * past.cost
-    np.putmask(scores, unrelated, _OUT)
-    scores[unwanted] = _OUT
+    scores[unrelated] = scores[unwanted] = _OUT
     strong = weight.strong_when_cached if cached else weight.strong
     hits = _hits(past, direct, unwanted)
     for place in hits:

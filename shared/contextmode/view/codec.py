@@ -5,9 +5,9 @@ import sys
 from dataclasses import fields
 from datetime import datetime
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
-from contextmode.messages import Message, Native, Role, ToolCall
+from contextmode.messages import Message, Native, ToolCall
 from contextmode.recall.index import pack_terms
 from contextmode.recall.marks import marks_of
 from contextmode.records import Record
@@ -61,9 +61,10 @@ def encode_message(message: Message) -> dict[str, Any]:
 
 def decode_message(data: dict[str, Any], native: str | None) -> Message:
     get = data.get
+    role: Any = sys.intern(data["role"])
     at, calls, parts = get("at"), get("tool_calls"), get("parts")
     return Message(
-        cast(Role, sys.intern(data["role"])),
+        role,
         data["text"],
         get("name"),
         get("id"),

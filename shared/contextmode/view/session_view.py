@@ -1,6 +1,7 @@
 """A session's timeline, with what only a session has: its task, pins, state and switches."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from contextmode.store.log import Event
@@ -33,11 +34,13 @@ class SessionView(Timeline):
         self.scratch: dict[Any, Any] = {}
         """What this process keeps for the session until the next erasure."""
 
+    def apply(self, session_ids: Sequence[str], events: Sequence[Event]) -> None:
+        super().apply(session_ids, events)
+        if events:
+            self.head = events[-1].seq
+
     def _apply(self, session_id: str, event: Event, data: dict[str, Any]) -> None:
-        self.head = event.seq
         match event.kind:
-            case "message" | "record":
-                super()._apply(session_id, event, data)
             case "task":
                 self.task, self.task_params = data["text"], data["params"]
             case "system":

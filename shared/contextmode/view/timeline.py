@@ -65,7 +65,10 @@ class Timeline:
             for session_id, event, data in zip(ids, batch, _decode(text)[0], strict=True):
                 if event.time is not None and event.time < self.oldest:
                     self.oldest = event.time
-                self._apply(session_id, event, data)
+                if event.kind == "message":
+                    self._apply_message(session_id, event, data)
+                else:
+                    self._apply(session_id, event, data)
         if self._reordered:
             self._rebuild()
 
@@ -82,24 +85,30 @@ class Timeline:
                         self.thread(entry.scene).add_vector(entry)
         self._vector_batches.clear()
 
+    def _apply_message(self, session_id: str, event: Event, data: dict[str, Any]) -> None:
+        seq, _, scene, time, _, native, blob = event
+        if scene is None:
+            return
+        key, message = (session_id, seq), decode_message(data, native)
+        if blob is not None and data.get("analysis") == self._analysis:
+            tokens, line_tokens, marks = data["tokens"]
+        else:
+            (tokens, line_tokens, marks), blob = measure(message, self._tokenizer)
+        entry = Entry(key, message, scene, tokens, line_tokens, marks, blob, "resent" in data, time)
+        if native:
+            self.size += len(native)
+        if "learn" in data:
+            entry.learn = data["learn"]
+        if "amends" in data:
+            self._amend(self.entry((session_id, data["amends"])), entry)
+        else:
+            self.items[key] = entry
+            self._place_entry(entry)
+
     def _apply(self, session_id: str, event: Event, data: dict[str, Any]) -> None:
-        seq, kind, scene, time, _, native, blob = event
+        seq, kind, scene, _, _, _, blob = event
         key = (session_id, seq)
-        if kind == "message" and scene is not None:
-            message = decode_message(data, native)
-            if blob is not None and data.get("analysis") == self._analysis:
-                tokens, line_tokens, marks = data["tokens"]
-            else:
-                (tokens, line_tokens, marks), blob = measure(message, self._tokenizer)
-            entry = Entry(key, message, scene, tokens, line_tokens, marks, blob, "resent" in data, time)
-            self.size += len(native) if native else 0
-            entry.learn = data.get("learn", True)
-            if "amends" in data:
-                self._amend(self.entry((session_id, data["amends"])), entry)
-            else:
-                self.items[key] = entry
-                self._place_entry(entry)
-        elif kind == "record":
+        if kind == "record":
             record = self.items[key] = decode_record(data, session_id, scene, seq)
             self._record_terms[key] = record_terms(record) if blob is None else blob
             self._place_record(record)
@@ -149,7 +158,7 @@ class Timeline:
 
     def _place_entry(self, entry: Entry) -> None:
         self.live.append(entry)
-        thread = self.thread(entry.scene)
+        thread = self.threads.get(entry.scene) or self.thread(entry.scene)
         thread.add_entry(entry)
         if entry.vector is not None:
             thread.add_vector(entry)
