@@ -185,17 +185,20 @@ class ContextMode:
         scope = session._scope
         redactor = scope.redactor if self.policy.redact == "personal" else None
         events = portable.restored_events(source, self.tokenizer, redactor)
-        with scope.read() as view, self._runtime.database.read() as connection:
-            stored, head = log.read_session(connection, scope.address, 0), view.head
+        with scope.read(), self._runtime.database.read() as connection:
+            stored = log.read_session(connection, scope.address, 0)
+        plan = portable.plan_load(events, stored)
+        if plan.displaced:
+            erasure.erase_vectors(self._runtime.database, scope.address, plan.head)
 
         def decide(batch: Batch) -> None:
-            if batch.view.head != head:
+            if plan.new and batch.view.head != plan.head:
                 raise InputError("The session was written to while it was being loaded. Load it again.")
-            portable.load(batch, events, stored)
+            batch.events += plan.events()
 
         scope.write(decide)
         scope.wake_helpers(llm=False)
-        is_older = head > (events[-1].seq if events else 0)
+        is_older = plan.head > (events[-1].seq if events else 0)
         return session if is_older else session.switch_scene(source.scene)
 
     def select_passages(self, documents: Iterable[Any], question: str, *, max_tokens: int) -> list[Passage]:

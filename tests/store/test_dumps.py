@@ -151,3 +151,18 @@ def test_damaged_and_newer_dumps_are_refused_with_nothing_stored(store, open_mem
         with pytest.raises(InputError, match=reason):
             memory.load(dump)
     assert not any(tables(store).values())
+
+
+def test_a_later_dump_loads_after_the_copy_has_been_embedded(store, open_memory):
+    embedded = []
+    source = open_memory(policy=SMALL).session("trip")
+    mirror = open_memory(
+        store, policy=SMALL, embedder=lambda given: letter_counts(embedded.extend(given) or given)
+    )
+    for day in ("Monday", "Tuesday", "Friday"):
+        source.add("user", f"We sail on {day}.")
+        source.add("assistant", f"{day} it is.")
+        loaded = mirror.load(source.dump())
+        assert mirror.flush(60) and loaded.transcript() == source.transcript()
+    assert loaded.dump() == source.dump()
+    assert embedded.count("We sail on Monday.") == 1 and "Friday it is." in embedded

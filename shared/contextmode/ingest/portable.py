@@ -4,12 +4,12 @@ import json
 from datetime import datetime
 from functools import cache
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, create_model
 
 from contextmode.errors import InputError
-from contextmode.ingest.batch import Batch, check_size
+from contextmode.ingest.batch import check_size
 from contextmode.messages import Priority, check_nesting, to_json
 from contextmode.policy import describe_invalid
 from contextmode.records import Action, Kind
@@ -128,9 +128,24 @@ def restored_events(source: Dump, tokenizer: Tokenizer, redactor: Redactor | Non
     return events
 
 
-def load(batch: Batch, events: list[Event], stored: list[Event]) -> None:
-    """Append what the store lacks. Loading a dump twice, or an older one, changes nothing."""
-    known = {event.seq: event for event in stored}
+class Load(NamedTuple):
+    """How a dump goes on from what is stored."""
+
+    head: int
+    """The last stored event that the dump could hold, which vectors are not."""
+    new: list[Event]
+    displaced: list[Event]
+    """Vectors that were made after an earlier load, in places that the new events need. They move to the end."""
+
+    def events(self) -> list[Event]:
+        last = self.new[-1].seq if self.new else self.head
+        return [*self.new, *(event._replace(seq=seq) for seq, event in enumerate(self.displaced, last + 1))]
+
+
+def plan_load(events: list[Event], stored: list[Event]) -> Load:
+    """What the store lacks. Loading a dump twice, or an older one, changes nothing."""
+    head = max((event.seq for event in stored if event.kind != "vectors"), default=0)
+    known = {event.seq: event for event in stored if event.seq <= head}
     last, dumped = events[-1].seq if events else 0, {event.seq for event in events}
     # What the dump lacks from before its end was erased elsewhere, and must not live on here.
     is_other = any(e.seq < last and e.seq not in dumped and e.kind != "vectors" for e in stored) or any(
@@ -140,7 +155,8 @@ def load(batch: Batch, events: list[Event], stored: list[Event]) -> None:
         raise InputError(
             "The store has another version of this session. Forget it first, or load it elsewhere."
         )
-    batch.events += [event for event in events if event.seq > batch.view.head]
+    new = [event for event in events if event.seq > head]
+    return Load(head, new, [event for event in stored if event.seq > head] if new else [])
 
 
 def _dumped(event: Event) -> dict[str, Any]:

@@ -38,6 +38,15 @@ def erase_scene(database: Database, address: Address, scene: str) -> None:
             settings.note_erasure(connection)
 
 
+def erase_vectors(database: Database, address: Address, after: int) -> None:
+    """Free the sequence numbers that vectors hold at the end of a session."""
+    with database.transaction() as connection:
+        if _lock(connection, address.owner, address.session):
+            last = (events.c.session == address.session) & (events.c.seq > after)
+            connection.run(events.delete().where(last, events.c.kind == "vectors"))
+            _new_epoch(connection, address.owner)
+
+
 def expire(database: Database, namespace: str, cutoff: float, owner: str | None = None) -> None:
     """Erase what is older than `cutoff`, of one owner or the whole namespace."""
     which = sessions.c.namespace == namespace if owner is None else sessions.c.owner == owner
