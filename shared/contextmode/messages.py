@@ -42,6 +42,10 @@ class ToolCall(NamedTuple):
     arguments: str
     """JSON text, as the model wrote it."""
 
+    def written(self, mask: Callable[[str], str] = str) -> str:
+        """As `name(arguments)`."""
+        return f"{self.name}({mask(self.arguments)})"
+
 
 class Native(NamedTuple):
     """A framework's own form of a message, kept so that it comes back unchanged."""

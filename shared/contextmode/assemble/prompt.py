@@ -119,7 +119,7 @@ class Prompt:
         return Row(block.section, self._masked(block.source), outcome, reason, block.tokens, text)
 
     def _spoken(self, message: Message) -> str:
-        calls = [f"{call.name}({self._masked(call.arguments)})" for call in message.tool_calls]
+        calls = [call.written(self._masked) for call in message.tool_calls]
         return " ".join(filter(None, [f"{message.role}:", self._masked(message.text), *calls]))
 
     def _masked(self, text: str) -> str:

@@ -49,6 +49,6 @@ def show_trace(prompt: Prompt, wanted: Iterable[str]) -> None:
 def _show_messages(prompt: Prompt) -> None:
     for message in prompt.messages:
         show(f"--- {message.role} ---", "bold")
-        calls = [f"{call.name}({call.arguments})" for call in message.tool_calls]
+        calls = [call.written() for call in message.tool_calls]
         show("\n".join(filter(None, [message.preface + message.text, *calls])))
     show()

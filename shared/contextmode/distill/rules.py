@@ -1,11 +1,11 @@
 """Finds constraints, preferences and facts in a message, by the rules in `text/languages`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 from contextmode.distill.prose import (
     HIDDEN,
@@ -40,6 +40,7 @@ _CLAUSE_BREAK = re.compile(r";|,(?! ?\d)|(?<!\d),|(?<=[一-鿿]) (?=[一-鿿])")
 _QUESTION_AHEAD = re.compile(r"[^,;?]*+\?")
 
 _Span = tuple[int, int]
+_Pattern = TypeVar("_Pattern", bound=Pattern)
 
 
 @dataclass(slots=True)
@@ -151,7 +152,7 @@ class Rules:
         lower = folded.lower()
         spans = [
             match.span(match.lastgroup or 0)
-            for cue in self._select(self._triggers.find(lower) & self._cues["mention"])
+            for cue in _select(self._patterns, self._triggers.find(lower) & self._cues["mention"])
             for match in cue.regex.finditer(folded if cue.cased else lower)
             if not (cue.veto and cue.veto.search(match[match.lastgroup or 0]))
         ]
@@ -188,16 +189,10 @@ class Rules:
     def _fold(self, text: str) -> str:
         return text if text.isascii() else text.translate(self._folding)
 
-    def _select(self, bits: int) -> Iterator[Pattern]:
-        while bits:
-            lowest = bits & -bits
-            bits ^= lowest
-            yield self._patterns[lowest.bit_length() - 1]
-
     def _says(self, name: CueName, text: str) -> bool:
         folded = self._fold(_edges(text)).strip()
         lower = folded.lower()
-        for cue in self._select(self._triggers.find(lower) & self._cues[name]):
+        for cue in _select(self._patterns, self._triggers.find(lower) & self._cues[name]):
             subject = folded if cue.cased else lower
             if cue.regex.search(subject) and not (cue.veto and cue.veto.search(subject)):
                 return True
@@ -208,7 +203,7 @@ class Rules:
     ) -> re.Match[str] | None:
         """A cue's match in a part of the sentence. Its `^` and `$` are the ends of that part."""
         if bits := sentence.triggered & self._cues[name]:
-            for cue in self._select(bits):
+            for cue in _select(self._patterns, bits):
                 part = (sentence.folded if cue.cased else sentence.lower)[start:end]
                 if (match := cue.regex.search(part)) and not (cue.veto and cue.veto.search(part)):
                     return match
@@ -224,10 +219,7 @@ class Rules:
 
     def _read(self, sentence: _Sentence, candidates: int) -> list[Record]:
         findings: list[_Finding] = []
-        while candidates:
-            lowest = candidates & -candidates
-            candidates ^= lowest
-            rule = self._rules[lowest.bit_length() - 1]
+        for rule in _select(self._rules, candidates):
             subject = sentence.folded if rule.cased else sentence.lower
             for match in rule.regex.finditer(subject):
                 if rule.veto and rule.veto.search(subject):
@@ -297,6 +289,13 @@ class Rules:
 
 def _bits(flags: list[bool]) -> int:
     return sum(flag << position for position, flag in enumerate(flags))
+
+
+def _select(patterns: Sequence[_Pattern], bits: int) -> Iterator[_Pattern]:
+    while bits:
+        lowest = bits & -bits
+        bits ^= lowest
+        yield patterns[lowest.bit_length() - 1]
 
 
 def _edges(text: str) -> str:

@@ -110,9 +110,7 @@ class Helper:
 
     def _summarise(self, job: Job) -> list[Record]:
         lines = [defuse(self.mask(part.text)) + "\n" for part in job.parts] or [
-            spoken_line(
-                m.speaker, self.mask(" ".join([m.text, *(f"{c.name}({c.arguments})" for c in m.tool_calls)]))
-            )
+            spoken_line(m.speaker, self.mask(" ".join([m.text, *(call.written() for call in m.tool_calls)])))
             for m in (entry.message for entry in job.entries)
         ]
         prompt = self.policy.summary_prompt.replace("{words}", str(_SUMMARY_WORDS))

@@ -92,9 +92,7 @@ def reopen(scope: Scope, handle: str) -> str:
                 f"This scene has no message with the handle {handle!r}. Handles look like 'm12'."
             )
         message = thread.entries[place].message
-        return "\n".join(
-            filter(None, [message.text, *(f"{c.name}({c.arguments})" for c in message.tool_calls)])
-        )
+        return "\n".join(filter(None, [message.text, *(call.written() for call in message.tool_calls)]))
 
 
 def scene_of(scope: Scope, message_id: str) -> str | None:

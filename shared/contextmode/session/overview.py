@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from functools import partial
 
 from contextmode.display.plain import MASKED_CHARS, one_line
 from contextmode.display.table import Table
@@ -75,7 +76,7 @@ def _messages_table(scope: Scope) -> Table:
         for place in range(total)[-_LATEST_MESSAGES:]:
             entry = thread.entries[place]
             message = entry.message
-            calls = [f"{call.name}({_masked(scope, call.arguments)})" for call in message.tool_calls]
+            calls = [call.written(partial(_masked, scope)) for call in message.tool_calls]
             text = " ".join([_masked(scope, message.text), *calls])
             rows.append(
                 (str(thread.turn_of(place)), _masked(scope, message.speaker), text, f"{entry.tokens:,}")
