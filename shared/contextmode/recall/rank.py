@@ -104,8 +104,7 @@ def _hits(past: Past, direct: Scores, hidden: Places) -> list[int]:
     """The best direct matches, which count as strong however long they are."""
     direct[hidden] = 0
     # A reply shares in the match of the request that it answers.
-    replies = (direct[1:] >= _GOOD_HIT - _REPLY).nonzero()[0]
-    direct[1:][replies] += _REPLY * direct[replies] * (past.from_user[replies] > past.from_user[1:][replies])
+    direct[1:] += _REPLY * direct[:-1] * ((past.from_user[:-1] > past.from_user[1:]) & (direct[1:] > 0))
     hits: list[int] = _best(direct, _DIRECT_HITS, _GOOD_HIT).tolist()
     return hits
 
