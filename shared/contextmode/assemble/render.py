@@ -139,13 +139,9 @@ class Layout:
     def _zone_cost(self, zone: Zone) -> int:
         if zone in _TAGS:
             return _tags_cost(self.tokenizer, _TAGS[zone], self.labels["language"])
-        if zone == Zone.SYSTEM:
-            return (
-                MESSAGE_OVERHEAD
-                if self.system_role
-                else _count(self.tokenizer, instructions("")) + 2 * _JOINT
-            )
-        return 0
+        if zone != Zone.SYSTEM:
+            return 0
+        return MESSAGE_OVERHEAD if self.system_role else _count(self.tokenizer, instructions("")) + 2 * _JOINT
 
 
 def _grouped(

@@ -97,7 +97,7 @@ def rank(past: Past, query: Query, hidden: Sequence[int], limit: int, *, cached:
         nearest = _best(meaning, _DIRECT_HITS, _NEAREST)
         scores[nearest] = np.maximum(scores[nearest], strong)
     best = _best(scores, limit, weight.floor)
-    return Ranking(best.tolist(), len((scores[best] >= strong).nonzero()[0]), hits, found)
+    return Ranking(best.tolist(), int(np.count_nonzero(scores[best] >= strong)), hits, found)
 
 
 def _hits(past: Past, direct: Scores, hidden: Places) -> list[int]:
@@ -141,8 +141,8 @@ def _match(
     direct *= scale
     # A word that is said again and again in one stretch lends once, so that different words add up.
     gains[1:] *= _CROWDING.take(np.abs(keys[1:] - keys[:-1]), mode="clip")
-    lending = _LENDING[::-1] * (scale * tuning.WEIGHTS.neighbours)
-    nearby = np.correlate(index.totals(documents, gains), lending, "full")[4:-4]
+    lending = _LENDING * (scale * tuning.WEIGHTS.neighbours)
+    nearby = np.convolve(index.totals(documents, gains), lending)[4:-4]
     return direct, nearby, found, 1 / (scale * unique_word)
 
 

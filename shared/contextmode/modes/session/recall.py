@@ -50,16 +50,12 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
                     in_window.append((len(strong), place))
             elif (text := entries[place].message.text) not in said:
                 said.add(text)
-                blocks.append(
-                    block := quoted.get(place) or _block(request, plan, thread, place, ranking, quoted)
-                )
+                blocks.append(block := _block(request, plan, thread, place, ranking, quoted))
                 wanted += block.tokens
     if in_window and request.claimed + wanted + _window_tokens(request, plan) > _SURE_OF_ROOM * request.free:
         for number, place in reversed(in_window):
             if entries[place].message.text:
-                strong.insert(
-                    number, quoted.get(place) or _block(request, plan, thread, place, ranking, quoted)
-                )
+                strong.insert(number, _block(request, plan, thread, place, ranking, quoted))
     yield Offer(
         Claim.STRONG_MATCHES, strong, "a strong match for the question, or next to one", most, "recall"
     )
@@ -111,6 +107,8 @@ def _quoted(request: Request, plan: Plan, thread: Thread) -> dict[int, Block]:
 def _block(
     request: Request, plan: Plan, thread: Thread, place: int, ranking: Ranking, quoted: dict[int, Block]
 ) -> Block:
+    if place in quoted:
+        return quoted[place]
     whole = thread.entries[place].line_tokens + _REMARK_TOKENS
     if _REMARK_TOKENS < whole <= _excerpt_tokens(plan, is_hit=False):
         quoted[place] = message_block(request, thread, place, "recalled", whole)
