@@ -61,13 +61,19 @@ class Bench:
 
 
 def long_session(bench: Bench) -> Iterator[str]:
-    from benchmarks import speed, turns
+    from benchmarks import speed
 
-    for text in ("chat", "questions"):
+    for system, text in (
+        ("core", "chat"),
+        ("core", "questions"),
+        ("llamaindex plugin", "chat"),
+        ("chat history", "chat"),
+    ):
         (small, script), (large, _) = (speed.conversation(bench.data, text, size) for size in (1000, 100_000))
-        systems = {"small": turns.core(small, BUDGET), "large": turns.core(large, BUDGET)}
+        start = speed.SYSTEMS[system]
+        systems = {"small": start(small, BUDGET), "large": start(large, BUDGET)}
         short, long = map(median, speed.interleaved(systems, script, TURNS).values())
-        yield f"100,000 messages, {text}: {long:.2f} ms, {long / short:.1f}x the {short:.2f} ms at 1,000"
+        yield f"100,000 messages, {system}, {text}: {long:.2f} ms, {long / short:.1f}x the {short:.2f} ms at 1,000"
 
 
 def large_budget(bench: Bench) -> Iterator[str]:
