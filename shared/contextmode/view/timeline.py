@@ -89,6 +89,8 @@ class Timeline:
         seq, _, scene, time, _, native, blob = event
         if scene is None:
             return
+        if thread := self.threads.get(scene):
+            scene = thread.scene  # Or each message would keep its row's copy of the name.
         key, message = (session_id, seq), decode_message(data, native)
         if blob is not None and data.get("analysis") == self._analysis:
             tokens, line_tokens, marks = data["tokens"]
@@ -158,7 +160,7 @@ class Timeline:
 
     def _place_entry(self, entry: Entry) -> None:
         self.live.append(entry)
-        thread = self.threads.get(entry.scene) or self.thread(entry.scene)
+        thread = self.thread(entry.scene)
         thread.add_entry(entry)
         if entry.vector is not None:
             thread.add_vector(entry)
