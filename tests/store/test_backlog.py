@@ -80,3 +80,14 @@ def test_a_closed_store_takes_no_more():
         say(session := memory.session("a"), 4)
     with pytest.raises(StoreError, match="closed"):
         session.add("user", "Anyone there?")
+
+
+def test_a_held_message_reaches_the_users_other_session(open_memory):
+    memory = open_memory()
+    first, second = (memory.session(id, user_id="ann") for id in "ab")
+    first.add("user", "Good morning.")
+    first.add("assistant", "Good morning to you.")
+    second.add("user", "Hello again.")
+    assert not second.build("What can I eat?").find("peanuts")
+    first.add("user", "I'm allergic to peanuts.")
+    assert second.build("What can I eat?").find("peanuts")
