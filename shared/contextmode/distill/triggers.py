@@ -37,7 +37,7 @@ class Triggers:
         data = text.encode(errors="ignore")
         found: list[bytes | str] = [*data.translate(_ONLY_LETTERS).split()]
         if signs := data.translate(_DIGITS_AS_ZERO, _NOT_SIGNS):
-            found += signs.decode()
+            found += set(signs.decode())
         mask = reduce(or_, filter(None, map(self._masks.get, found)), self._always)
         return mask & mask >> self._count
 
