@@ -12,9 +12,11 @@ from contextmode.blocks import SECTIONS, Block, MessageKey, Offer, Outcome, Zone
 
 FrameCost = Callable[[str, str, "set[object]"], tuple[int, tuple[object, ...]]]
 
+OVER_ITS_SHARE = "over its share of the budget"
+OUTRANKED = "outranked: no room left"
+
 _WORTH_SHRINKING_TO = 30
 _LONG_RUN = 6
-_OVER_ITS_SHARE, _OUTRANKED = "over its share of the budget", "outranked: no room left"
 _TOKENS, _SHOWS, _CLAIM = attrgetter("tokens"), attrgetter("shows"), attrgetter("claim")
 
 
@@ -121,7 +123,7 @@ class _Packer:
                 may_yet_fit = copies or block.shrink or offer.required
                 fitted = may_yet_fit and self._fit(offer, block, frame, room - frame, share - frame, copies)
                 if not fitted:
-                    self.dropped[block] = _OVER_ITS_SHARE if share < room else _OUTRANKED
+                    self.dropped[block] = OVER_ITS_SHARE if share < room else OUTRANKED
                     is_broken = offer.unbroken
                     continue
                 block, cost, copies = fitted, frame + fitted.tokens, self._copies(fitted, zone)

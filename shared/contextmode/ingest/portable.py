@@ -138,8 +138,8 @@ class Load(NamedTuple):
     """Vectors that were made after an earlier load, in places that the new events need. They move to the end."""
 
     def events(self) -> list[Event]:
-        last = self.new[-1].seq if self.new else self.head
-        return [*self.new, *(event._replace(seq=seq) for seq, event in enumerate(self.displaced, last + 1))]
+        moved = (event._replace(seq=self.new[-1].seq + n) for n, event in enumerate(self.displaced, 1))
+        return [*self.new, *moved]
 
 
 def plan_load(events: list[Event], stored: list[Event]) -> Load:

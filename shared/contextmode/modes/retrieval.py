@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, SupportsFloat
 
+from contextmode.assemble.pack import OUTRANKED
 from contextmode.blocks import Block, Claim, Offer
 from contextmode.errors import InputError
 from contextmode.modes.request import Document, Request
@@ -59,7 +60,7 @@ def offer_documents(request: Request) -> Iterator[Offer]:
     passages = _cut(texts, request.question, request.policy, tokenizer, room - _LINE_OVERHEAD * len(places))
     blocks = [_block(request, place, text, order) for order, (place, text) in enumerate(passages)]
     yield Offer(Claim.DOCUMENTS, blocks, "among the best documents")
-    refused |= dict.fromkeys(places[len(passages) :], "outranked: no room left")
+    refused |= dict.fromkeys(places[len(passages) :], OUTRANKED)
     for place, reason in refused.items():
         source = documents[place].source or f"document {place + 1}"
         block = Block(

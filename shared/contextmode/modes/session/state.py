@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from contextmode.assemble.pack import OVER_ITS_SHARE
 from contextmode.blocks import Block, Claim, Offer
 from contextmode.modes.lines import text_block
 from contextmode.modes.request import Request
@@ -50,7 +51,7 @@ def offer_state(request: Request) -> Iterator[Offer]:
 
     yield Offer(Claim.CRITICAL, [whole] if (whole := within(limit)) else [], "task state", limit)
     left_out = [blocks[key] for key in sorted(state.keys() - chosen(limit))]
-    yield Offer(Claim.CRITICAL, left_out, "over its share of the budget", refused=True)
+    yield Offer(Claim.CRITICAL, left_out, OVER_ITS_SHARE, refused=True)
 
 
 def offer_mentions(request: Request, plan: Plan) -> Iterator[Offer]:
