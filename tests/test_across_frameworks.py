@@ -16,6 +16,7 @@ from llamaindex_contextmode import ContextModeMemory
 from tests.core import chats
 from tests.core.test_long_memory import QUESTIONS, SCRIPTS, WORDS
 from tests.llamaindex.hosts import ALLERGY, PNG, asker, small_talk, weather
+from tests.store.tools import all_bytes
 from tests.support.provider import Call, Provider, Reply
 
 IMAGE = base64.b64encode(PNG).decode()
@@ -156,3 +157,44 @@ def test_corrections_and_withdrawals_hold_long_after_in_every_framework(make, la
     assert all(words["new budget"] in line for line in chats.lines_with(text, words["old budget"]))
     assert all(words["not that"] in line for line in chats.lines_with(text, "C-3300"))
     assert constraints and not any(words["contract"] in said for said in constraints)
+
+
+DETAILS = {
+    "en": ("Call me on +1 415-555-0132. My SSN is 536-22-8145.", "415-555-0132", "536-22-8145"),
+    "zh": ("我的手机是13812345678，身份证号是11010519491231002X。", "13812345678", "11010519491231002X"),
+}
+ORDERS = {"en": "My order number is 4111111111111111.", "zh": "我的订单号是4111111111111111。"}
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+@pytest.mark.parametrize("make", [agent, chain, chat_engine])
+def test_personal_details_are_masked_and_an_order_number_is_not(make, language, store, open_memory):
+    said, *details = DETAILS[language]
+    memory = open_memory(store, policy=Policy(redact="personal"))
+    with Provider(lambda _: "OK.") as provider:
+        ask = make(provider, memory, "chat")
+        ask(said)
+        ask(ORDERS[language])
+        ask(QUESTIONS[language][0])
+
+    text = provider.requests[-1].text
+    assert "[PHONE_" in text and "[ID_" in text and ORDERS[language] in text
+    assert not any(detail in text or detail.encode() in all_bytes(store) for detail in details)
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+@pytest.mark.parametrize("make", [agent, chain, chat_engine])
+def test_what_one_worker_forgets_is_gone_for_another(make, language, store, open_memory):
+    said, phone, _ = DETAILS[language]
+    open_memory(store).session("other", user_id="bob").add("user", ORDERS[language])
+    with Provider(lambda _: "OK.") as provider:
+        ask = make(provider, open_memory(store), "chat")
+        ask(said)
+        ask(QUESTIONS[language][0])
+        assert phone in provider.requests[-1].text and phone.encode() in all_bytes(store)
+
+        assert open_memory(store).forget(user_id="ann") == ["chat"]
+        ask(QUESTIONS[language][0])
+
+    assert phone not in provider.requests[-1].text and phone.encode() not in all_bytes(store)
+    assert open_memory(store).session("other", user_id="bob").transcript()[0]["content"] == ORDERS[language]
