@@ -6,7 +6,7 @@ from langchain_classic.base_memory import BaseMemory
 from langchain_core.messages import get_buffer_string
 
 from contextmode import ContextMode, InputError, Session
-from contextmode.session.twins import twin
+from contextmode.aio import to_async
 from langchain_contextmode.history import ContextModeChatMessageHistory
 from langchain_contextmode.inbound import to_core
 from langchain_contextmode.outbound import shown_turn
@@ -67,7 +67,7 @@ class ContextModeMemory(BaseMemory):
         return self._load(inputs, **self.chat_memory.build_options)
 
     async def aload_memory_variables(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        return await twin(self._load)(inputs, **self.chat_memory.build_options)
+        return await to_async(self._load)(inputs, **self.chat_memory.build_options)
 
     def save_context(self, inputs: dict[str, Any], outputs: dict[str, str]) -> None:
         asked = inputs[self._input_key(inputs)]

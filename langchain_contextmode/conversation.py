@@ -12,8 +12,8 @@ from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from contextmode import Document, Host, Message, Prompt, ScopeError, Session
-from contextmode.ingest.align import last_question
 from contextmode.store.address import nested_id
+from contextmode.write.align import last_question
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.identity import Identify, Identity, current_caller, nesting, read_identity
 from langchain_contextmode.inbound import as_langchain, said_now, to_core

@@ -8,7 +8,7 @@ from langchain_core.documents import Document
 from langchain_core.runnables import Runnable
 
 import contextmode
-from contextmode.ingest.models import settled
+from contextmode.helpers.models import settled
 
 
 def to_core_documents(

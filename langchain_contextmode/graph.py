@@ -7,7 +7,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
 
 from contextmode import ContextMode
-from contextmode.session.twins import twin
+from contextmode.aio import to_async
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.conversation import Conversation
 from langchain_contextmode.identity import Identify
@@ -57,5 +57,5 @@ def record(
     Conversation(Setup.of(memory, options), split_system(messages)[1], ensure_config(config), identify).sync()
 
 
-aprepare = twin(prepare)
-arecord = twin(record)
+aprepare = to_async(prepare)
+arecord = to_async(record)

@@ -8,7 +8,7 @@ from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import BaseMessage
 
 from contextmode import Host, InputError, Prompt, Session
-from contextmode.session.twins import twin
+from contextmode.aio import to_async
 from contextmode.text.quoting import LABELS
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.documents import to_core_documents
@@ -51,7 +51,7 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
         return self.view(self._question, **self.build_options)[0]
 
     async def aget_messages(self) -> list[BaseMessage]:
-        return (await twin(self.view)(self._question, **self.build_options))[0]
+        return (await to_async(self.view)(self._question, **self.build_options))[0]
 
     def view(self, question: Any, **options: Any) -> tuple[list[BaseMessage], Prompt]:
         """The messages that go before `question`, and the prompt that they came from."""
@@ -94,4 +94,4 @@ def import_history(session: Session, messages: Iterable[Any] | BaseChatMessageHi
     session.import_history(map(to_core, as_langchain(messages)))
 
 
-aimport_history = twin(import_history)
+aimport_history = to_async(import_history)

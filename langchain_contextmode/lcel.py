@@ -11,7 +11,7 @@ from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
 from langchain_core.runnables.utils import get_unique_config_specs
 
 from contextmode import ContextMode, Host, InputError, Message, Session
-from contextmode.session.twins import twin
+from contextmode.aio import to_async
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.identity import Identify, read_identity
@@ -91,7 +91,7 @@ class RunnableWithContext(Runnable[Any, Any]):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         async def run(value: Any, run_manager: object, config: RunnableConfig) -> Any:
-            session, new, filled = await twin(self._enter)(value, config, **self._setup.for_call(config))
+            session, new, filled = await to_async(self._enter)(value, config, **self._setup.for_call(config))
             output = await self.bound.ainvoke(filled, config, **kwargs)
             await asyncio.to_thread(self._exit, session, new, output)
             return output
@@ -120,7 +120,9 @@ class RunnableWithContext(Runnable[Any, Any]):
             values: AsyncIterator[Any], run_manager: object, config: RunnableConfig
         ) -> AsyncIterator[Any]:
             async for value in values:
-                session, new, filled = await twin(self._enter)(value, config, **self._setup.for_call(config))
+                session, new, filled = await to_async(self._enter)(
+                    value, config, **self._setup.for_call(config)
+                )
                 output = None
                 async for chunk in self.bound.astream(filled, config, **kwargs):
                     output = _joined(output, chunk)

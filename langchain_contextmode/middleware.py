@@ -19,7 +19,7 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.types import Command
 
 from contextmode import BudgetError, ContextMode
-from contextmode.session.twins import twin
+from contextmode.aio import to_async
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.conversation import Conversation
 from langchain_contextmode.identity import Identify, Identity, acting_as
@@ -79,7 +79,7 @@ class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
     ) -> ExtendedModelResponse[Any]:
         config = ensure_config()
         options = self._setup.for_call(config)
-        call = await twin(_ModelCall)(self._setup, request, config, self._identify, **options)
+        call = await to_async(_ModelCall)(self._setup, request, config, self._identify, **options)
         try:
             response = await handler(call.request)
         except Exception as error:

@@ -17,7 +17,7 @@ from langchain_core.messages import (
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from contextmode import Message, Prompt
-from contextmode.ingest.align import last_question
+from contextmode.write.align import last_question
 from langchain_contextmode.payloads import FRAMEWORK, is_signed, stored_fields
 
 Originals = Mapping[str | None, tuple[Message, BaseMessage]]

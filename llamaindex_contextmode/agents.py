@@ -13,7 +13,7 @@ from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 from llama_index.core.memory import BaseMemory
 
 from contextmode import Host, InputError, Message, Session
-from contextmode.session.twins import twin
+from contextmode.aio import to_async
 from contextmode.text.tokens import MESSAGE_OVERHEAD
 from llamaindex_contextmode.inbound import as_tool_step, to_messages
 from llamaindex_contextmode.memory import ContextModeMemory
@@ -115,11 +115,11 @@ async def _history(
     pending: Sequence[Message] = (),
 ) -> list[ChatMessage]:
     session = memory.session
-    before, after = ("", "") if pending else await twin(_state_around)(llm_input[-1], session)
+    before, after = ("", "") if pending else await to_async(_state_around)(llm_input[-1], session)
     added = [before, after, *(message.content or "" for message in system)]
     options = memory.build_options(tools=tools, host=Host(owns_system=True, pending=pending))
     options["reserve"] += sum(session.tokenizer.count(text) + MESSAGE_OVERHEAD for text in added if text)
-    history = await twin(from_prompt)(await session.abuild(**options))
+    history = await to_async(from_prompt)(await session.abuild(**options))
     if block := _last_text(history[-1]):
         block.text = before + block.text + after
     return history

@@ -9,7 +9,7 @@ from llama_index.core.memory import BaseMemoryBlock
 from pydantic import PrivateAttr
 
 from contextmode import ContextMode, Host, InputError, Policy, Prompt, Session
-from contextmode.session.twins import twin
+from contextmode.aio import to_async
 from contextmode.text.quoting import spoken_line
 from llamaindex_contextmode.documents import as_documents
 from llamaindex_contextmode.inbound import to_messages
@@ -72,10 +72,10 @@ class ContextModeMemoryBlock(BaseMemoryBlock[Any]):
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> Any:
         options = {name: block_kwargs.get(name, self._build_options.get(name)) for name in _BUILD_OPTIONS}
         options["documents"] = as_documents(options["documents"])
-        return await twin(self._recall)(block_kwargs.get(_SESSION_KEY), messages or [], **options)
+        return await to_async(self._recall)(block_kwargs.get(_SESSION_KEY), messages or [], **options)
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
-        await twin(self._keep)(messages)
+        await to_async(self._keep)(messages)
 
     def _recall(self, session_id: str | None, window: Sequence[ChatMessage], **options: Any) -> Any:
         session = self.session(session_id)

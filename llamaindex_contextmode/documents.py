@@ -6,7 +6,7 @@ from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
 
 from contextmode import Document
-from contextmode.session.twins import is_async
+from contextmode.aio import is_async
 
 _SOURCE_KEYS = ("source", "file_name", "title", "url")
 

@@ -9,9 +9,9 @@ from llama_index.core.memory import BaseMemory
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from contextmode import ContextMode, Host, InputError, Message, Session
+from contextmode.aio import to_async
 from contextmode.messages import to_json
 from contextmode.session.build import BuildOptions
-from contextmode.session.twins import twin
 from contextmode.text.tokens import MESSAGE_OVERHEAD
 from llamaindex_contextmode import saving
 from llamaindex_contextmode.documents import as_documents
@@ -102,7 +102,7 @@ class ContextModeMemory(BaseMemory):
         return self._get(input, **self.build_options(**kwargs))
 
     async def aget(self, input: str | ChatMessage | None = None, **kwargs: Any) -> list[ChatMessage]:
-        return await twin(self._get)(input, **self.build_options(**kwargs))
+        return await to_async(self._get)(input, **self.build_options(**kwargs))
 
     def build_options(self, initial_token_count: int = 0, **overrides: Any) -> BuildOptions:
         """This memory's fields as options for `Session.build`."""
@@ -214,7 +214,7 @@ async def aimport_history(
 ) -> None:
     """`import_history`, without blocking the event loop."""
     history = await messages.aget_all() if isinstance(messages, BaseMemory) else messages
-    await twin(import_history)(session, history)
+    await to_async(import_history)(session, history)
 
 
 def session_of(source: Session | ContextModeMemory) -> Session:

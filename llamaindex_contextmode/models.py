@@ -6,7 +6,7 @@ from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.core.base.llms.base import BaseLLM
 
 from contextmode import InputError
-from contextmode.ingest.models import LLM, Embedder
+from contextmode.helpers.models import LLM, Embedder
 from contextmode.messages import as_message
 from llamaindex_contextmode.outbound import to_chat_message
 

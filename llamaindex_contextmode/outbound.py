@@ -12,8 +12,8 @@ from llama_index.core.base.llms.types import (
 )
 
 from contextmode import Message, Prompt
-from contextmode.ingest.align import last_question
 from contextmode.messages import ToolCall, is_text_part
+from contextmode.write.align import last_question
 from llamaindex_contextmode import payload
 from llamaindex_contextmode.media import from_part
 

@@ -6,7 +6,7 @@ from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
 
 from contextmode import InputError
-from contextmode.session.twins import twin
+from contextmode.aio import to_async
 from llamaindex_contextmode.options import check_reserve
 from llamaindex_contextmode.source import Source, session_getter
 
@@ -50,4 +50,4 @@ class ContextModeRetriever(BaseRetriever):
         return nodes
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return await twin(self._retrieve)(query_bundle)
+        return await to_async(self._retrieve)(query_bundle)

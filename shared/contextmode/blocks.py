@@ -54,7 +54,7 @@ SECTIONS = {
 """Every section, in the order that a prompt has them."""
 
 
-class Claim(IntEnum):
+class PackOrder(IntEnum):
     """The order in which offers get room."""
 
     INSISTED = 0
@@ -105,7 +105,7 @@ class Block:
 class Offer:
     """Blocks that claim room together, best first."""
 
-    claim: Claim
+    pack_order: PackOrder
     blocks: Sequence[Block]
     reason: str
     """Why they belong in the prompt, for the trace."""

@@ -9,29 +9,29 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from contextmode import dumps
+from contextmode.aio import to_async
 from contextmode.assemble.prompt import Prompt
+from contextmode.background import Background
 from contextmode.board import Board
+from contextmode.cache.retention import Retention
+from contextmode.cache.views import ViewCache
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
-from contextmode.ingest import portable
-from contextmode.ingest.background import Background
-from contextmode.ingest.batch import Batch
-from contextmode.ingest.journal import Journal
-from contextmode.ingest.models import Reranker, as_embedder, as_llm
-from contextmode.ingest.retention import Retention
-from contextmode.ingest.vectors import Semantics
+from contextmode.helpers.embeddings import Semantics
+from contextmode.helpers.models import Reranker, as_embedder, as_llm
 from contextmode.metrics import Meter
 from contextmode.modes.registry import Mode, Registry
 from contextmode.modes.retrieval import Passage, as_documents, select_passages
 from contextmode.policy import Policy
 from contextmode.runtime import Runtime, Scope
 from contextmode.session import Session
-from contextmode.session.twins import twin
 from contextmode.store import erasure, log
 from contextmode.store.address import Address, as_name, nested_id, owner_key, session_key
 from contextmode.store.database import Database, StoreLike
 from contextmode.text.redact import Detector
 from contextmode.text.tokens import TokenizerLike, load_tokenizer
+from contextmode.write.batch import Batch
 
 _CLOSING_SECONDS = 2
 
@@ -80,7 +80,7 @@ class ContextMode:
         retention = Retention(database, self.namespace, days, background) if days else None
         self._runtime = Runtime(
             database=database,
-            journal=Journal(database, self.tokenizer, retention),
+            views=ViewCache(database, self.tokenizer, retention),
             tokenizer=self.tokenizer,
             registry=registry,
             detectors=tuple(detectors),
@@ -165,13 +165,13 @@ class ContextMode:
         if session_id is None:
             user = owner_key(self.namespace, as_name(user_id, "A user_id"))
             erased = erasure.erase_user(database, user)
-            self._runtime.journal.purge(user)
+            self._runtime.views.purge(user)
         else:
             session = session_key(self.namespace, as_name(session_id, "A session's id"))
             with database.read() as connection:
                 owner = log.owner_of(connection, session)
             erased = erasure.erase_session(database, owner, session) if owner else []
-            self._runtime.journal.purge(owner, session)
+            self._runtime.views.purge(owner, session)
             with database.read() as connection:
                 nested = log.ids_starting(connection, self.namespace, nested_id(str(session_id), ""))
             erased += [id for child in nested for id in self.forget(session_id=child)]
@@ -180,14 +180,14 @@ class ContextMode:
 
     def load(self, data: dict[str, Any] | str | bytes) -> Session:
         """Restore what `Session.dump` returned, or its JSON text, into this namespace."""
-        source = portable.parse_dump(data)
+        source = dumps.parse_dump(data)
         session = self.session(source.session_id, user_id=source.user_id, scene=source.scene)
         scope = session._scope
         redactor = scope.redactor if self.policy.redact == "personal" else None
-        events = portable.restored_events(source, self.tokenizer, redactor)
+        events = dumps.restored_events(source, self.tokenizer, redactor)
         with scope.read(), self._runtime.database.read() as connection:
             stored = log.read_session(connection, scope.address, 0)
-        plan = portable.plan_load(events, stored)
+        plan = dumps.plan_load(events, stored)
         if plan.displaced:
             erasure.erase_vectors(self._runtime.database, scope.address, plan.head)
 
@@ -214,9 +214,9 @@ class ContextMode:
         """For plugins: the same settings with no store and no helper models, for calls that must store nothing."""
         other, mine = ContextMode(policy=self.policy, namespace=self.namespace), self._runtime
         other.tokenizer, empty = self.tokenizer, other._runtime
-        journal = Journal(empty.database, self.tokenizer, None)
+        views = ViewCache(empty.database, self.tokenizer, None)
         other._runtime = replace(
-            mine, database=empty.database, journal=journal, llm=None, semantics=empty.semantics
+            mine, database=empty.database, views=views, llm=None, semantics=empty.semantics
         )
         return other
 
@@ -230,7 +230,7 @@ class ContextMode:
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background work. False if `timeout` seconds passed first."""
-        if retention := self._runtime.journal.retention:
+        if retention := self._runtime.views.retention:
             retention.settle()
         return self._runtime.background.wait(timeout)
 
@@ -239,14 +239,14 @@ class ContextMode:
         self.flush(_CLOSING_SECONDS)
         self._runtime.background.stop()
         self._runtime.database.close()
-        self._runtime.journal.start_afresh()
+        self._runtime.views.start_afresh()
 
-    asession = twin(session)
-    asessions = twin(sessions)
-    aforget = twin(forget)
-    aload = twin(load)
-    aflush = twin(flush)
-    aclose = twin(close)
+    asession = to_async(session)
+    asessions = to_async(sessions)
+    aforget = to_async(forget)
+    aload = to_async(load)
+    aflush = to_async(flush)
+    aclose = to_async(close)
 
     def __enter__(self) -> Self:
         return self

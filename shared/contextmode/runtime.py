@@ -12,14 +12,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from contextmode.assemble.prompt import Prompt
+from contextmode.background import Background
 from contextmode.board import Board
+from contextmode.cache.views import ViewCache
 from contextmode.errors import InputError
-from contextmode.ingest.background import Background
-from contextmode.ingest.batch import Batch, check_size
-from contextmode.ingest.helper import Helper
-from contextmode.ingest.journal import Journal
-from contextmode.ingest.models import LLM
-from contextmode.ingest.vectors import Semantics
+from contextmode.helpers.embeddings import Semantics
+from contextmode.helpers.llm import Helper
+from contextmode.helpers.models import LLM
 from contextmode.messages import MAX_TEXT_CHARS, Message
 from contextmode.metrics import Meter
 from contextmode.modes.registry import Registry
@@ -31,12 +30,13 @@ from contextmode.store.database import Database
 from contextmode.text.redact import Detector, Redactor
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.session_view import SessionView
+from contextmode.write.batch import Batch, check_size
 
 
 @dataclass(eq=False)
 class Runtime:
     database: Database
-    journal: Journal
+    views: ViewCache
     tokenizer: Tokenizer
     registry: Registry
     detectors: tuple[Detector, ...]
@@ -67,10 +67,10 @@ class Scope:
         return self.runtime.redactor(self.policy, self.address.owner)
 
     def read(self) -> AbstractContextManager[SessionView]:
-        return self.runtime.journal.read(self.address)
+        return self.runtime.views.read(self.address)
 
     def write(self, decide: Callable[[Batch], object], *, blind: bool = False) -> None:
-        self.runtime.journal.write(self.address, self.scene, decide, blind=blind)
+        self.runtime.views.write(self.address, self.scene, decide, blind=blind)
 
     def admit(self, message: Message) -> Message:
         """A message as it may be stored or sent. System text is the application's own, and stays as it is."""
@@ -104,7 +104,7 @@ class Scope:
 
     def clear(self) -> None:
         erasure.erase_scene(self.runtime.database, self.address, self.scene)
-        self.runtime.journal.purge(self.address.owner)
+        self.runtime.views.purge(self.address.owner)
         self.runtime.database.scrub()
 
     def _may_quote_erased_post(self, prompt: Prompt) -> bool:
@@ -128,7 +128,7 @@ class Scope:
 
     def wake_helpers(self, *, llm: bool = True) -> None:
         runtime, key = self.runtime, (self.address.session, self.scene)
-        shared = (runtime.journal, self.address, self.scene, self.policy)
+        shared = (runtime.views, self.address, self.scene, self.policy)
         if runtime.llm and llm:
             helper = Helper(runtime.llm, runtime.tokenizer, runtime.meter, *shared, self.redactor.mask)
             runtime.background.submit((*key, "llm"), helper.step)
@@ -150,7 +150,7 @@ _runtimes: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
 def _after_fork() -> None:
     # The child has the parent's locks, but none of the threads that would release them.
     for runtime in list(_runtimes):
-        runtime.journal.start_afresh()
+        runtime.views.start_afresh()
         runtime.background.start_afresh()
         runtime.meter.after_fork()
         runtime.semantics.after_fork()

@@ -36,7 +36,7 @@ ACTIONS = {
     "post": lambda memory, session: session.board("notes").post("A note.") and None,
     "forget it": lambda memory, session: memory.forget(session_id=session.id),
     "forget ann": lambda memory, session: memory.forget(user_id="ann"),
-    "lose the cache": lambda memory, session: memory._runtime.journal.start_afresh(),
+    "lose the cache": lambda memory, session: memory._runtime.views.start_afresh(),
 }
 
 
@@ -69,7 +69,7 @@ def test_threads_lose_nothing_while_another_session_is_erased(open_memory):
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(write, range(4)))
-    memory._runtime.journal.start_afresh()
+    memory._runtime.views.start_afresh()
     for worker in range(4):
         said = [text for text in texts(memory.session(worker % 2, user_id="ann")) if text[0] == str(worker)]
         assert said == [f"{worker} {number}" for number in range(150)]

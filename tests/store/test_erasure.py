@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from contextmode import ContextMode, InputError, Policy, ScopeError, StoreError
-from contextmode.ingest import retention
+from contextmode.cache import retention
 from tests.store.tools import (
     NOW,
     PATIENCE,

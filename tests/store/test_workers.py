@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from contextmode import ContextMode, Policy, ScopeError
-from contextmode.ingest import journal
+from contextmode.cache import views as view_cache
 from contextmode.store import leases
 from contextmode.text import terms
 from tests.store.tools import (
@@ -314,11 +314,11 @@ def test_memory_stays_flat_over_10000_sessions(open_memory):
 
 
 def test_the_cache_is_bounded_in_bytes(store, open_memory, monkeypatch):
-    monkeypatch.setattr(journal, "CACHED_BYTES", 1_000_000)
+    monkeypatch.setattr(view_cache, "CACHED_BYTES", 1_000_000)
     memory, text = open_memory(store, tokenizer=len), "- " * 25_000
     for number in range(40):
         memory.session(number).add("assistant", text)
-    views = memory._runtime.journal._views.values()
+    views = memory._runtime.views._views.values()
     held = [entry.message.text for view in views for entry in view.live]
     assert 0 < sum(map(len, held)) < 1_000_000
     assert texts(memory.session(0)) == [text]

@@ -17,7 +17,7 @@ OUTRANKED = "outranked: no room left"
 
 _WORTH_SHRINKING_TO = 30
 _LONG_RUN = 6
-_TOKENS, _SHOWS, _CLAIM = attrgetter("tokens"), attrgetter("shows"), attrgetter("claim")
+_TOKENS, _SHOWS, _PACK_ORDER = attrgetter("tokens"), attrgetter("shows"), attrgetter("pack_order")
 
 
 class Decision(NamedTuple):
@@ -58,9 +58,9 @@ class Packing:
 
 
 def pack(offers: Sequence[Offer], budget: int, frame_cost: FrameCost) -> Packing:
-    """Give each offer room in order of claim. `frame_cost` prices the tags and headings that a block opens."""
+    """Give each offer room in pack order. `frame_cost` prices the tags and headings that a block opens."""
     packer = _Packer(budget, frame_cost)
-    ordered = sorted(offers, key=_CLAIM)
+    ordered = sorted(offers, key=_PACK_ORDER)
     for offer in ordered:
         if not offer.refused and (len(offer.blocks) < _LONG_RUN or not packer.take_all(offer)):
             packer.take(offer)

@@ -124,11 +124,11 @@ class Layout:
             # With no turn to carry it, memory gets its own, so that roles still alternate.
             messages += [Message("user", preface=text), Message("assistant", self.labels["noted"])]
             return 0, False
-        place = len(messages) - 1 if zone == Zone.CONTEXT else 0
-        while messages[place].role != "user":
-            place -= 1
-        carrier = messages[place]
-        messages[place] = carrier.prefaced(text)
+        position = len(messages) - 1 if zone == Zone.CONTEXT else 0
+        while messages[position].role != "user":
+            position -= 1
+        carrier = messages[position]
+        messages[position] = carrier.prefaced(text)
         joins_cleanly = zone != Zone.SYSTEM and not carrier.text[:1].isspace() and carrier.text[:1] != "/"
         return self._zone_cost(zone) - _JOINT, joins_cleanly
 

@@ -12,7 +12,7 @@ from contextmode.errors import InputError
 from contextmode.evaluate.checks import Count, count_tokens, text_of
 from contextmode.evaluate.probes import comparable
 from contextmode.evaluate.transcripts import as_transcript
-from contextmode.ingest.models import as_llm
+from contextmode.helpers.models import as_llm
 from contextmode.policy import Policy
 from contextmode.text.sentences import split_sentences
 from contextmode.text.tokens import TokenizerLike, load_tokenizer

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from contextmode.assemble.pack import NoRoom, Packing, pack
 from contextmode.assemble.render import Layout, Rendered
-from contextmode.blocks import Claim, Offer
+from contextmode.blocks import Offer, PackOrder
 from contextmode.errors import BudgetError
+from contextmode.modes.conversation.constraints import offer_pinned
+from contextmode.modes.conversation.current_turn import offer_current_turn
+from contextmode.modes.conversation.plan import make_plan
 from contextmode.modes.registry import SESSION, TASK, Registry, keep_in_scope, run
 from contextmode.modes.request import Request
-from contextmode.modes.session.constraints import offer_pinned
-from contextmode.modes.session.plan import make_plan
-from contextmode.modes.session.window import offer_current_turn
 from contextmode.modes.task import system_block
 
 
@@ -57,9 +57,9 @@ def compose(
 
 def _insisted(request: Request, switches: Mapping[str, bool]) -> list[Offer]:
     if switches.get(TASK.name, True):
-        return [*run(TASK, request), *(offer_pinned(request) if request.thread.flagged else ())]
+        return [*run(TASK, request), *(offer_pinned(request) if request.history.flagged else ())]
     blocks = [system_block(request, request.host_system, "task", "the host")] if request.host_system else []
-    return [Offer(Claim.INSISTED, blocks, "the host's own system prompt", required=True)]
+    return [Offer(PackOrder.INSISTED, blocks, "the host's own system prompt", required=True)]
 
 
 def _too_small(request: Request, insisted: int, outside: int) -> BudgetError:

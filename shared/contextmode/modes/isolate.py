@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from contextmode.blocks import Block, Claim, Offer
-from contextmode.modes.lines import distinct, fact_block, message_block
+from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.modes.quotations import distinct, fact_block, message_block
 from contextmode.modes.request import Request
 from contextmode.recall.rank import rank
 from contextmode.text.quoting import label
@@ -18,23 +18,25 @@ def offer_other_scenes(request: Request) -> Iterator[Offer]:
     if timeline.promoted.facts:
         promoted = distinct(fact for fact in reversed(timeline.promoted.facts) if fact.status == "current")
         blocks = [fact_block(request, fact, "promoted", "critical", "isolate") for fact in promoted]
-        yield Offer(Claim.CONSTRAINTS, blocks, "promoted to every scene", limit=request.free // 3)
+        yield Offer(PackOrder.CONSTRAINTS, blocks, "promoted to every scene", limit=request.free // 3)
     for scene in request.other_scenes:
         share = request.free // 3 // len(request.other_scenes)
         heading = f"[{request.labels['scene'].format(scene=label(scene))}]"
         blocks = [
             replace(block, heading=heading, mode="isolate") for block in _from_scene(request, scene, share)
         ]
-        yield Offer(Claim.DOCUMENTS, blocks, f"this call draws on scene {scene!r}", limit=share)
+        yield Offer(PackOrder.DOCUMENTS, blocks, f"this call draws on scene {scene!r}", limit=share)
 
 
 def _from_scene(request: Request, scene: str, share: int) -> Iterator[Block]:
-    thread = request.view.thread(scene)
-    size = len(thread.entries)
-    given = [fact for fact in thread.given if fact.status == "current"]
-    for fact in distinct([*reversed(thread.ledger.constraints), *reversed(given)])[:_MATCHES]:
+    history = request.view.history(scene)
+    size = len(history.entries)
+    given = [fact for fact in history.given if fact.status == "current"]
+    for fact in distinct([*reversed(history.ledger.constraints), *reversed(given)])[:_MATCHES]:
         yield replace(fact_block(request, fact, "other scenes", "critical"), order=-1)
-    ranking = rank(thread.past(size), request.query, [], _MATCHES)
-    for place in dict.fromkeys([*ranking.places, *range(size - 1, max(-1, size - 1 - _LAST_MESSAGES), -1)]):
-        if thread.entries[place].message.text:
-            yield message_block(request, thread, place, "other scenes", share // 2, ranking.weights)
+    ranking = rank(history.snapshot(size), request.query, [], _MATCHES)
+    for position in dict.fromkeys(
+        [*ranking.positions, *range(size - 1, max(-1, size - 1 - _LAST_MESSAGES), -1)]
+    ):
+        if history.entries[position].message.text:
+            yield message_block(request, history, position, "other scenes", share // 2, ranking.weights)

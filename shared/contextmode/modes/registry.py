@@ -5,18 +5,22 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Literal
 
-from contextmode.blocks import Block, Claim, Offer
+from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.errors import InputError
+from contextmode.modes.conversation import offer_session
 from contextmode.modes.inherit import offer_inherited
 from contextmode.modes.isolate import offer_other_scenes
-from contextmode.modes.lines import text_block
+from contextmode.modes.quotations import text_block
 from contextmode.modes.request import Request
 from contextmode.modes.retrieval import offer_documents
-from contextmode.modes.session import offer_session
 from contextmode.modes.shared_board import offer_posts
 from contextmode.modes.task import offer_task
 
-_CLAIMS = {"constraint": Claim.CONSTRAINTS, "critical": Claim.CRITICAL, "background": Claim.STRONG_MATCHES}
+_PACK_ORDERS = {
+    "constraint": PackOrder.CONSTRAINTS,
+    "critical": PackOrder.CRITICAL,
+    "background": PackOrder.STRONG_MATCHES,
+}
 _SCENE = attrgetter("scene")
 
 
@@ -72,7 +76,7 @@ def run(mode: Mode, request: Request) -> Iterator[Offer]:
         if (
             not isinstance(given, Block)
             or not isinstance(given.content, str)
-            or given.priority not in _CLAIMS
+            or given.priority not in _PACK_ORDERS
         ):
             raise InputError(f"Mode {mode.name!r} must give texts, or Blocks of text with a known priority.")
         if not given.content.strip():
@@ -81,7 +85,7 @@ def run(mode: Mode, request: Request) -> Iterator[Offer]:
         scene = given.scene or (request.scene if mode.scope == "scene" else None)
         block = replace(block, priority=given.priority, scene=scene, timestamp=given.timestamp)
         reason = f"offered by mode {mode.name!r}"
-        yield Offer(_CLAIMS[block.priority], [block], reason, limit=request.free // 2, pool=mode.name)
+        yield Offer(_PACK_ORDERS[block.priority], [block], reason, limit=request.free // 2, pool=mode.name)
 
 
 def keep_in_scope(offers: Sequence[Offer], scenes: set[str | None]) -> int:

@@ -15,8 +15,8 @@ from contextmode.recall.query import Query, make_query, searchable
 from contextmode.text.quoting import Labels
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.entry import Entry
+from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
-from contextmode.view.thread import Thread
 from contextmode.view.timeline import Timeline
 
 _MESSAGES_WITH_MENTIONS = 4
@@ -47,9 +47,9 @@ class Request:
     rules: Rules
     labels: Labels
     view: SessionView
-    thread: Thread
-    history: int
-    """How many of the thread's messages precede the current turn."""
+    history: SceneHistory
+    turn_start: int
+    """How many of the history's messages precede the current turn."""
     turn: Sequence[Entry]
     """The current turn: the question and any tool loop since."""
     params: Mapping[str, Any]
@@ -83,11 +83,11 @@ class Request:
             return []
         found: dict[str, None] = {}
         for entry in reversed(
-            self.thread.entries[max(0, self.history - _MESSAGES_WITH_MENTIONS) : self.history]
+            self.history.entries[max(0, self.turn_start - _MESSAGES_WITH_MENTIONS) : self.turn_start]
         ):
             if entry.message.role != "tool":
                 find = partial(self.rules.mentions, entry.message.text[:_MENTION_CHARS])
-                found |= dict.fromkeys(reversed(self.thread.cached((entry, self.rules), find)))
+                found |= dict.fromkeys(reversed(self.history.cached((entry, self.rules), find)))
         return list(found)[: self.policy.mentions]
 
     @cached_property

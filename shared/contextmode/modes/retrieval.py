@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, SupportsFloat
 
 from contextmode.assemble.pack import OUTRANKED
-from contextmode.blocks import Block, Claim, Offer
+from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.errors import InputError
 from contextmode.modes.request import Document, Request
 from contextmode.policy import Policy
@@ -55,18 +55,18 @@ def offer_documents(request: Request) -> Iterator[Offer]:
         return
     places, refused = _choose(documents, _best_first(documents), request.policy)
     room = request.free - sum(entry.tokens for entry in request.turn) - 3 * _LINE_OVERHEAD
-    room = max(room - request.thread.offsets()[request.history], int(_SHARE_BESIDE_HISTORY * room))
+    room = max(room - request.history.offsets()[request.turn_start], int(_SHARE_BESIDE_HISTORY * room))
     texts = {place: documents[place].text for place in places}
     passages = _cut(texts, request.question, request.policy, tokenizer, room - _LINE_OVERHEAD * len(places))
     blocks = [_block(request, place, text, order) for order, (place, text) in enumerate(passages)]
-    yield Offer(Claim.DOCUMENTS, blocks, "among the best documents")
+    yield Offer(PackOrder.DOCUMENTS, blocks, "among the best documents")
     refused |= dict.fromkeys(places[len(passages) :], OUTRANKED)
     for place, reason in refused.items():
         source = documents[place].source or f"document {place + 1}"
         block = Block(
             "retrieval", documents[place].text, scene=request.scene, source=source, section="documents"
         )
-        yield Offer(Claim.DOCUMENTS, [block], reason, refused=True)
+        yield Offer(PackOrder.DOCUMENTS, [block], reason, refused=True)
 
 
 def _block(request: Request, place: int, text: str, order: int) -> Block:

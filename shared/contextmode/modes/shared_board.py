@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator
 
-from contextmode.blocks import Claim, Offer
+from contextmode.blocks import Offer, PackOrder
 from contextmode.messages import to_json
-from contextmode.modes.lines import text_block
+from contextmode.modes.quotations import text_block
 from contextmode.modes.request import Request
 from contextmode.text.quoting import label
 
-_CLAIMS = {"constraint": Claim.CONSTRAINTS, "critical": Claim.CRITICAL, "background": Claim.STEPS}
+_PACK_ORDERS = {
+    "constraint": PackOrder.CONSTRAINTS,
+    "critical": PackOrder.CRITICAL,
+    "background": PackOrder.STEPS,
+}
 _NEWEST = 200
 
 
 def offer_posts(request: Request) -> Iterator[Offer]:
     if not request.posts:
         return
-    for priority, claim in _CLAIMS.items():
+    for priority, pack_order in _PACK_ORDERS.items():
         blocks = []
         for post in [post for post in reversed(request.posts) if post.priority == priority][:_NEWEST]:
             content = post.content if isinstance(post.content, str) else to_json(post.content)
@@ -24,4 +28,4 @@ def offer_posts(request: Request) -> Iterator[Offer]:
             block = text_block(request, "board", "board", text, f"board {post.board}", post.time.timestamp())
             block.priority, block.timestamp = post.priority, post.time
             blocks.append(block)
-        yield Offer(claim, blocks, "posted to a shared board", limit=request.free // 3, pool="board")
+        yield Offer(pack_order, blocks, "posted to a shared board", limit=request.free // 3, pool="board")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from contextmode.blocks import Block, Claim, Offer
-from contextmode.modes.lines import text_block
+from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.modes.quotations import text_block
 from contextmode.modes.request import Request
 from contextmode.text.quoting import label
 
@@ -24,15 +24,15 @@ def offer_task(request: Request) -> Iterator[Offer]:
         texts |= {text: "a system message" for text in view.system if text not in texts}
         blocks = [system_block(request, text, "task", source) for text, source in texts.items() if text]
         blocks += [system_block(request, pin, "pins", "pin") for pin in view.pins if pin not in texts]
-        yield Offer(Claim.INSISTED, blocks, "instructions and pins are in every prompt", required=True)
+        yield Offer(PackOrder.INSISTED, blocks, "instructions and pins are in every prompt", required=True)
     if request.params:
         values = [
             text_block(request, "task", "parameters", f"{label(str(name))}: {value}", "build(params=)", order)
             for order, (name, value) in enumerate(request.params.items())
         ]
-        yield Offer(Claim.INSISTED, values, "given for this call", required=True)
+        yield Offer(PackOrder.INSISTED, values, "given for this call", required=True)
 
 
 def system_block(request: Request, text: str, section: str, source: str) -> Block:
-    tokens = request.thread.cached(("system", text), lambda: request.tokenizer.count(text))
+    tokens = request.history.cached(("system", text), lambda: request.tokenizer.count(text))
     return Block("task", text, "constraint", None, None, tokens, source, section)

@@ -40,18 +40,18 @@ class Corpus:
     def extend(self, terms: Sequence[bytes], rows: Iterable[Row]) -> None:
         start = len(self)
         values: list[float] = []
-        for place, (packed, row) in enumerate(zip(terms, rows, strict=True), start):
+        for position, (packed, row) in enumerate(zip(terms, rows, strict=True), start):
             tokens, starts_sitting, name, from_user, stated, personal, marks, day = row
             if starts_sitting:
-                self.sitting_starts.append(place)
+                self.sitting_starts.append(position)
             if name and name not in self.names:
-                self.names[name] = (len(self.names) + 1, frozenset(term_ids(name)), place)
+                self.names[name] = (len(self.names) + 1, frozenset(term_ids(name)), position)
             # All of a session passes through here when it loads, so the loop avoids calls.
             size = len(packed) // _TERM_BYTES
             for_terms, fullness = _FOR_TERMS[size if size < _TELLING_TERMS else _TELLING_TERMS]
             substance = _FOR_MARKS[marks] + for_terms + (0.8 if stated else 0)
             if day:
-                substance += 4.5 / (3 + place - self.sitting_starts[-1])
+                substance += 4.5 / (3 + position - self.sitting_starts[-1])
             values += (
                 substance,
                 _FOR_TOKENS[tokens if tokens < _EXCERPT_TOKENS else _EXCERPT_TOKENS],
@@ -70,14 +70,14 @@ class Corpus:
             np.fromiter(values, float, len(values)).reshape(-1, _COLUMNS).T
         )
 
-    def set_vector(self, place: int, vector: NDArray[np.float32]) -> None:
+    def set_vector(self, position: int, vector: NDArray[np.float32]) -> None:
         known = np.empty((len(vector), 0), np.float32) if self.vectors is None else self.vectors
-        self.vectors = with_capacity(known, place + 1)
-        self.is_embedded = with_capacity(self.is_embedded, place + 1)
-        self.vectors[:, place], self.is_embedded[place] = vector, True
+        self.vectors = with_capacity(known, position + 1)
+        self.is_embedded = with_capacity(self.is_embedded, position + 1)
+        self.vectors[:, position], self.is_embedded[position] = vector, True
 
 
-class Past:
+class CorpusSnapshot:
     """A corpus's first messages. What was indexed after them, the question above all, changes no score."""
 
     def __init__(self, corpus: Corpus, size: int) -> None:

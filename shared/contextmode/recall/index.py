@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Scores = NDArray[np.float64]
-Places = NDArray[np.intp]
+Positions = NDArray[np.intp]
 
 TERM = np.dtype("<u4")
 
@@ -36,7 +36,7 @@ def unpack_terms(terms: bytes) -> tuple[int, ...]:
 class Matches(NamedTuple):
     """A query's postings, term by term and in order of document."""
 
-    documents: Places
+    documents: Positions
     gains: Scores
     """What each adds to its document's score."""
     keys: NDArray[np.int64]
@@ -121,15 +121,15 @@ class Index:
         repeats *= (2 * np.fromiter(weights.values(), float, len(weights))).repeat(counts)
         return Matches(documents, repeats, postings, weights)
 
-    def totals(self, documents: Places, gains: Scores) -> Scores:
+    def totals(self, documents: Positions, gains: Scores) -> Scores:
         """The sum of `gains` for each document."""
         return np.bincount(documents, gains, self.size).astype(float, copy=False)
 
     def frequencies(self, terms: Collection[int]) -> NDArray[np.int64]:
         """How many documents hold each term."""
         bounds = self._bounds(terms)
-        places = self._settled.searchsorted(bounds) + self._recent.searchsorted(bounds)
-        counts: NDArray[np.int64] = places[1::2] - places[::2]
+        positions = self._settled.searchsorted(bounds) + self._recent.searchsorted(bounds)
+        counts: NDArray[np.int64] = positions[1::2] - positions[::2]
         return counts
 
     def rarity(self, frequency: int) -> float:

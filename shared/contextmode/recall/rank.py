@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from contextmode.recall import weights as tuning
-from contextmode.recall.corpus import Past
-from contextmode.recall.index import TERM, Places, Scores, unpack_terms
+from contextmode.recall.corpus import CorpusSnapshot
+from contextmode.recall.index import TERM, Positions, Scores, unpack_terms
 from contextmode.recall.query import Query, related_terms
 
 # What a match lends to the three messages before it and the four after: an answer follows its question.
@@ -35,7 +35,7 @@ _OUT = -100.0
 
 
 class Ranking(NamedTuple):
-    places: list[int]
+    positions: list[int]
     """Best first."""
     strong: int
     """How many of them match well enough to displace stable text."""
@@ -45,20 +45,22 @@ class Ranking(NamedTuple):
     """The query's terms that were found, by importance."""
 
 
-def rank(past: Past, query: Query, hidden: Sequence[int], limit: int, *, cached: bool = False) -> Ranking:
+def rank(
+    corpus: CorpusSnapshot, query: Query, hidden: Sequence[int], limit: int, *, cached: bool = False
+) -> Ranking:
     """At most `limit` messages. Those that are `hidden` lend to their neighbours, but are not chosen.
 
     If the text that strong matches would displace is `cached` by the provider, fewer count as strong.
     """
-    if not past.size or not query.weights:
+    if not corpus.size or not query.weights:
         return Ranking([], 0, [], {})
     weight = tuning.WEIGHTS
     unwanted = np.array(hidden, np.intp)
     if query.only_tells and query.vector is None:
-        return _for_a_statement(past, query, unwanted)
-    terms, speaker = _terms_and_speaker(past, query)
-    direct, nearby, found, best_match = _match(past, terms, query.weights)
-    meaning = _meaning(past, query)
+        return _for_a_statement(corpus, query, unwanted)
+    terms, speaker = _terms_and_speaker(corpus, query)
+    direct, nearby, found, best_match = _match(corpus, terms, query.weights)
+    meaning = _meaning(corpus, query)
     if meaning is not None:
         # When many rare words agree, as in a full name, an embedding can only blur the answer.
         meaning *= min(1, _DECISIVE_WORDS / best_match) ** 2
@@ -69,27 +71,27 @@ def rank(past: Past, query: Query, hidden: Sequence[int], limit: int, *, cached:
     scores = np.sqrt(nearby)
     scores *= weight.in_context
     scores += weight.direct * np.sqrt(direct)
-    scores[1:] += weight.answers * direct[:-1] * past.asks[:-1]
+    scores[1:] += weight.answers * direct[:-1] * corpus.asks[:-1]
     if meaning is not None:
         scores += weight.meaning * meaning
     if query.periods:
         in_period = np.logical_or.reduce(
-            [(past.day >= first) & (past.day <= last) for first, last in query.periods]
+            [(corpus.day >= first) & (corpus.day <= last) for first, last in query.periods]
         )
         scores += weight.period * in_period
-    priors = _priors(past, query, speaker, direct)
-    scores += weight.second_hop * _second_hop(past, terms, scores + priors, direct)
+    priors = _priors(corpus, query, speaker, direct)
+    scores += weight.second_hop * _second_hop(corpus, terms, scores + priors, direct)
     if query.wants_advice:
-        scores += weight.preference * past.personal
+        scores += weight.preference * corpus.personal
 
     unrelated = scores == 0
     scores += priors
-    scores -= weight.brevity * past.cost
+    scores -= weight.brevity * corpus.cost
     scores[unrelated] = scores[unwanted] = _OUT
     strong = weight.strong_when_cached if cached else weight.strong
-    hits = _hits(past, direct, unwanted)
-    for place in hits:
-        scores[place] = max(scores[place], strong)
+    hits = _hits(corpus, direct, unwanted)
+    for position in hits:
+        scores[position] = max(scores[position], strong)
     if hits and not query.wants_advice:
         scores[hits[0]] = _highest(scores)  # Short neighbours must not crowd out the best match.
     if meaning is not None:
@@ -100,28 +102,28 @@ def rank(past: Past, query: Query, hidden: Sequence[int], limit: int, *, cached:
     return Ranking(best.tolist(), int(np.count_nonzero(scores[best] >= strong)), hits, found)
 
 
-def _hits(past: Past, direct: Scores, hidden: Places) -> list[int]:
+def _hits(corpus: CorpusSnapshot, direct: Scores, hidden: Positions) -> list[int]:
     """The best direct matches, which count as strong however long they are."""
     direct[hidden] = 0
     # A reply shares in the match of the request that it answers.
-    direct[1:] += _REPLY * direct[:-1] * ((past.from_user[:-1] > past.from_user[1:]) & (direct[1:] > 0))
+    direct[1:] += _REPLY * direct[:-1] * ((corpus.from_user[:-1] > corpus.from_user[1:]) & (direct[1:] > 0))
     hits: list[int] = _best(direct, _DIRECT_HITS, _GOOD_HIT).tolist()
     return hits
 
 
-def _for_a_statement(past: Past, query: Query, hidden: Places) -> Ranking:
+def _for_a_statement(corpus: CorpusSnapshot, query: Query, hidden: Positions) -> Ranking:
     """For a statement: what was said before on the same matter, and nothing that would displace the window."""
-    scores, found = past.index.search(query.weights)
+    scores, found = corpus.index.search(query.weights)
     scores[hidden] = 0
-    best = _best(scores, _FOR_A_STATEMENT, _GOOD_HIT * max(_highest(scores), past.index.rarity(1)))
+    best = _best(scores, _FOR_A_STATEMENT, _GOOD_HIT * max(_highest(scores), corpus.index.rarity(1)))
     return Ranking(best.tolist(), 0, [], found)
 
 
-def _terms_and_speaker(past: Past, query: Query) -> tuple[dict[int, float], int]:
+def _terms_and_speaker(corpus: CorpusSnapshot, query: Query) -> tuple[dict[int, float], int]:
     """The query's terms with their related ones, and the number of the one speaker it names, or 0."""
     terms = dict.fromkeys(related_terms(query), tuning.WEIGHTS.related_words)
     terms |= query.weights
-    named = past.named_in(query.weights)
+    named = corpus.named_in(query.weights)
     # People seldom say their own names, so a name is a weak search term.
     for _, name in named:
         terms |= dict.fromkeys(name, _SPEAKERS_NAME)
@@ -129,10 +131,10 @@ def _terms_and_speaker(past: Past, query: Query) -> tuple[dict[int, float], int]
 
 
 def _match(
-    past: Past, terms: dict[int, float], own: dict[int, float]
+    corpus: CorpusSnapshot, terms: dict[int, float], own: dict[int, float]
 ) -> tuple[Scores, Scores, dict[int, float], float]:
     """BM25 scaled to at most 1, what neighbours lend, the terms found, and the scale in unique words."""
-    index = past.index
+    index = corpus.index
     documents, gains, keys, found = index.matches(terms)
     direct = index.totals(documents, gains)
     # The best of a bad lot is not a good match: it must be worth one unique word, and part of a long question.
@@ -146,11 +148,11 @@ def _match(
     return direct, nearby, found, 1 / (scale * unique_word)
 
 
-def _meaning(past: Past, query: Query) -> Scores | None:
+def _meaning(corpus: CorpusSnapshot, query: Query) -> Scores | None:
     """Similarity on a scale from the usual, 0, to the best, 1, since each model has a range of its own."""
     if query.vector is None:
         return None
-    similarity = past.similarities(query.vector)
+    similarity = corpus.similarities(query.vector)
     if similarity is None:
         return None
     # The nearest message counts in full only if it stands out from the rest.
@@ -158,23 +160,25 @@ def _meaning(past: Past, query: Query) -> Scores | None:
     return meaning
 
 
-def _priors(past: Past, query: Query, speaker: int, direct: Scores) -> Scores:
+def _priors(corpus: CorpusSnapshot, query: Query, speaker: int, direct: Scores) -> Scores:
     """What makes one related message likelier than another."""
     weight = tuning.WEIGHTS
-    priors: Scores = weight.substance * past.substance
+    priors: Scores = weight.substance * corpus.substance
     if speaker:
-        priors += weight.speaker * (past.speaker == speaker)
+        priors += weight.speaker * (corpus.speaker == speaker)
     elif query.is_first_person:
-        priors += 0.7 * weight.speaker * past.from_user
+        priors += 0.7 * weight.speaker * corpus.from_user
     if query.asks_when:
-        priors += weight.substance * past.tells_a_time
-    starts = past.sitting_starts()
-    lengths = [end - start for start, end in pairwise([*starts, past.size])]
+        priors += weight.substance * corpus.tells_a_time
+    starts = corpus.sitting_starts()
+    lengths = [end - start for start, end in pairwise([*starts, corpus.size])]
     priors += (weight.sitting * np.maximum.reduceat(direct, starts)).repeat(lengths)
     return priors
 
 
-def _second_hop(past: Past, asked: dict[int, float], scores: Scores, direct: Scores) -> Scores | float:
+def _second_hop(
+    corpus: CorpusSnapshot, asked: dict[int, float], scores: Scores, direct: Scores
+) -> Scores | float:
     """How well each message matches the rare words of the best ones, from 0 to 1."""
     matched = (direct > 0).nonzero()[0]
     if not len(matched):
@@ -183,18 +187,18 @@ def _second_hop(past: Past, asked: dict[int, float], scores: Scores, direct: Sco
     best = _best(scores, _SEEDS, _OUT)
     seeds, seed_scores = matched[best], scores[best].tolist()
     shares: dict[int, float] = {}
-    for place, score in zip(seeds.tolist(), seed_scores, strict=True):
-        words = dict.fromkeys(unpack_terms(past.terms[place][: _SEED_TERMS * TERM.itemsize]))
+    for position, score in zip(seeds.tolist(), seed_scores, strict=True):
+        words = dict.fromkeys(unpack_terms(corpus.terms[position][: _SEED_TERMS * TERM.itemsize]))
         share = math.exp(score - seed_scores[0]) / len(words) ** 0.5
         for word in filterfalse(asked.__contains__, words):
             shares[word] = shares[word] + share if word in shares else share
-    candidates, counts = list(shares), past.index.frequencies(shares)
+    candidates, counts = list(shares), corpus.index.frequencies(shares)
     # A word that no other message has leads nowhere, and a common one leads everywhere.
-    worth = np.fromiter(shares.values(), float, len(shares)) * np.log(past.size / counts) * (1 - 1 / counts)
+    worth = np.fromiter(shares.values(), float, len(shares)) * np.log(corpus.size / counts) * (1 - 1 / counts)
     worth[counts > _COMMON] = 0
     chosen = _best(worth, _HOP_TERMS, 1e-9)
     leads = map(candidates.__getitem__, chosen.tolist())
-    hop, _ = past.index.search(dict(zip(leads, worth[chosen].tolist(), strict=True)))
+    hop, _ = corpus.index.search(dict(zip(leads, worth[chosen].tolist(), strict=True)))
     hop[seeds] = 0
     trust = min(1.0, 2 * _highest(direct[seeds]))
     hop *= trust / max(_highest(hop), 1e-9)
@@ -206,11 +210,11 @@ def _highest(scores: Scores) -> float:
     return scores.item(scores.argmax())  # Several times as fast as `max` on a short array.
 
 
-def _best(scores: Scores, count: int, floor: float) -> Places:
+def _best(scores: Scores, count: int, floor: float) -> Positions:
     """The places of the highest scores that reach `floor`, best first. Later messages win ties."""
-    places = (scores >= floor).nonzero()[0][::-1]
-    values = -scores[places]
-    if len(places) > 4 * count + 200:
+    positions = (scores >= floor).nonzero()[0][::-1]
+    values = -scores[positions]
+    if len(positions) > 4 * count + 200:
         kept = values <= np.partition(values, count)[count]
-        places, values = places[kept], values[kept]
-    return places[values.argsort(kind="stable")[:count]]
+        positions, values = positions[kept], values[kept]
+    return positions[values.argsort(kind="stable")[:count]]

@@ -16,11 +16,10 @@ from contextmode.assemble.turns import unstored
 from contextmode.board import Board
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
-from contextmode.ingest.align import is_same
-from contextmode.ingest.vectors import Vector
+from contextmode.helpers.embeddings import Vector
 from contextmode.messages import Message, as_time, check_nesting
 from contextmode.modes.compose import compose
-from contextmode.modes.lines import day_name
+from contextmode.modes.quotations import day_name
 from contextmode.modes.request import Document, Request
 from contextmode.modes.retrieval import as_documents
 from contextmode.runtime import Scope
@@ -30,9 +29,10 @@ from contextmode.text.quoting import LABELS, Labels
 from contextmode.text.terms import has_unspaced_script
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.entry import Entry
+from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
-from contextmode.view.thread import Thread
 from contextmode.view.timeline import Timeline
+from contextmode.write.align import is_same
 
 logger = logging.getLogger("contextmode")
 
@@ -83,7 +83,7 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
     with scope.read() as view:
         switches = {**view.modes, **switches}
         inherits = policy.inherit and switches.get("inherit", True)
-        history, turn = _current_turn(scope, view.thread(scope.scene), question, host)
+        turn_start, turn = _current_turn(scope, view.history(scope.scene), question, host)
         clock = view.clock
         text = turn[0].message.text if turn and turn[0].message.role == "user" else ""
         documents = (
@@ -92,13 +92,13 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
         all_turns = policy.recall_scope == "user"
         needs_user = address.user_id is not None and (inherits or all_turns)
         with (
-            runtime.journal.read_user(address, view, messages=all_turns)
+            runtime.views.read_user(address, view, messages=all_turns)
             if needs_user
             else nullcontext() as user
         ):
-            thread = view.thread(scope.scene)
+            history = view.history(scope.scene)
             if user and view.clock != clock:  # Reading it brought the session's own view on.
-                history, turn = _current_turn(scope, thread, question, host)
+                turn_start, turn = _current_turn(scope, history, question, host)
             notes = _notes(scope, view)
             request = Request(
                 question=text,
@@ -109,10 +109,10 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
                 policy=policy,
                 tokenizer=runtime.tokenizer,
                 rules=load_rules(policy.rule_files),
-                labels=_labels(thread, text),
+                labels=_labels(history, text),
                 view=view,
-                thread=thread,
                 history=history,
+                turn_start=turn_start,
                 turn=turn,
                 params=scope.admit_data({k: str(v) for k, v in (options.get("params") or {}).items()}),
                 host_system=host.system,
@@ -136,7 +136,7 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
             reserved=reserve,
             tool_tokens=tool_tokens,
             notes=notes,
-            _conversation_length=history + len(turn),
+            _conversation_length=turn_start + len(turn),
             _packing=packing,
             _locate=partial(locate, scope),
             _mask=scope.redactor.mask,
@@ -147,11 +147,11 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
     return prompt
 
 
-def is_unanswered(thread: Thread, question: Message) -> bool:
+def is_unanswered(history: SceneHistory, question: Message) -> bool:
     """Whether the log's last turn asks this question and has no final reply yet."""
-    if not thread.entries or thread.entries[-1].message.is_final_reply:
+    if not history.entries or history.entries[-1].message.is_final_reply:
         return False
-    return is_same(question, thread.entries[thread.turn_starts[-1]].message)
+    return is_same(question, history.entries[history.turn_starts[-1]].message)
 
 
 def _check(options: BuildOptions) -> None:
@@ -166,23 +166,23 @@ def _check(options: BuildOptions) -> None:
 
 
 def _current_turn(
-    scope: Scope, thread: Thread, question: Message | None, host: Host
+    scope: Scope, history: SceneHistory, question: Message | None, host: Host
 ) -> tuple[int, list[Entry]]:
     """How many messages come before the current turn, and that turn."""
-    history = len(thread.entries)
+    turn_start = len(history.entries)
     if question is None:
-        is_stored = bool(history) and not host.adds_question
+        is_stored = bool(turn_start) and not host.adds_question
     else:
-        is_stored = is_unanswered(thread, question) and not (
-            host.adds_question and thread.turn_starts[-1] < history - 1
+        is_stored = is_unanswered(history, question) and not (
+            host.adds_question and history.turn_starts[-1] < turn_start - 1
         )
     new = [*([question] if question and not is_stored else []), *map(scope.admit, host.pending)]
-    history = thread.turn_starts[-1] if is_stored else history
+    turn_start = history.turn_starts[-1] if is_stored else turn_start
     added = [
         unstored(message, scope.scene, scope.runtime.tokenizer, number)
         for number, message in enumerate(new, 1)
     ]
-    return history, thread.entries[history:] + added
+    return turn_start, history.entries[turn_start:] + added
 
 
 def _documents(scope: Scope, view: SessionView, question: str, given: Any) -> list[Document]:
@@ -205,21 +205,21 @@ def _other_scenes(
     scope: Scope, view: SessionView, named: Iterable[str] | None, switches: Mapping[str, bool]
 ) -> list[str]:
     if not switches.get("isolate", True):
-        named = [scene for scene, thread in view.threads.items() if thread.entries or thread.given]
+        named = [scene for scene, history in view.histories.items() if history.entries or history.given]
     scenes = (as_name(scene, "A scene") for scene in ([named] if isinstance(named, str) else named or ()))
     return [scene for scene in dict.fromkeys(scenes) if scene != scope.scene]
 
 
-def _labels(thread: Thread, question: str) -> Labels:
+def _labels(history: SceneHistory, question: str) -> Labels:
     """Headings follow the language in which the scene began, so they never change under the cache."""
     first = next(
-        (entry.message.text for entry in thread.entries[:3] if entry.message.role == "user"), question
+        (entry.message.text for entry in history.entries[:3] if entry.message.role == "user"), question
     )
     return LABELS["zh" if has_unspaced_script(first[:200]) else "en"]
 
 
 def _layout(request: Request, host: Host) -> Layout:
-    labels, entries = request.labels, request.thread.entries
+    labels, entries = request.labels, request.history.entries
     headings = labels["sections"]
     began = entries[0].message.at if entries else None
     if (began and began.date() != request.now.date()) or request.policy.recall_scope == "user":

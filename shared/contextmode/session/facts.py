@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from contextmode.errors import InputError
-from contextmode.ingest.batch import Batch
 from contextmode.records import Action, Fact, Record
 from contextmode.runtime import Scope
 from contextmode.session.overview import facts_table
 from contextmode.store.address import as_name
+from contextmode.write.batch import Batch
 
 
 class Facts:
@@ -48,12 +48,12 @@ class Facts:
     def current(self, key: str) -> list[Fact]:
         """A key's current values, oldest first. Identifiers and allergies can have several."""
         with self._scope.read() as view:
-            return view.thread(self._scope.scene).ledger.current(key)
+            return view.history(self._scope.scene).ledger.current(key)
 
     def history(self, key: str | None = None) -> list[Fact]:
         """All that was recorded, or all under one key, with what was replaced or withdrawn."""
         with self._scope.read() as view:
-            ledger = view.thread(self._scope.scene).ledger
+            ledger = view.history(self._scope.scene).ledger
             return list(ledger.facts) if key is None else ledger.history(key)
 
     def set(self, key: str, value: object) -> None:
@@ -82,7 +82,7 @@ class Facts:
         )
 
         def decide(batch: Batch) -> None:
-            current = batch.view.thread(batch.scene).ledger.current(key)
+            current = batch.view.history(batch.scene).ledger.current(key)
             if action != "state" and not current:
                 raise InputError(f"There is no current fact with the key {key!r}.")
             if action != "state" or [fact.value for fact in current] != [text]:

@@ -8,13 +8,13 @@ from typing import Any, Unpack
 
 from pydantic import BaseModel
 
+from contextmode import dumps
+from contextmode.aio import is_async, to_async
 from contextmode.assemble.prompt import Prompt
 from contextmode.board import Board
 from contextmode.display.table import Table
 from contextmode.errors import InputError
-from contextmode.ingest import portable
-from contextmode.ingest.batch import Batch
-from contextmode.ingest.models import as_llm, settled
+from contextmode.helpers.models import as_llm, settled
 from contextmode.messages import Message, MessageLike, Priority, as_message
 from contextmode.records import Fact, Record
 from contextmode.runtime import Scope, as_text
@@ -23,9 +23,9 @@ from contextmode.session.build import BuildOptions, build, is_unanswered
 from contextmode.session.facts import Facts
 from contextmode.session.overview import scene_names, session_tables
 from contextmode.session.state import State
-from contextmode.session.twins import is_async, twin
 from contextmode.store import log
 from contextmode.store.address import as_name
+from contextmode.write.batch import Batch
 
 Content = str | list[Any] | None
 
@@ -127,9 +127,9 @@ class Session:
 
     async def areply(self, text: Content, model: Any, **options: Unpack[BuildOptions]) -> str:
         """`reply`, without blocking the event loop. `model` may be async."""
-        messages = (await twin(self._ask)(text, **options)).to_openai()
+        messages = (await to_async(self._ask)(text, **options)).to_openai()
         answer = await (model(messages) if is_async(model) else asyncio.to_thread(as_llm(model), messages))
-        return await twin(self._answer)(answer)
+        return await to_async(self._answer)(answer)
 
     @property
     def last_prompt(self) -> Prompt | None:
@@ -170,7 +170,7 @@ class Session:
         """Release a pin, or a message that was added with priority "constraint"."""
 
         def decide(batch: Batch) -> None:
-            flagged = batch.view.thread(self.scene).flagged
+            flagged = batch.view.history(self.scene).flagged
             if text in batch.view.pins:
                 batch.add_setting("unpin", {"text": text})
             if seqs := [entry.seq for entry in flagged if entry.message.text == self._scope.admit_data(text)]:
@@ -203,7 +203,7 @@ class Session:
         record = self._scope.app_record(Record("conclusion", text))
 
         def decide(batch: Batch) -> None:
-            if all(fact.text != record.text for fact in batch.view.thread(self.scene).given):
+            if all(fact.text != record.text for fact in batch.view.history(self.scene).given):
                 batch.add_record(record)
 
         self._scope.write(decide)
@@ -246,7 +246,7 @@ class Session:
     def messages(self) -> list[Message]:
         """The scene's messages with their native payloads, for plugins."""
         with self._scope.read() as view:
-            return [entry.message for entry in view.thread(self.scene).entries]
+            return [entry.message for entry in view.history(self.scene).entries]
 
     def scene_of(self, message_id: str) -> str | None:
         """The scene of the stored message with this id, even a retired one. For plugins."""
@@ -255,24 +255,26 @@ class Session:
     def open_turn(self) -> list[Message]:
         """The last turn's messages if it has no final reply yet, or else none. For plugins."""
         with self._scope.read() as view:
-            thread = view.thread(self.scene)
-            start = thread.turn_starts[-1] if thread.entries else 0
-            turn = [entry.message for entry in thread.entries[start:]]
+            history = view.history(self.scene)
+            start = history.turn_starts[-1] if history.entries else 0
+            turn = [entry.message for entry in history.entries[start:]]
         return [] if turn and turn[-1].is_final_reply else turn
 
     def is_unanswered(self, question: Content | Message) -> bool:
         """Whether the last turn asks this and has no final reply yet, so that asking again is a retry."""
         message = self._question(question)
         with self._scope.read() as view:
-            return is_unanswered(view.thread(self.scene), message)
+            return is_unanswered(view.history(self.scene), message)
 
     def transcript(self, *, offset: int = 0, limit: int | None = None) -> list[dict[str, Any]]:
         """The scene's messages as OpenAI-style dicts with `at`, `turn` and `priority`."""
         if not isinstance(offset, int) or not isinstance(limit, int | None) or (limit or 0) < 0:
             raise InputError("offset must be a whole number, and limit one of 0 or more.")
         with self._scope.read() as view:
-            thread = view.thread(self.scene)
-            return [lookup.as_row(thread, place) for place in range(len(thread.entries))[offset:][:limit]]
+            history = view.history(self.scene)
+            return [
+                lookup.as_row(history, position) for position in range(len(history.entries))[offset:][:limit]
+            ]
 
     def export(self) -> list[dict[str, Any]]:
         """The scene's transcript as JSON data, masked for sharing."""
@@ -287,32 +289,32 @@ class Session:
         address = self._scope.address
         with self._scope.read(), self._scope.runtime.database.read() as connection:
             scene, events = log.recorded_scene(connection, address), log.read_session(connection, address, 0)
-        return portable.dump(address, scene, events)
+        return dumps.dump(address, scene, events)
 
     def clear(self) -> None:
         """Erase this scene and all that came from it. The task and pins stay."""
         self._scope.clear()
 
-    aadd = twin(add)
-    aextend = twin(extend)
-    areconcile = twin(reconcile)
-    aimport_history = twin(import_history)
-    arewind = twin(rewind)
-    abuild = twin(build)
-    aset_task = twin(set_task)
-    apin = twin(pin)
-    aunpin = twin(unpin)
-    aset_modes = twin(set_modes)
-    aremember = twin(remember)
-    apromote = twin(promote)
-    asearch = twin(search)
-    areopen = twin(reopen)
-    aswitch_scene = twin(switch_scene)
-    amessages = twin(messages)
-    atranscript = twin(transcript)
-    aexport = twin(export)
-    adump = twin(dump)
-    aclear = twin(clear)
+    aadd = to_async(add)
+    aextend = to_async(extend)
+    areconcile = to_async(reconcile)
+    aimport_history = to_async(import_history)
+    arewind = to_async(rewind)
+    abuild = to_async(build)
+    aset_task = to_async(set_task)
+    apin = to_async(pin)
+    aunpin = to_async(unpin)
+    aset_modes = to_async(set_modes)
+    aremember = to_async(remember)
+    apromote = to_async(promote)
+    asearch = to_async(search)
+    areopen = to_async(reopen)
+    aswitch_scene = to_async(switch_scene)
+    amessages = to_async(messages)
+    atranscript = to_async(transcript)
+    aexport = to_async(export)
+    adump = to_async(dump)
+    aclear = to_async(clear)
 
     def _question(self, question: Content | Message) -> Message:
         message = (
@@ -325,7 +327,7 @@ class Session:
             raise InputError("reply() needs the user's message.")
         question = self._question(text)
         with self._scope.read() as view:
-            if not is_unanswered(view.thread(self.scene), question):
+            if not is_unanswered(view.history(self.scene), question):
                 writes.append(self._scope, [replace(question, at=datetime.now(UTC))])
         return self.build(question, **options)
 

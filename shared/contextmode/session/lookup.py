@@ -9,7 +9,7 @@ from contextmode.assemble.shrink import excerpt, mark
 from contextmode.blocks import MessageKey
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
-from contextmode.modes.remarks import on_message
+from contextmode.modes.annotations import on_message
 from contextmode.recall.query import make_query
 from contextmode.recall.rank import rank
 from contextmode.records import Record
@@ -17,19 +17,19 @@ from contextmode.runtime import Scope
 from contextmode.text.quoting import LABELS
 from contextmode.text.terms import has_unspaced_script
 from contextmode.view.entry import Entry
+from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
-from contextmode.view.thread import Thread
 
 _HIT_TOKENS = 300
 
 
-def as_row(thread: Thread, place: int) -> dict[str, Any]:
+def as_row(history: SceneHistory, position: int) -> dict[str, Any]:
     """An OpenAI-style dict with the message's time, turn and priority. `extend` takes it back."""
-    message = thread.entries[place].message
+    message = history.entries[position].message
     return {
         **message.to_openai(),
         "at": message.at,
-        "turn": thread.turn_of(place),
+        "turn": history.turn_of(position),
         "priority": message.priority,
     }
 
@@ -41,30 +41,28 @@ def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
     all_turns = address.user_id is not None and scope.policy.recall_scope == "user"
     with (
         scope.read() as view,
-        runtime.journal.read_user(address, view, messages=True)
-        if all_turns
-        else nullcontext(view) as timeline,
+        runtime.views.read_user(address, view, messages=True) if all_turns else nullcontext(view) as timeline,
     ):
-        thread = timeline.thread(scope.scene)
-        if not thread.entries or not query.weights or limit < 1:
+        history = timeline.history(scope.scene)
+        if not history.entries or not query.weights or limit < 1:
             return []
-        ranking = rank(thread.past(len(thread.entries)), query, [], 3 * limit + 10)
+        ranking = rank(history.snapshot(len(history.entries)), query, [], 3 * limit + 10)
         hits = []
-        for place in [
-            place
-            for place in dict.fromkeys(ranking.hits + ranking.places)
-            if thread.entries[place].message.text
+        for position in [
+            position
+            for position in dict.fromkeys(ranking.hits + ranking.positions)
+            if history.entries[position].message.text
         ][:limit]:
-            entry = thread.entries[place]
+            entry = history.entries[position]
             is_mine = entry.key[0] == address.session_id
             entry = entry if is_mine else entry.masked(scope.redactor.mask)
             content, _ = excerpt(entry, _HIT_TOKENS, runtime.tokenizer, ranking.weights)
             message = entry.message
             labels = LABELS["zh" if has_unspaced_script(content) else "en"]
-            remark = on_message(thread, place, labels, address.session_id, scope.redactor.mask)
+            annotation = on_message(history, position, labels, address.session_id, scope.redactor.mask)
             notes = [
                 "" if content == message.text else mark(entry),
-                remark if is_mine else scope.redactor.mask(remark),
+                annotation if is_mine else scope.redactor.mask(annotation),
             ]
             hits.append(
                 {
@@ -81,17 +79,17 @@ def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
 def reopen(scope: Scope, handle: str) -> str:
     number = handle.strip().removeprefix("m") if isinstance(handle, str) else ""
     with scope.read() as view:
-        thread = view.thread(scope.scene)
-        place = (
-            thread.places.get((scope.address.session_id, int(number)))
+        history = view.history(scope.scene)
+        position = (
+            history.positions.get((scope.address.session_id, int(number)))
             if number.isdecimal() and len(number) < 20
             else None
         )
-        if place is None:
+        if position is None:
             raise InputError(
                 f"This scene has no message with the handle {handle!r}. Handles look like 'm12'."
             )
-        message = thread.entries[place].message
+        message = history.entries[position].message
         return "\n".join(filter(None, [message.text, *(call.written() for call in message.tool_calls)]))
 
 
@@ -115,7 +113,7 @@ def locate(scope: Scope, text: str) -> tuple[Finding, MessageKey | None]:
 
 def _locate(scope: Scope, view: SessionView, wanted: str) -> tuple[Finding, MessageKey | None] | None:
     elsewhere: Finding | None = None
-    thread = view.thread(scope.scene)
+    history = view.history(scope.scene)
     for key, item in reversed(view.items.items()):
         if wanted not in _words(item).casefold():
             continue
@@ -126,7 +124,7 @@ def _locate(scope: Scope, view: SessionView, wanted: str) -> tuple[Finding, Mess
         elif view.retired.intersection(sources):
             elsewhere = Finding("retired", "its message was edited, removed or rewound")
         elif isinstance(item, Entry):
-            turn = thread.turn_of(thread.places[key])
+            turn = history.turn_of(history.positions[key])
             why = (
                 "recall is off"
                 if scope.policy.recall_scope == "off"

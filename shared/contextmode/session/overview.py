@@ -16,7 +16,7 @@ _VALUE_CHARS = 40
 
 
 def scene_names(view: SessionView) -> list[str]:
-    written = [scene for scene, thread in view.threads.items() if thread.entries or thread.given]
+    written = [scene for scene, history in view.histories.items() if history.entries or history.given]
     return list(dict.fromkeys([*written, *(scene for scene, slots in view.states.items() if slots)]))
 
 
@@ -27,7 +27,7 @@ def session_tables(scope: Scope) -> list[Table]:
 
 def facts_table(scope: Scope) -> Table:
     with scope.read() as view:
-        facts = [fact for fact in view.thread(scope.scene).ledger.facts if fact.record.action != "withdraw"]
+        facts = [fact for fact in view.history(scope.scene).ledger.facts if fact.record.action != "withdraw"]
         rows = [_fact_row(scope, fact) for fact in facts[-_LATEST_FACTS:]]
     note = f"The latest {len(rows)} of {len(facts):,}." if len(facts) > len(rows) else ""
     columns = ("Kind", "Key", "Value", "Words", "Status")
@@ -48,13 +48,13 @@ def _scenes_table(scope: Scope) -> Table:
     address, rows = scope.address, []
     with scope.read() as view:
         for scene in dict.fromkeys([scope.scene, *scene_names(view)]):
-            thread = view.thread(scene)
+            history = view.history(scene)
             sizes = (
-                len(thread.turn_starts),
-                len(thread.entries),
-                sum(entry.tokens for entry in thread.entries),
+                len(history.turn_starts),
+                len(history.entries),
+                sum(entry.tokens for entry in history.entries),
             )
-            latest = thread.entries[-1].message.at if thread.entries else None
+            latest = history.entries[-1].message.at if history.entries else None
             name = f"{scene} (shown)" if scene == scope.scene else scene
             rows.append((name, *(f"{size:,}" for size in sizes), _when(latest)))
     owner = "" if address.user_id is None else f" of user {address.user_id!r}"
@@ -71,15 +71,15 @@ def _instructions_table(scope: Scope) -> Table:
 
 def _messages_table(scope: Scope) -> Table:
     with scope.read() as view:
-        thread, rows = view.thread(scope.scene), []
-        total = len(thread.entries)
-        for place in range(total)[-_LATEST_MESSAGES:]:
-            entry = thread.entries[place]
+        history, rows = view.history(scope.scene), []
+        total = len(history.entries)
+        for position in range(total)[-_LATEST_MESSAGES:]:
+            entry = history.entries[position]
             message = entry.message
             calls = [call.written(partial(_masked, scope)) for call in message.tool_calls]
             text = " ".join([_masked(scope, message.text), *calls])
             rows.append(
-                (str(thread.turn_of(place)), _masked(scope, message.speaker), text, f"{entry.tokens:,}")
+                (str(history.turn_of(position)), _masked(scope, message.speaker), text, f"{entry.tokens:,}")
             )
     note = f"The latest {len(rows)} of {total:,}." if total > len(rows) else ""
     columns, numbers = ("Turn", "Speaker", "Text", "Tokens"), ("Turn", "Tokens")

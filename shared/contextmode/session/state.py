@@ -8,10 +8,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from contextmode.errors import InputError, StateError
-from contextmode.ingest.batch import Batch
 from contextmode.messages import check_nesting
 from contextmode.runtime import Scope
 from contextmode.session.overview import state_table
+from contextmode.write.batch import Batch
 
 
 class State(MutableMapping[str, Any]):

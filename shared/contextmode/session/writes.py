@@ -7,13 +7,13 @@ from typing import Any
 
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
-from contextmode.ingest import reconcile as reconciling
-from contextmode.ingest.align import Intent
-from contextmode.ingest.batch import Batch, analyse
 from contextmode.messages import Message, MessageLike, as_message
 from contextmode.modes.task import fill
 from contextmode.records import Fact, Record
 from contextmode.runtime import Scope
+from contextmode.write import reconcile as reconciling
+from contextmode.write.align import Intent
+from contextmode.write.batch import Batch, analyse
 
 _RECENT_QUESTIONS = 3
 _SHORTEST_QUESTION = 8
@@ -83,10 +83,10 @@ def rewind(scope: Scope, turns: int) -> None:
         raise InputError(f"turns must be a whole number, 0 or more, not {turns!r}.")
 
     def decide(batch: Batch) -> None:
-        thread = batch.view.thread(batch.scene)
-        if turns and thread.entries:
-            start = thread.turn_starts[max(0, len(thread.turn_starts) - turns)]
-            batch.add_setting("retire", {"seqs": [entry.seq for entry in thread.entries[start:]]})
+        history = batch.view.history(batch.scene)
+        if turns and history.entries:
+            start = history.turn_starts[max(0, len(history.turn_starts) - turns)]
+            batch.add_setting("retire", {"seqs": [entry.seq for entry in history.entries[start:]]})
 
     scope.write(decide)
 
@@ -143,10 +143,10 @@ def _watch_for_errors(scope: Scope, message: Message, *, stored: bool = False) -
     if load_rules(scope.policy.rule_files).signals_error(message.text[:500]):
         scope.runtime.meter.count("corrections")
     elif len(message.text) >= _SHORTEST_QUESTION and (
-        thread := scope.runtime.journal.peek(scope.address).threads.get(scope.scene)
+        history := scope.runtime.views.peek(scope.address).histories.get(scope.scene)
     ):
-        recent = thread.turn_starts[-_RECENT_QUESTIONS - stored : -1 if stored else None]
+        recent = history.turn_starts[-_RECENT_QUESTIONS - stored : -1 if stored else None]
         if message.text.casefold() in [
-            thread.entries[place].message.text[:1000].casefold() for place in recent
+            history.entries[position].message.text[:1000].casefold() for position in recent
         ]:
             scope.runtime.meter.count("repeated_questions")

@@ -43,7 +43,7 @@ class Excerpts:
         That is what matches weighted search terms and then, if `notable`, lines with identifiers and errors.
         """
         last = len(self.units) - 1
-        opening = takewhile(lambda place: place != last, islice(self._from_ends(), 3))
+        opening = takewhile(lambda position: position != last, islice(self._from_ends(), 3))
         between = chain(self._best(weights)[:_MATCHES_BETWEEN], self._notable if notable else ())
         return self._fit(chain(opening, [last] if self.units else [], between, self._from_ends()), limit)
 
@@ -54,34 +54,34 @@ class Excerpts:
     def _best(self, weights: Mapping[int, float]) -> list[int]:
         scores: dict[int, float] = {}
         for term, weight in weights.items():
-            places = self._places.get(term, ())
-            for place in places[:200]:
-                scores[place] = scores.get(place, 0) + weight / len(places) ** 0.5
-        for place, score in list(scores.items()):
-            for near, share in ((place + 1, 0.3), (place - 1, 0.2)):
+            positions = self._places.get(term, ())
+            for position in positions[:200]:
+                scores[position] = scores.get(position, 0) + weight / len(positions) ** 0.5
+        for position, score in list(scores.items()):
+            for near, share in ((position + 1, 0.3), (position - 1, 0.2)):
                 if 0 <= near < len(self.units):
                     scores[near] = scores.get(near, 0) + share * score
-        return sorted(scores, key=lambda place: (-scores[place], place))
+        return sorted(scores, key=lambda position: (-scores[position], position))
 
     @cached_property
     def _notable(self) -> list[int]:
-        return [place for place, unit in enumerate(self.units) if _NOTABLE.search(unit)]
+        return [position for position, unit in enumerate(self.units) if _NOTABLE.search(unit)]
 
     @cached_property
     def _places(self) -> dict[int, list[int]]:
-        places: dict[int, list[int]] = {}
-        for place, unit in enumerate(self.units):
+        positions: dict[int, list[int]] = {}
+        for position, unit in enumerate(self.units):
             for term in set(term_ids(unit)):
-                places.setdefault(term, []).append(place)
-        return places
+                positions.setdefault(term, []).append(position)
+        return positions
 
     def _from_ends(self) -> Iterator[int]:
         last, opening = len(self.units) - 1, 0
-        for place in range(last + 1):
-            yield place
-            opening += len(self.units[place])
+        for position in range(last + 1):
+            yield position
+            opening += len(self.units[position])
             # A greeting or a heading alone does not say how the text begins.
-            if place % 2 == 0 and opening >= _OPENING_CHARS:
+            if position % 2 == 0 and opening >= _OPENING_CHARS:
                 yield last
                 last -= 1
 
@@ -89,18 +89,18 @@ class Excerpts:
         chosen: dict[int, None] = {}
         gap = self._count(GAP)
         room, misses = limit - gap, 0
-        for place in order:
-            if place in chosen:
+        for position in order:
+            if position in chosen:
                 continue
-            if place not in self._costs:
-                self._costs[place] = self._count(self.units[place].rstrip(" "))
-            cost = self._costs[place] + (
-                0 if place == 0 or place - 1 in chosen or place + 1 in chosen else gap
+            if position not in self._costs:
+                self._costs[position] = self._count(self.units[position].rstrip(" "))
+            cost = self._costs[position] + (
+                0 if position == 0 or position - 1 in chosen or position + 1 in chosen else gap
             )
             if cost <= room:
-                chosen[place] = None
+                chosen[position] = None
                 room -= cost
-            elif not chosen and place == 0:
+            elif not chosen and position == 0:
                 return self._opening_words(limit)
             elif (misses := misses + 1) > _MISSES_ALLOWED:
                 break
@@ -112,10 +112,10 @@ class Excerpts:
 
     def _join(self, chosen: Mapping[int, None]) -> str:
         pieces = []
-        for place in sorted(chosen):
-            if place and place - 1 not in chosen:
+        for position in sorted(chosen):
+            if position and position - 1 not in chosen:
                 pieces.append(GAP)
-            pieces.append(self.units[place])
+            pieces.append(self.units[position])
         if len(self.units) - 1 not in chosen:
             pieces.append(GAP)
         return "".join(pieces).rstrip()

@@ -16,7 +16,7 @@ from contextmode.store.log import NEVER_WRITTEN, Event
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.codec import analysis_name, decode_message, decode_record, measure, record_terms
 from contextmode.view.entry import Entry
-from contextmode.view.thread import Thread
+from contextmode.view.history import SceneHistory
 
 _OBJECT_BYTES = 700
 _SAME_MODEL = 0.05
@@ -45,10 +45,10 @@ class Timeline:
         self._vector_batches: list[tuple[list[MessageKey], bytes]] = []
         self._rebuild()
 
-    def thread(self, scene: str) -> Thread:
-        if scene not in self.threads:
-            self.threads[scene] = Thread(scene)
-        return self.threads[scene]
+    def history(self, scene: str) -> SceneHistory:
+        if scene not in self.histories:
+            self.histories[scene] = SceneHistory(scene)
+        return self.histories[scene]
 
     def entry(self, key: MessageKey) -> Entry | None:
         item = self.items.get(key)
@@ -82,15 +82,15 @@ class Timeline:
                 if entry := self.entry(key):
                     entry.vector = vector
                     if key not in self.retired:
-                        self.thread(entry.scene).add_vector(entry)
+                        self.history(entry.scene).add_vector(entry)
         self._vector_batches.clear()
 
     def _apply_message(self, session_id: str, event: Event, data: dict[str, Any]) -> None:
         seq, _, scene, time, _, native, blob = event
         if scene is None:
             return
-        if thread := self.threads.get(scene):
-            scene = thread.scene  # Or each message would keep its row's copy of the name.
+        if history := self.histories.get(scene):
+            scene = history.scene  # Or each message would keep its row's copy of the name.
         key, message = (session_id, seq), decode_message(data, native)
         if blob is not None and data.get("analysis") == self._analysis:
             tokens, line_tokens, marks = data["tokens"]
@@ -148,7 +148,7 @@ class Timeline:
                     self.items[key] = self.items.pop(key)
 
     def _rebuild(self) -> None:
-        self.threads: dict[str, Thread] = {}
+        self.histories: dict[str, SceneHistory] = {}
         self.live: list[Entry] = []
         """The messages of every scene that are not retired."""
         self.promoted = Ledger()
@@ -160,10 +160,10 @@ class Timeline:
 
     def _place_entry(self, entry: Entry) -> None:
         self.live.append(entry)
-        thread = self.thread(entry.scene)
-        thread.add_entry(entry)
+        history = self.history(entry.scene)
+        history.add_entry(entry)
         if entry.vector is not None:
-            thread.add_vector(entry)
+            history.add_vector(entry)
 
     def _place_record(self, record: Record) -> None:
         if self.retired and any((record.session_id, seq) in self.retired for seq in record.sources):
@@ -171,6 +171,6 @@ class Timeline:
         if record.scene is None:
             self.promoted.add(record)
             return
-        self.thread(record.scene).add_record(record, self._record_terms[record.session_id, record.seq])
+        self.history(record.scene).add_record(record, self._record_terms[record.session_id, record.seq])
         if self.promoted.facts and record.kind != "summary":
             self.promoted.revise(record)

@@ -9,7 +9,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+def to_async(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     async def run(*args: P.args, **kwargs: P.kwargs) -> T:
         if is_async(documents := kwargs.get("documents")):
             kwargs["documents"] = _on_this_loop(documents)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from contextmode.assemble.pack import OVER_ITS_SHARE
-from contextmode.blocks import Block, Claim, Offer
-from contextmode.modes.lines import text_block
+from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.modes.conversation.plan import Plan
+from contextmode.modes.quotations import text_block
 from contextmode.modes.request import Request
-from contextmode.modes.session.plan import Plan
 from contextmode.text.quoting import defuse
 from contextmode.text.terms import term_ids
 
@@ -31,7 +31,7 @@ def offer_state(request: Request) -> Iterator[Offer]:
         ),
     )
     if request.policy.state_format != "json":
-        yield Offer(Claim.CRITICAL, [blocks[key] for key in keys], "task state", limit)
+        yield Offer(PackOrder.CRITICAL, [blocks[key] for key in keys], "task state", limit)
         return
 
     # JSON is one object, so its slots are chosen here and not one by one in the packer.
@@ -49,15 +49,15 @@ def offer_state(request: Request) -> Iterator[Offer]:
         block.outcome, block.shrink = "kept" if len(wanted) == len(state) else "shortened", within
         return block if wanted else None
 
-    yield Offer(Claim.CRITICAL, [whole] if (whole := within(limit)) else [], "task state", limit)
+    yield Offer(PackOrder.CRITICAL, [whole] if (whole := within(limit)) else [], "task state", limit)
     left_out = [blocks[key] for key in sorted(state.keys() - chosen(limit))]
-    yield Offer(Claim.CRITICAL, left_out, OVER_ITS_SHARE, refused=True)
+    yield Offer(PackOrder.CRITICAL, left_out, OVER_ITS_SHARE, refused=True)
 
 
 def offer_mentions(request: Request, plan: Plan) -> Iterator[Offer]:
     if not plan.whole and plan.facts and not request.query.only_tells and request.mentions:
         block = text_block(request, "session", "mentions", "; ".join(request.mentions), "the latest turns")
-        yield Offer(Claim.STABLE, [block], "the question refers to something earlier")
+        yield Offer(PackOrder.STABLE, [block], "the question refers to something earlier")
 
 
 def _slot_block(request: Request, slots: dict[str, Any], order: int) -> Block:

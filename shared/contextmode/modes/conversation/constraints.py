@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from contextmode.blocks import Block, Claim, Offer
-from contextmode.modes.lines import cached_fact_block, date_heading, distinct
-from contextmode.modes.remarks import on_message
+from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.modes.annotations import on_message
+from contextmode.modes.conversation.plan import Plan
+from contextmode.modes.quotations import cached_fact_block, date_heading, distinct
 from contextmode.modes.request import Request
-from contextmode.modes.session.plan import Plan
 from contextmode.records import Fact
 from contextmode.text.quoting import defuse, label, quote
 
@@ -15,14 +15,16 @@ _FRAMES = 40
 
 def offer_pinned(request: Request) -> Iterator[Offer]:
     """Messages added with priority "constraint". They are quoted, since their words are not the application's."""
-    thread, blocks = request.thread, []
-    for entry in thread.flagged:
+    history, blocks = request.history, []
+    for entry in history.flagged:
         message = entry.message
         if message.priority == "constraint" and entry.seq not in request.view.unpinned:
-            remark = on_message(
-                thread, thread.places[entry.key], request.labels, request.session_id, request.mask
+            annotation = on_message(
+                history, history.positions[entry.key], request.labels, request.session_id, request.mask
             )
-            line = f"{label(message.speaker)}: {defuse(message.text)}{remark and ' ' + quote(remark)}\n"
+            line = (
+                f"{label(message.speaker)}: {defuse(message.text)}{annotation and ' ' + quote(annotation)}\n"
+            )
             block = Block(
                 "session", line, "constraint", entry.scene, message.at, request.tokenizer.count(line)
             )
@@ -33,20 +35,20 @@ def offer_pinned(request: Request) -> Iterator[Offer]:
                 (entry.key,),
             )
             blocks.append(block)
-    yield Offer(Claim.INSISTED, blocks, "pinned by the caller", required=True)
+    yield Offer(PackOrder.INSISTED, blocks, "pinned by the caller", required=True)
 
 
 def offer_constraints(request: Request, plan: Plan) -> Iterator[Offer]:
-    thread = request.thread
-    if plan.whole or not thread.ledger.constraints:
+    history = request.history
+    if plan.whole or not history.ledger.constraints:
         return
     stated = {
         fact: cached_fact_block(request, fact, "constraints", "constraint")
-        for fact in distinct(reversed(thread.ledger.constraints))
+        for fact in distinct(reversed(history.ledger.constraints))
     }
     share = int(request.free * request.policy.constraint_share)
-    recent = [fact for fact in stated if thread.is_from(fact, plan.start)]
-    earlier = [fact for fact in stated if not thread.is_from(fact, plan.start)]
+    recent = [fact for fact in stated if history.is_from(fact, plan.start)]
+    earlier = [fact for fact in stated if not history.is_from(fact, plan.start)]
 
     def fit(facts: list[Fact]) -> bool:
         return len(facts) <= 1 or sum(stated[fact].tokens for fact in facts) + _FRAMES <= share
@@ -54,20 +56,20 @@ def offer_constraints(request: Request, plan: Plan) -> Iterator[Offer]:
     if fit(earlier):
         # Those in the window are quoted only if their turn is cut or loses its place.
         settled = sorted(earlier + recent, key=lambda fact: not fact.record.safety)
-        yield Offer(Claim.CONSTRAINTS, [stated[fact] for fact in settled], "the user stated it")
+        yield Offer(PackOrder.CONSTRAINTS, [stated[fact] for fact in settled], "the user stated it")
         return
     # They compete: safety first, in the stable part if it can hold them all, and then by relevance.
     safety = [fact for fact in earlier if fact.record.safety]
     settled = safety if fit(safety) else []
     yield Offer(
-        Claim.CONSTRAINTS, [stated[fact] for fact in settled], "the user stated it", pool="constraints"
+        PackOrder.CONSTRAINTS, [stated[fact] for fact in settled], "the user stated it", pool="constraints"
     )
     competing = _by_relevance(request, [fact for fact in stated if fact not in settled])
     blocks = [cached_fact_block(request, fact, "relevant constraints", "constraint") for fact in competing]
-    yield Offer(Claim.CONSTRAINTS, blocks, "the user stated it", share, "constraints")
+    yield Offer(PackOrder.CONSTRAINTS, blocks, "the user stated it", share, "constraints")
 
 
 def _by_relevance(request: Request, facts: list[Fact]) -> list[Fact]:
-    thread = request.thread
-    scores, _ = thread.fact_index.search(request.query.weights)
-    return sorted(facts, key=lambda fact: (not fact.record.safety, -scores[thread.fact_places[fact]]))
+    history = request.history
+    scores, _ = history.fact_index.search(request.query.weights)
+    return sorted(facts, key=lambda fact: (not fact.record.safety, -scores[history.fact_positions[fact]]))

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from contextmode.cache.views import ViewCache
 from contextmode.errors import InputError
-from contextmode.ingest.batch import Batch
-from contextmode.ingest.journal import Journal
-from contextmode.ingest.models import Embedder, Reranker, describe, settled, start
+from contextmode.helpers.models import Embedder, Reranker, describe, settled, start
 from contextmode.metrics import Meter
 from contextmode.policy import Policy
 from contextmode.store.address import Address
+from contextmode.write.batch import Batch
 
 T = TypeVar("T")
 Vector = NDArray[np.float32]
@@ -42,7 +42,7 @@ class Semantics:
         self._overdue.clear()  # Their threads were not copied, so they would never finish.
 
     def embed_next(
-        self, journal: Journal, address: Address, scene: str, policy: Policy, mask: Callable[[str], str]
+        self, views: ViewCache, address: Address, scene: str, policy: Policy, mask: Callable[[str], str]
     ) -> bool:
         """Embed and store one batch of the scene's messages. False if none is left, or the embedder failed."""
         if time.monotonic() < self._retry_at:
@@ -51,10 +51,10 @@ class Semantics:
             self._in_background(self._learn_probe, policy)
         if self.probe is None:
             return False
-        with journal.read(address) as view:
+        with views.read(address) as view:
             view.adopt_vectors(self.probe)
-            thread, epoch = view.thread(scene), view.clock.epoch
-            entries = thread.without_vectors(_BATCH)
+            history, epoch = view.history(scene), view.clock.epoch
+            entries = history.without_vectors(_BATCH)
         texts = [
             mask(f"{e.message.name}: {e.message.text}" if e.message.name else e.message.text) for e in entries
         ]
@@ -68,7 +68,7 @@ class Semantics:
                 seqs = [entry.seq for entry in entries]
                 batch.add_to_scene("vectors", {"seqs": seqs}, seqs, blob)
 
-        journal.write(address, scene, store)
+        views.write(address, scene, store)
         return True
 
     def embed_question(self, question: str, policy: Policy, notes: list[str]) -> Vector | None:

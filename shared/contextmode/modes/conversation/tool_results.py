@@ -10,10 +10,10 @@ from dataclasses import replace
 from functools import partial
 
 from contextmode.assemble.shrink import identifiers_in, mark
-from contextmode.blocks import Block, Claim, Offer
-from contextmode.modes.lines import call_of, message_block
+from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.modes.conversation.plan import Plan
+from contextmode.modes.quotations import call_of, message_block
 from contextmode.modes.request import Request
-from contextmode.modes.session.plan import Plan
 from contextmode.text.outlines import listing
 from contextmode.text.quoting import spoken_line
 
@@ -24,10 +24,10 @@ _MOST_IDENTIFIERS = 60
 
 
 def offer_tool_results(request: Request, plan: Plan) -> Iterator[Offer]:
-    thread = request.thread
-    if plan.whole or not thread.tool_results or request.policy.strategy == "window":
+    history = request.history
+    if plan.whole or not history.tool_results or request.policy.strategy == "window":
         return
-    results, limit = thread.tool_results, min(_MOST_TOKENS, int(_SHARE * request.free))
+    results, limit = history.tool_results, min(_MOST_TOKENS, int(_SHARE * request.free))
     in_window = bisect_left(results, plan.start)
     wording = request.labels["language"]
     reason = "its identifiers may be needed again"
@@ -36,39 +36,39 @@ def offer_tool_results(request: Request, plan: Plan) -> Iterator[Offer]:
         ("recent identifiers", in_window, len(results)),
         ("tool results", 0, in_window),
     ):
-        places = results[max(first, stop - _LATEST) : stop][::-1]
-        blocks = thread.cached(
-            (section, first, stop, wording), partial(_bare_blocks, request, places, section)
+        positions = results[max(first, stop - _LATEST) : stop][::-1]
+        blocks = history.cached(
+            (section, first, stop, wording), partial(_bare_blocks, request, positions, section)
         )
-        yield Offer(Claim.CRITICAL, blocks, reason, limit, section)
-    described = thread.cached(
-        ("described", in_window, limit, wording), partial(_described, request, places, limit)
+        yield Offer(PackOrder.CRITICAL, blocks, reason, limit, section)
+    described = history.cached(
+        ("described", in_window, limit, wording), partial(_described, request, positions, limit)
     )
-    yield Offer(Claim.STABLE, described, "an earlier tool result", limit, "tool results")
+    yield Offer(PackOrder.STABLE, described, "an earlier tool result", limit, "tool results")
 
 
-def _bare_blocks(request: Request, places: Sequence[int], section: str) -> list[Block]:
+def _bare_blocks(request: Request, positions: Sequence[int], section: str) -> list[Block]:
     blocks, known = [], set[str]()
-    for place in places:
-        entry, call = request.thread.entries[place], call_of(request.thread, place)
+    for position in positions:
+        entry, call = request.history.entries[position], call_of(request.history, position)
         found = list(dict.fromkeys(identifiers_in(entry)[: 20 * _MOST_IDENTIFIERS]))[:_MOST_IDENTIFIERS]
         if text := listing((pair for pair in found if pair[1] not in call), known):
             line = spoken_line(call, f"{text} {mark(entry)}")
             block = Block(
                 "session", line, "critical", entry.scene, entry.message.at, request.tokenizer.count(line)
             )
-            block.source, block.section, block.order = f"m{entry.seq}", section, place
+            block.source, block.section, block.order = f"m{entry.seq}", section, position
             block.quotes, block.outcome = entry.identifiers_key, "shortened"
             blocks.append(block)
         known.update(value for _, value in found)
     return blocks
 
 
-def _described(request: Request, places: Sequence[int], limit: int) -> list[Block]:
+def _described(request: Request, positions: Sequence[int], limit: int) -> list[Block]:
     blocks = []
-    for place in places:
-        block = message_block(request, request.thread, place, "tool results", limit // 4)
-        entry = request.thread.entries[place]
+    for position in positions:
+        block = message_block(request, request.history, position, "tool results", limit // 4)
+        entry = request.history.entries[position]
         if all(value in block.content for _, value in identifiers_in(entry)):
             blocks.append(replace(block, heading="", shows=(*block.shows, entry.identifiers_key)))
     return blocks

@@ -29,7 +29,7 @@ class Alignment(NamedTuple):
 class _Match(NamedTuple):
     skipped: int
     """Where it starts in the list that was sent."""
-    place: int
+    position: int
     """Where it starts in the log."""
     length: int
 
@@ -98,20 +98,20 @@ def added_aside(sent: Sequence[Message], live: Sequence[Entry]) -> set[Entry]:
         return set()
     stored_ids = {entry.message.id for entry in live if entry.message.id}
     unknown: defaultdict[str, list[int]] = defaultdict(list)
-    for place, message in enumerate(sent):
+    for position, message in enumerate(sent):
         if message.id not in stored_ids:
-            unknown[message.text].append(place)
+            unknown[message.text].append(position)
     aside: set[Entry] = set()
     is_aside = False
-    for place in range(next(p for p, entry in enumerate(live) if entry.resent) + 1, len(live)):
-        entry, message = live[place], live[place].message
+    for position in range(next(p for p, entry in enumerate(live) if entry.resent) + 1, len(live)):
+        entry, message = live[position], live[position].message
         is_claimed = message.id in ids or (message.id and message.role == "user")
         if is_claimed or (entry.resent and message.role != "tool"):
             is_aside = False
-        elif _opens_unnamed(live, place) and (message.role == "user" or not is_aside):
+        elif _opens_unnamed(live, position) and (message.role == "user" or not is_aside):
             # The caller may have copied the turn into its list, under ids of its own.
-            length = 2 if message.role == "user" and place + 1 < len(live) else 1
-            opening = live[place : place + length]
+            length = 2 if message.role == "user" and position + 1 < len(live) else 1
+            opening = live[position : position + length]
             if opening[-1].message.role == "user":
                 opening = opening[:1]
             is_aside = all(_run(sent, p, opening, 0) < len(opening) for p in unknown.get(message.text, ()))
@@ -122,10 +122,12 @@ def added_aside(sent: Sequence[Message], live: Sequence[Entry]) -> set[Entry]:
 
 def adopted(sent: Sequence[Message], stored: Sequence[Entry]) -> Iterator[tuple[Message, Entry]]:
     """The matched turns that were added aside. They take the list's ids, so that it can remove them later."""
-    places = (p for p, entry in enumerate(stored) if entry.resent and entry.message.id == (sent[p].id or ""))
-    for place in range(next(places, len(stored)) + 1, len(stored)):
-        if not stored[place].resent and sent[place].id and _opens_unnamed(stored, place):
-            yield sent[place], stored[place]
+    positions = (
+        p for p, entry in enumerate(stored) if entry.resent and entry.message.id == (sent[p].id or "")
+    )
+    for position in range(next(positions, len(stored)) + 1, len(stored)):
+        if not stored[position].resent and sent[position].id and _opens_unnamed(stored, position):
+            yield sent[position], stored[position]
 
 
 def with_open_turn_last(alignment: Alignment, live: Sequence[Entry], aside: set[Entry]) -> Alignment:
@@ -142,7 +144,9 @@ def with_open_turn_last(alignment: Alignment, live: Sequence[Entry], aside: set[
 
 def last_question(messages: Sequence[Message]) -> int:
     """Where the last user message is, or -1."""
-    return next((place for place in range(len(messages) - 1, -1, -1) if messages[place].role == "user"), -1)
+    return next(
+        (position for position in range(len(messages) - 1, -1, -1) if messages[position].role == "user"), -1
+    )
 
 
 def _from_first(sent: Sequence[Message], live: Sequence[Entry], intent: Intent) -> _Match | None:
@@ -151,19 +155,25 @@ def _from_first(sent: Sequence[Message], live: Sequence[Entry], intent: Intent) 
     if top.length == len(live) or (first.id and first.id == live[0].message.id):
         return top
     text, first_id = first.text, first.id or object()
-    places = [p for p, entry in enumerate(live) if entry.message.text == text or entry.message.id == first_id]
-    for place in reversed(places):
-        if live[place].message.id == first_id:
-            return _Match(0, place, _run(sent, 0, live, place))
-    middle = (_Match(0, place, _run(sent, 0, live, place)) for place in places[-_CANDIDATES:] if place)
+    positions = [
+        p for p, entry in enumerate(live) if entry.message.text == text or entry.message.id == first_id
+    ]
+    for position in reversed(positions):
+        if live[position].message.id == first_id:
+            return _Match(0, position, _run(sent, 0, live, position))
+    middle = (
+        _Match(0, position, _run(sent, 0, live, position))
+        for position in positions[-_CANDIDATES:]
+        if position
+    )
     ranked = []
-    for match in (top, *middle, *islice(_to_the_end(sent, live, places), 1)):
+    for match in (top, *middle, *islice(_to_the_end(sent, live, positions), 1)):
         variety = len({message.text for message in sent[: match.length]})
-        retires_nothing = match.place + match.length == len(live)
+        retires_nothing = match.position + match.length == len(live)
         if match.length and (retires_nothing or _is_convincing(match, variety, sent, live, intent)):
             # "Go on", "OK", "go on" matches in many places, and says no more than "go on", "OK".
             weight = variety if intent == "merge" else match.length
-            ranked.append((weight, retires_nothing, match.length, match.place == 0, match))
+            ranked.append((weight, retires_nothing, match.length, match.position == 0, match))
     return max(ranked)[-1] if ranked else None
 
 
@@ -173,7 +183,7 @@ def _is_convincing(
     """Whether a match by content is enough to retire what follows it. A stray "yes" or "thanks" is not."""
     if variety > 2 or (intent == "import" and match.length == len(sent)):
         return True
-    if match.place:
+    if match.position:
         return False
     if variety == 2 or intent == "replace":
         return True
@@ -182,20 +192,20 @@ def _is_convincing(
     return len(sent) > 1 and (is_only_turn or is_specific)
 
 
-def _to_the_end(sent: Sequence[Message], live: Sequence[Entry], places: Sequence[int]) -> Iterator[_Match]:
+def _to_the_end(sent: Sequence[Message], live: Sequence[Entry], positions: Sequence[int]) -> Iterator[_Match]:
     """Matches of the list's head with the log's tail, longest first."""
-    for place in places:
-        length = len(live) - place
+    for position in positions:
+        length = len(live) - position
         could_reach = length <= len(sent) and is_same(sent[length - 1], live[-1].message)
-        if could_reach and _run(sent, 0, live, place) == length:
-            yield _Match(0, place, length)
+        if could_reach and _run(sent, 0, live, position) == length:
+            yield _Match(0, position, length)
 
 
 def _from_later(sent: Sequence[Message], live: Sequence[Entry]) -> _Match | None:
     """A match that begins after the list's first message."""
     if len(sent) < 2:
         return None
-    by_id = {entry.message.id: place for place, entry in enumerate(live) if entry.message.id}
+    by_id = {entry.message.id: position for position, entry in enumerate(live) if entry.message.id}
     for skipped, message in enumerate(sent):
         if message.id in by_id:
             return _Match(skipped, by_id[message.id], _run(sent, skipped, live, by_id[message.id]))
@@ -230,10 +240,10 @@ def _run(sent: Sequence[Message], skipped: int, live: Sequence[Entry], start: in
     return run
 
 
-def _opens_unnamed(live: Sequence[Entry], place: int) -> bool:
+def _opens_unnamed(live: Sequence[Entry], position: int) -> bool:
     """Whether a message has no id and answers nothing: a question, or a remark between turns."""
-    message = live[place].message
-    return not message.id and (message.role == "user" or live[place - 1].message.is_final_reply)
+    message = live[position].message
+    return not message.id and (message.role == "user" or live[position - 1].message.is_final_reply)
 
 
 def _calls(message: Message) -> list[object]:

@@ -2,7 +2,7 @@
 
 import time
 
-from contextmode.ingest.background import Background
+from contextmode.background import Background
 from contextmode.store import erasure
 from contextmode.store.address import Address
 from contextmode.store.database import Database

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 from contextmode.blocks import Offer
+from contextmode.modes.conversation.constraints import offer_constraints
+from contextmode.modes.conversation.current_turn import offer_current_turn
+from contextmode.modes.conversation.facts import offer_facts, offer_flagged
+from contextmode.modes.conversation.plan import make_plan
+from contextmode.modes.conversation.recall import offer_recall
+from contextmode.modes.conversation.state import offer_mentions, offer_state
+from contextmode.modes.conversation.summaries import offer_summaries
+from contextmode.modes.conversation.tool_results import offer_tool_results
+from contextmode.modes.conversation.window import offer_window
 from contextmode.modes.request import Request
-from contextmode.modes.session.constraints import offer_constraints
-from contextmode.modes.session.facts import offer_facts, offer_flagged
-from contextmode.modes.session.plan import make_plan
-from contextmode.modes.session.recall import offer_recall
-from contextmode.modes.session.state import offer_mentions, offer_state
-from contextmode.modes.session.summaries import offer_summaries
-from contextmode.modes.session.tool_results import offer_tool_results
-from contextmode.modes.session.window import offer_current_turn, offer_window
 
 
 def offer_session(request: Request) -> Iterator[Offer]:

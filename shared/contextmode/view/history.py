@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from contextmode.blocks import MessageKey
 from contextmode.distill.ledger import Ledger
-from contextmode.recall.corpus import Corpus, Past, Row
+from contextmode.recall.corpus import Corpus, CorpusSnapshot, Row
 from contextmode.recall.index import Index
 from contextmode.records import Fact, Record
 from contextmode.view.entry import Entry
@@ -21,13 +21,13 @@ _CACHED_ITEMS = 2000
 _PERSONAL = ("preference", "constraint")
 
 
-class Thread:
+class SceneHistory:
     """It only grows. When messages are retired, the view builds a new one."""
 
     def __init__(self, scene: str) -> None:
         self.scene = scene
         self.entries: list[Entry] = []
-        self.places: dict[MessageKey, int] = {}
+        self.positions: dict[MessageKey, int] = {}
         self.turn_starts: list[int] = []
         """Where each turn starts in `entries`. Whatever precedes the first user message is a turn too."""
         self.tool_results: list[int] = []
@@ -44,10 +44,10 @@ class Thread:
         """Facts from the application, which no message can bring back."""
         self.summaries: list[Record] = []
         self.searchable: list[tuple[Fact, bytes]] = []
-        self.fact_places: dict[Fact, int] = {}
+        self.fact_positions: dict[Fact, int] = {}
         self._fact_index = Index()
         self._corpus = Corpus()
-        self._past = Past(self._corpus, 0)
+        self._snapshot = CorpusSnapshot(self._corpus, 0)
         self._new_vectors: list[Entry] = []
         self._embedded = 0
         self._offsets: dict[int | None, list[int]] = {}
@@ -55,14 +55,14 @@ class Thread:
         self._tables: dict[str, tuple[object, dict[Any, Any]]] = {}
 
     def add_entry(self, entry: Entry) -> None:
-        place, message = len(self.entries), entry.message
+        position, message = len(self.entries), entry.message
         entry.facts = ()
         self.entries.append(entry)
-        self.places[entry.key] = place
-        if message.role == "user" or not place:
-            self.turn_starts.append(place)
+        self.positions[entry.key] = position
+        if message.role == "user" or not position:
+            self.turn_starts.append(position)
         if message.role == "tool":
-            self.tool_results.append(place)
+            self.tool_results.append(position)
         if message.priority != "background":
             self.flagged.append(entry)
 
@@ -77,7 +77,7 @@ class Thread:
             record.origin != "rule" or record.action != "state" or len(self.ledger.ended) != ended
         )
         if fact:
-            self.fact_places[fact] = len(self.searchable)
+            self.fact_positions[fact] = len(self.searchable)
             self.searchable.append((fact, terms))
             if record.origin == "app":
                 self.given.append(fact)
@@ -85,8 +85,8 @@ class Thread:
                 self.facts_by_kind[record.kind, record.key is not None].append(fact)
                 if fact.key:
                     self.facts_by_key[fact.kind].setdefault(fact.key, []).append(fact)
-            if (place := self.place_of(record)) is not None:
-                self.entries[place].facts += (fact,)
+            if (position := self.position_of(record)) is not None:
+                self.entries[position].facts += (fact,)
 
     def add_vector(self, entry: Entry) -> None:
         self._new_vectors.append(entry)
@@ -101,30 +101,30 @@ class Thread:
             self._embedded += 1
         return list(filter(needs_one, self.entries[self._embedded : self._embedded + most]))
 
-    def place_of(self, record: Record) -> int | None:
+    def position_of(self, record: Record) -> int | None:
         """Where the last message that a record came from is."""
-        return self.places.get((record.session_id, record.sources[-1])) if record.sources else None
+        return self.positions.get((record.session_id, record.sources[-1])) if record.sources else None
 
     def is_from(self, fact: Fact, start: int) -> bool:
         """Whether a fact came from the message at `start` or a later one."""
-        place = self.place_of(fact.record)
-        return place is not None and place >= start
+        position = self.position_of(fact.record)
+        return position is not None and position >= start
 
-    def outdated(self, place: int) -> list[Fact]:
+    def outdated(self, position: int) -> list[Fact]:
         """The ended facts that a message states, or that a reply repeats from the message before it."""
         if not self.ledger.ended:
             return []
-        entry = self.entries[place]
+        entry = self.entries[position]
         ended = [fact for fact in entry.facts if fact.status != "current"]
-        if place and entry.message.role == "assistant":
-            for fact in self.entries[place - 1].facts:
+        if position and entry.message.role == "assistant":
+            for fact in self.entries[position - 1].facts:
                 if fact.status != "current" and fact.value and fact.value in entry.message.text:
                     ended.append(fact)
         return ended
 
-    def turn_of(self, place: int) -> int:
+    def turn_of(self, position: int) -> int:
         """The number of the turn that holds a message, from 1."""
-        return bisect_right(self.turn_starts, place)
+        return bisect_right(self.turn_starts, position)
 
     def offsets(self, tool_cap: int | None = None) -> list[int]:
         """The tokens before each message and after the last, counting tool results up to `tool_cap`."""
@@ -153,17 +153,17 @@ class Thread:
             self._tables[name] = (version, table := {})
         return table
 
-    def past(self, size: int) -> Past:
+    def snapshot(self, size: int) -> CorpusSnapshot:
         """The first messages, ready to be searched. The index is brought up to date only when it is used."""
         corpus = self._corpus
         while new := self.entries[len(corpus) : min(size, len(corpus) + _INDEXED_AT_ONCE)]:
             corpus.extend([entry.terms for entry in new], self._rows(new))
         for entry in self._new_vectors:
-            corpus.set_vector(self.places[entry.key], entry.vector)
+            corpus.set_vector(self.positions[entry.key], entry.vector)
         self._new_vectors.clear()
-        if self._past.size != size:
-            self._past = Past(corpus, size)
-        return self._past
+        if self._snapshot.size != size:
+            self._snapshot = CorpusSnapshot(corpus, size)
+        return self._snapshot
 
     @property
     def fact_index(self) -> Index:
@@ -175,9 +175,9 @@ class Thread:
     def matching_facts(self, query: Mapping[int, float]) -> Iterator[tuple[float, Fact]]:
         """The facts that have any of the query's terms, with their scores, best first. Later ones win ties."""
         scores, _ = self.fact_index.search(query)
-        places = scores.nonzero()[0][::-1]
-        for place in places[(-scores[places]).argsort(kind="stable")].tolist():
-            yield scores[place], self.searchable[place][0]
+        positions = scores.nonzero()[0][::-1]
+        for position in positions[(-scores[positions]).argsort(kind="stable")].tolist():
+            yield scores[position], self.searchable[position][0]
 
     def _rows(self, new: list[Entry]) -> Iterator[Row]:
         previous = self.entries[len(self._corpus) - 1] if len(self._corpus) else None

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 from contextmode.policy import Policy
 from contextmode.records import Record
 from contextmode.view.entry import Entry
+from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
 from contextmode.view.stretches import segments, span
-from contextmode.view.thread import Thread
 
 INPUT_TOKENS = 4000
 
@@ -32,41 +32,41 @@ class _Root(NamedTuple):
     stop: int
 
 
-def next_summary(thread: Thread, policy: Policy) -> Job | None:
-    if policy.strategy not in ("hybrid", "summary") or not thread.entries:
+def next_summary(history: SceneHistory, policy: Policy) -> Job | None:
+    if policy.strategy not in ("hybrid", "summary") or not history.entries:
         return None
-    if policy.strategy == "hybrid" and thread.offsets()[-1] < policy.summarise_from * policy.max_tokens:
+    if policy.strategy == "hybrid" and history.offsets()[-1] < policy.summarise_from * policy.max_tokens:
         return None
-    roots = thread.cached(("roots", len(thread.summaries)), lambda: _roots(thread))
+    roots = history.cached(("roots", len(history.summaries)), lambda: _roots(history))
     for _, same_level in groupby(roots, key=lambda root: root.record.value):
         if len(group := list(same_level)[:_FAN_IN]) == _FAN_IN:
             return Job(
-                "summary", thread.entries[group[0].start : group[-1].stop], [root.record for root in group]
+                "summary", history.entries[group[0].start : group[-1].stop], [root.record for root in group]
             )
-    start, offsets = roots[-1].stop if roots else 0, thread.offsets()
-    is_answered = thread.entries[-1].message.is_final_reply
+    start, offsets = roots[-1].stop if roots else 0, history.offsets()
+    is_answered = history.entries[-1].message.is_final_reply
     # Short segments share a call, or long replies would cost a call on every other turn.
     for stop in segments(
-        thread, start, len(thread.entries) if is_answered else thread.turn_starts[-1], policy
+        history, start, len(history.entries) if is_answered else history.turn_starts[-1], policy
     ):
-        turns = thread.turn_of(stop - 1) - thread.turn_of(start) + 1
+        turns = history.turn_of(stop - 1) - history.turn_of(start) + 1
         if turns >= policy.segment_turns or offsets[stop] - offsets[start] >= INPUT_TOKENS:
-            return Job("summary", thread.entries[start:stop])
+            return Job("summary", history.entries[start:stop])
     return None
 
 
-def next_extraction(view: SessionView, thread: Thread, policy: Policy) -> Job | None:
+def next_extraction(view: SessionView, history: SceneHistory, policy: Policy) -> Job | None:
     """Extraction gets the calls that summaries leave, so that the two average under one in two turns."""
-    turns = len(thread.turn_starts)
+    turns = len(history.turn_starts)
     if (
         policy.strategy not in ("hybrid", "entity")
-        or view.helper_calls[thread.scene] > _CALLS_PER_TURN * turns - 0.4
+        or view.helper_calls[history.scene] > _CALLS_PER_TURN * turns - 0.4
     ):
         return None
-    done, first = view.extracted.get(thread.scene, 0), turns
-    while first and thread.entries[thread.turn_starts[first - 1]].seq > done:
+    done, first = view.extracted.get(history.scene, 0), turns
+    while first and history.entries[history.turn_starts[first - 1]].seq > done:
         first -= 1
-    said = [thread.entries[place] for place in thread.turn_starts[first:]]
+    said = [history.entries[position] for position in history.turn_starts[first:]]
     has_conclusion = any(fact.kind == "decision" for entry in said for fact in entry.facts)
     if len(said) < policy.extract_every and not has_conclusion:
         return None
@@ -80,14 +80,14 @@ def next_extraction(view: SessionView, thread: Thread, policy: Policy) -> Job | 
     return Job("extraction", chosen) if chosen else None
 
 
-def _roots(thread: Thread) -> list[_Root]:
-    """The widest summaries that cover the thread from its start without a gap."""
+def _roots(history: SceneHistory) -> list[_Root]:
+    """The widest summaries that cover the history from its start without a gap."""
     widest: dict[int, _Root] = {}
-    for record in thread.summaries:
-        if (places := span(thread, record)) and (
-            places[0] not in widest or places[1] > widest[places[0]].stop
+    for record in history.summaries:
+        if (positions := span(history, record)) and (
+            positions[0] not in widest or positions[1] > widest[positions[0]].stop
         ):
-            widest[places[0]] = _Root(record, *places)
+            widest[positions[0]] = _Root(record, *positions)
     roots: list[_Root] = []
     while root := widest.get(roots[-1].stop if roots else 0):
         roots.append(root)

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from contextmode.cache.views import ViewCache
 from contextmode.distill.checks import Rejected, check_summary, checked_facts
 from contextmode.distill.rules import load_rules
-from contextmode.ingest.batch import Batch
-from contextmode.ingest.jobs import INPUT_TOKENS, Job, next_extraction, next_summary
-from contextmode.ingest.journal import Journal
-from contextmode.ingest.models import LLM, describe, start
+from contextmode.helpers.jobs import INPUT_TOKENS, Job, next_extraction, next_summary
+from contextmode.helpers.models import LLM, describe, start
 from contextmode.metrics import Meter
 from contextmode.policy import Policy
 from contextmode.records import Record
@@ -20,6 +19,7 @@ from contextmode.text.quoting import defuse, spoken_line
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.session_view import SessionView
 from contextmode.view.stretches import summarise
+from contextmode.write.batch import Batch
 
 _SUMMARY_WORDS = 60
 _SUMMARY_TOKENS = 220
@@ -39,7 +39,7 @@ class Helper:
     llm: LLM
     tokenizer: Tokenizer
     meter: Meter
-    journal: Journal
+    views: ViewCache
     address: Address
     scene: str
     policy: Policy
@@ -48,17 +48,17 @@ class Helper:
 
     def step(self) -> bool:
         """Do the next job, or wait a little for the worker that is doing it. False if there is none."""
-        with self.journal.read(self.address) as view:
+        with self.views.read(self.address) as view:
             _, retry_at = view.scratch.get(("retry", self.scene), (0, 0))
-            if len(view.thread(self.scene).turn_starts) < retry_at or self._next_job(view) is None:
+            if len(view.history(self.scene).turn_starts) < retry_at or self._next_job(view) is None:
                 return False
-        with lease(self.journal.database, self.address.session) as is_held:
+        with lease(self.views.database, self.address.session) as is_held:
             return self._work() if is_held else True
 
     def _work(self) -> bool:
         """No lock is held while the model runs."""
-        with self.journal.read(self.address) as view:
-            thread, epoch = view.thread(self.scene), view.clock.epoch
+        with self.views.read(self.address) as view:
+            history, epoch = view.history(self.scene), view.clock.epoch
             failures, _ = view.scratch.get(("retry", self.scene), (0, 0))
             job = self._next_job(view)
         if job is None:
@@ -76,7 +76,7 @@ class Helper:
             wait = _TURNS_BEFORE_RETRY if isinstance(error, _Unavailable) else 0
             view.scratch["retry", self.scene] = (
                 0 if is_final else failures + 1,
-                len(thread.turn_starts) + wait,
+                len(history.turn_starts) + wait,
             )
         else:
             view.scratch.pop(("retry", self.scene), None)
@@ -91,22 +91,22 @@ class Helper:
                 ):
                     batch.add_record(record)
 
-        self.journal.write(self.address, self.scene, store)
+        self.views.write(self.address, self.scene, store)
         return True
 
     def _next_job(self, view: SessionView) -> Job | None:
-        thread = view.thread(self.scene)
-        return next_summary(thread, self.policy) or next_extraction(view, thread, self.policy)
+        history = view.history(self.scene)
+        return next_summary(history, self.policy) or next_extraction(view, history, self.policy)
 
     def _still_wanted(self, view: SessionView, job: Job, epoch: int) -> bool:
         """False if its messages were erased or retired meanwhile, or another worker has done it."""
-        thread = view.thread(self.scene)
-        if view.clock.epoch != epoch or not all(entry.key in thread.places for entry in job.entries):
+        history = view.history(self.scene)
+        if view.clock.epoch != epoch or not all(entry.key in history.positions for entry in job.entries):
             return False
         if job.kind == "extraction":
             return view.extracted.get(self.scene, 0) < job.entries[0].seq
         sources = tuple(entry.seq for entry in job.entries)
-        return all(summary.sources != sources for summary in thread.summaries)
+        return all(summary.sources != sources for summary in history.summaries)
 
     def _summarise(self, job: Job) -> list[Record]:
         lines = [defuse(self.mask(part.text)) + "\n" for part in job.parts] or [
@@ -147,11 +147,11 @@ class Helper:
     def _fallback(self, view: SessionView, job: Job) -> list[Record]:
         if job.kind == "extraction":
             return []
-        thread = view.thread(self.scene)
-        first, last = (thread.places[entry.key] for entry in (job.entries[0], job.entries[-1]))
+        history = view.history(self.scene)
+        first, last = (history.positions[entry.key] for entry in (job.entries[0], job.entries[-1]))
         return [
             self._summary_record(
-                job, summarise(thread, first, last + 1, _EXTRACT_TOKENS, self.tokenizer.count)
+                job, summarise(history, first, last + 1, _EXTRACT_TOKENS, self.tokenizer.count)
             )
         ]
 

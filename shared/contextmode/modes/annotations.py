@@ -7,18 +7,18 @@ from contextmode.distill.values import normal_value
 from contextmode.modes.request import Request
 from contextmode.records import Fact, Record
 from contextmode.text.quoting import Labels
-from contextmode.view.thread import Thread
+from contextmode.view.history import SceneHistory
 
 
 def on_status(request: Request, fact: Fact) -> list[str]:
     """That a fact replaces another, or awaits confirmation."""
     record, labels = fact.record, request.labels
-    remarks = []
+    notes = []
     if fact.replaces and record.origin != "app" and record.key and record.value:
-        remarks.append(_now(record, labels))
+        notes.append(_now(record, labels))
     if record.key in request.policy.confirm_keys and not fact.confirmed:
-        remarks.append(labels["unconfirmed"])
-    return remarks
+        notes.append(labels["unconfirmed"])
+    return notes
 
 
 def on_sentence(request: Request, record: Record) -> list[str]:
@@ -27,39 +27,39 @@ def on_sentence(request: Request, record: Record) -> list[str]:
         return []
     is_mine = record.session_id == request.session_id and record.scene is not None
     timeline = request.view if is_mine else request.user or request.view
-    threads = timeline.threads.values() if record.scene is None else [timeline.thread(record.scene)]
-    remarks: dict[str, None] = {}
-    for ledger in (thread.ledger for thread in threads):
+    histories = timeline.histories.values() if record.scene is None else [timeline.history(record.scene)]
+    notes: dict[str, None] = {}
+    for ledger in (history.ledger for history in histories):
         for fact in ledger.ended_in(record.session_id, record.sources[0]):
             later = _last_word(ledger, fact) if fact.text == record.text else None
             if later and later.text != record.text:
                 ended = request.labels["ended"].format(value=fact.value or fact.key or "…")
                 # What ended it was not promoted, so its words stay in their scene.
-                remarks[ended if record.scene is None else f"{ended}: {_news(later, request.labels)}"] = None
-    return list(remarks)
+                notes[ended if record.scene is None else f"{ended}: {_news(later, request.labels)}"] = None
+    return list(notes)
 
 
 def on_message(
-    thread: Thread, place: int, labels: Labels, session_id: str, mask: Callable[[str], str]
+    history: SceneHistory, position: int, labels: Labels, session_id: str, mask: Callable[[str], str]
 ) -> str:
     """What has changed of the things that a message says, or repeats from the one before it."""
-    if not (outdated := thread.outdated(place)):
+    if not (outdated := history.outdated(position)):
         return ""
-    remarks: dict[str, None] = {}
+    notes: dict[str, None] = {}
     for fact in outdated:
-        later = _last_word(thread.ledger, fact)
+        later = _last_word(history.ledger, fact)
         if later and (later.session_id, later.sources) != (fact.record.session_id, fact.record.sources):
             news = _news(later, labels)
             news = news if later.session_id == session_id else mask(news)
             is_withdrawal = later.action == "withdraw"
-            remarks[
+            notes[
                 f"{labels['withdrawn']}: {news}" if is_withdrawal else labels["outdated"].format(change=news)
             ] = None
-    return bracketed(remarks)
+    return bracketed(notes)
 
 
-def bracketed(remarks: Iterable[str]) -> str:
-    text = "; ".join(remarks)
+def bracketed(notes: Iterable[str]) -> str:
+    text = "; ".join(notes)
     return text and f"({text})"
 
 

@@ -6,7 +6,11 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby, islice
 
-from contextmode.ingest.align import (
+from contextmode.messages import Message, is_text_part, to_json
+from contextmode.store.tombstones import after_expired
+from contextmode.text.quoting import LABELS, strip_injected
+from contextmode.view.entry import Entry
+from contextmode.write.align import (
     Alignment,
     Intent,
     added_aside,
@@ -16,11 +20,7 @@ from contextmode.ingest.align import (
     revive,
     with_open_turn_last,
 )
-from contextmode.ingest.batch import Analysed, Batch, check_size
-from contextmode.messages import Message, is_text_part, to_json
-from contextmode.store.tombstones import after_expired
-from contextmode.text.quoting import LABELS, strip_injected
-from contextmode.view.entry import Entry
+from contextmode.write.batch import Analysed, Batch, check_size
 
 _COMPARED_PAYLOADS = 8
 _FILLERS = {labels[name] for labels in LABELS.values() for name in ("start", "no_result")}
@@ -164,7 +164,7 @@ def _readings(batch: Batch, sent: Sequence[Message]) -> Iterator[Sequence[Entry]
     """What the caller's list may be a copy of, widest first. What it never held, it cannot have removed."""
     view = batch.view
     yield view.live
-    scene = view.thread(batch.scene).entries
+    scene = view.history(batch.scene).entries
     if len(scene) < len(view.live):
         yield scene
     if framework := next((message.native.framework for message in sent if message.native), None):

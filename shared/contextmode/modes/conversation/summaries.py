@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
-from contextmode.blocks import Block, Claim, Offer
+from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.modes.conversation.facts import quoted_as_facts
+from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.request import Request
-from contextmode.modes.session.facts import quoted_as_facts
-from contextmode.modes.session.plan import Plan
 from contextmode.records import Record
 from contextmode.text.quoting import quote
 from contextmode.view.stretches import segments, span, summarise
@@ -21,37 +21,39 @@ _FAN_IN = 4
 
 
 def offer_summaries(request: Request, plan: Plan) -> Iterator[Offer]:
-    thread, policy = request.thread, request.policy
+    history, policy = request.history, request.policy
     if not plan.start or plan.summaries < _LEAST_SUMMARY // 2:
         return
     # One that arrived since the window last moved waits for the next move, so the cached prefix holds.
-    ready = len(thread.summaries)
-    while ready and thread.summaries[ready - 1].seq > plan.stepped_at:
+    ready = len(history.summaries)
+    while ready and history.summaries[ready - 1].seq > plan.stepped_at:
         ready -= 1
     sizes = (plan.start, plan.summaries, plan.facts, policy.segment_turns, policy.segment_tokens)
-    key = ("summaries", sizes, ready, thread.revision, request.labels["language"])
-    blocks = thread.cached(key, lambda: _blocks(request, plan, thread.summaries[:ready]))
-    yield Offer(Claim.STABLE, blocks, "stands for turns before the window", plan.summaries + _FRAMES)
+    key = ("summaries", sizes, ready, history.revision, request.labels["language"])
+    blocks = history.cached(key, lambda: _blocks(request, plan, history.summaries[:ready]))
+    yield Offer(PackOrder.STABLE, blocks, "stands for turns before the window", plan.summaries + _FRAMES)
 
 
 def _blocks(request: Request, plan: Plan, written: list[Record]) -> list[Block]:
-    thread, room = request.thread, plan.summaries
+    history, room = request.history, plan.summaries
     ending: dict[int, list[tuple[int, Record]]] = {}
     for record in written:
-        if (places := span(thread, record)) and places[1] <= plan.start:
-            ending.setdefault(places[1], []).append((places[0], record))
-    extractive = partial(_extractive, request, [thread.places[key] for key in quoted_as_facts(request, plan)])
+        if (positions := span(history, record)) and positions[1] <= plan.start:
+            ending.setdefault(positions[1], []).append((positions[0], record))
+    extractive = partial(
+        _extractive, request, [history.positions[key] for key in quoted_as_facts(request, plan)]
+    )
     blocks: list[Block] = []
     stop = max(ending, default=0)
     if stop < plan.start:
         blocks += extractive(stop, plan.start, min(room // 3, _LEAST_SUMMARY) if stop else room)
         room -= sum(block.tokens for block in blocks)
-    ended = thread.ledger.ended if ending else ()
-    changed = [place for fact in ended if (place := thread.place_of(fact.record)) is not None]
+    ended = history.ledger.ended if ending else ()
+    changed = [position for fact in ended if (position := history.position_of(fact.record)) is not None]
     while stop in ending:
         # A written summary cannot be edited, so one that may repeat a changed fact gives way to those
         # that it merged, and in the end to extracts.
-        last_change = max((place for place in changed if place < stop), default=-1)
+        last_change = max((position for position in changed if position < stop), default=-1)
         candidates = sorted(ending[stop], key=lambda pair: pair[0])
         start, record = next((pair for pair in candidates if pair[0] > last_change), candidates[-1])
         source = "the llm" if record.origin == "llm" else "extracts, in place of the llm's summary"
@@ -70,28 +72,28 @@ def _blocks(request: Request, plan: Plan, written: list[Record]) -> list[Block]:
 
 def _extractive(request: Request, shown: list[int], start: int, stop: int, room: int) -> list[Block]:
     """The latest segments one by one, then ever longer runs of them, back to `start`."""
-    thread, policy = request.thread, request.policy
+    history, policy = request.history, request.policy
     slots = min(_MOST_SUMMARIES, max(1, room // _LEAST_SUMMARY))
-    turn = (thread.turn_of(stop - 1) // policy.segment_turns - 2) * policy.segment_turns
-    near = max(start, thread.turn_starts[max(0, turn)])
+    turn = (history.turn_of(stop - 1) // policy.segment_turns - 2) * policy.segment_turns
+    near = max(start, history.turn_starts[max(0, turn)])
     edges = (
-        [stop, *reversed([near, *segments(thread, near, stop - 1, policy)])][: 1 + slots // 2]
+        [stop, *reversed([near, *segments(history, near, stop - 1, policy)])][: 1 + slots // 2]
         if slots > 1
         else [stop]
     )
     reach = policy.segment_turns * _FAN_IN
     while len(edges) < slots and edges[-1] > start:
-        turn = (thread.turn_of(edges[-1] - 1) - 1) // reach * reach
-        edges.append(max(start, thread.turn_starts[turn]))
+        turn = (history.turn_of(edges[-1] - 1) - 1) // reach * reach
+        edges.append(max(start, history.turn_starts[turn]))
         reach *= _FAN_IN
     edges = sorted({*edges, start}, reverse=True)
     limit = min(room // max(1, len(edges) - 1), _LARGEST_SUMMARY) - _RANGE_LABEL
     blocks = []
     for last, first in pairwise(edges):
-        skip = tuple([place for place in shown if first <= place < last])
-        key = ("extracts", first, last, limit, skip, thread.revision)
-        text = thread.cached(
-            key, partial(summarise, thread, first, last, limit, request.tokenizer.count, skip)
+        skip = tuple([position for position in shown if first <= position < last])
+        key = ("extracts", first, last, limit, skip, history.revision)
+        text = history.cached(
+            key, partial(summarise, history, first, last, limit, request.tokenizer.count, skip)
         )
         if text:
             blocks.append(_block(request, first, last, text, "extracts"))
@@ -99,17 +101,17 @@ def _extractive(request: Request, shown: list[int], start: int, stop: int, room:
 
 
 def _block(request: Request, start: int, stop: int, text: str, author: str) -> Block:
-    thread = request.thread
-    first, last = thread.turn_of(start), thread.turn_of(stop - 1)
+    history = request.history
+    first, last = history.turn_of(start), history.turn_of(stop - 1)
     turns = request.labels["turns" if first < last else "turn"].format(first=first, last=last)
     line = f"[{turns}] {quote(text)}\n"
-    at, tokens = thread.entries[stop - 1].message.at, request.tokenizer.count(line)
+    at, tokens = history.entries[stop - 1].message.at, request.tokenizer.count(line)
     source = f"turns {first}-{last} by {author}"
     return Block(
         "session",
         line,
         "background",
-        thread.scene,
+        history.scene,
         at,
         tokens,
         source,

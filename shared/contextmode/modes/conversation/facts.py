@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, zip_longest
 
-from contextmode.blocks import Block, Claim, MessageKey, Offer
+from contextmode.blocks import Block, MessageKey, Offer, PackOrder
 from contextmode.distill.values import is_appointment
 from contextmode.messages import Priority
-from contextmode.modes.lines import cached_fact_block, distinct, fact_block, message_block, text_block
+from contextmode.modes.conversation.plan import Plan
+from contextmode.modes.quotations import cached_fact_block, distinct, fact_block, message_block, text_block
 from contextmode.modes.request import Request
-from contextmode.modes.session.plan import Plan
 from contextmode.records import Fact
-from contextmode.view.thread import Thread
+from contextmode.view.history import SceneHistory
 
 # Kinds that are held outside compaction when they have a key, and when they have none.
 _HELD_BY_KEY = ("amount", "date", "quantity", "identity", "contact", "identifier", "promise", "fact")
@@ -34,27 +34,27 @@ _LATEST_FLAGGED = 30
 
 def offer_facts(request: Request, plan: Plan) -> Iterator[Offer]:
     """What the application set is shown under every strategy, and what the rules found under two."""
-    thread = request.thread
-    if not thread.searchable:
+    history = request.history
+    if not history.searchable:
         return
     limit = _limit(request, plan)
     given, held, other = _stable(request, plan)
-    yield Offer(Claim.CRITICAL, given, "set by the application", limit, "facts")
+    yield Offer(PackOrder.CRITICAL, given, "set by the application", limit, "facts")
     changes = _invalidated(request, plan) + _changes(request, plan)
-    yield Offer(Claim.CRITICAL, changes, "it changed, or awaits confirmation", limit // 2)
-    given_fit = len(given) == len(thread.given) and sum(block.tokens for block in given) < limit // 2
+    yield Offer(PackOrder.CRITICAL, changes, "it changed, or awaits confirmation", limit // 2)
+    given_fit = len(given) == len(history.given) and sum(block.tokens for block in given) < limit // 2
     if (plan.facts and plan.start and not plan.recall) or not given_fit:
         stable = {block.content for block in chain(given, held)} if given_fit else set()
         relevant = [block for block in _relevant(request, plan) if block.content not in stable]
-        yield Offer(Claim.CRITICAL, relevant, "it bears on the question", limit // 2)
+        yield Offer(PackOrder.CRITICAL, relevant, "it bears on the question", limit // 2)
     yield Offer(
-        Claim.CRITICAL,
+        PackOrder.CRITICAL,
         held,
         "held outside compaction",
         min(limit, max(limit // 2, request.free // 10)),
         "facts",
     )
-    yield Offer(Claim.STABLE, [*held, *other], "a recent fact from before the window", limit, "facts")
+    yield Offer(PackOrder.STABLE, [*held, *other], "a recent fact from before the window", limit, "facts")
 
 
 def quoted_as_facts(request: Request, plan: Plan) -> list[MessageKey]:
@@ -69,25 +69,25 @@ def quoted_as_facts(request: Request, plan: Plan) -> list[MessageKey]:
 
 
 def offer_flagged(request: Request, plan: Plan) -> Iterator[Offer]:
-    thread, share = request.thread, request.free // 5
-    if plan.whole or not thread.flagged:
+    history, share = request.history, request.free // 5
+    if plan.whole or not history.flagged:
         return
-    critical = (entry for entry in reversed(thread.flagged) if entry.message.priority == "critical")
-    places = [thread.places[entry.key] for entry in islice(critical, 4 * _LATEST_FLAGGED)]
+    critical = (entry for entry in reversed(history.flagged) if entry.message.priority == "critical")
+    positions = [history.positions[entry.key] for entry in islice(critical, 4 * _LATEST_FLAGGED)]
     # What the caller marked comes before tool errors, which soon stop mattering.
-    places.sort(key=lambda place: thread.entries[place].message.role == "tool")
-    stop = request.history
+    positions.sort(key=lambda position: history.entries[position].message.role == "tool")
+    stop = request.turn_start
     if 1 < plan.first_step < len(plan.steps):  # A long tool loop has lost its first steps.
-        stop = thread.places.get(plan.steps[plan.first_step][0].key, len(thread.entries))
+        stop = history.positions.get(plan.steps[plan.first_step][0].key, len(history.entries))
     blocks = [
-        thread.cached(
-            ("critical", place, share, thread.revision, request.labels["language"]),
-            partial(message_block, request, thread, place, "critical", share // 2),
+        history.cached(
+            ("critical", position, share, history.revision, request.labels["language"]),
+            partial(message_block, request, history, position, "critical", share // 2),
         )
-        for place in places[:_LATEST_FLAGGED]
-        if place < stop
+        for position in positions[:_LATEST_FLAGGED]
+        if position < stop
     ]
-    yield Offer(Claim.CRITICAL, blocks, "marked critical", share)
+    yield Offer(PackOrder.CRITICAL, blocks, "marked critical", share)
 
 
 def _limit(request: Request, plan: Plan) -> int:
@@ -97,22 +97,23 @@ def _limit(request: Request, plan: Plan) -> int:
 def _stable(request: Request, plan: Plan) -> tuple[list[Block], ...]:
     """The application's facts, those held outside compaction, and the rest."""
     limit, wording = _limit(request, plan), (request.policy.confirm_keys, request.labels["language"])
-    key = ("facts", plan.start, request.thread.revision, limit, bool(plan.facts), wording)
-    return request.thread.cached(key, lambda: _stable_blocks(request, plan, limit))
+    key = ("facts", plan.start, request.history.revision, limit, bool(plan.facts), wording)
+    return request.history.cached(key, lambda: _stable_blocks(request, plan, limit))
 
 
 def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block], ...]:
-    thread, most = request.thread, limit // _SMALLEST_LINE + 1
+    history, most = request.history, limit // _SMALLEST_LINE + 1
 
     def is_earlier(fact: Fact) -> bool:
-        place = thread.place_of(fact.record)
-        if place is None:
+        position = history.position_of(fact.record)
+        if position is None:
             return _is_current(fact)
         # The loose numbers and names of a pasted text are not worth a place in every prompt.
         is_pasted = (
-            thread.entries[place].tokens > _PASTED_TOKENS * (4 if fact.key else 1) and fact.kind != "promise"
+            history.entries[position].tokens > _PASTED_TOKENS * (4 if fact.key else 1)
+            and fact.kind != "promise"
         )
-        return _is_current(fact) and place < plan.start and not is_pasted and not _is_asked(request, fact)
+        return _is_current(fact) and position < plan.start and not is_pasted and not _is_asked(request, fact)
 
     def in_turn(columns: Iterable[Iterable[Fact]]) -> list[Fact]:
         """The newest of each column, then the second newest, so that no key or kind crowds out another."""
@@ -121,20 +122,22 @@ def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block
         rows = zip_longest(*(filter(is_earlier, column) for column in columns))
         return list(islice(filter(None, chain.from_iterable(rows)), most))
 
-    keyed = [values for kind in _HELD_BY_KEY for values in _by_key(thread, kind, plan.start)]
+    keyed = [values for kind in _HELD_BY_KEY for values in _by_key(history, kind, plan.start)]
     # Two order numbers are both needed, where the tenth value of a key is not.
     few = [[fact] for values in keyed if len(values) <= _FEW_VALUES for fact in values]
     many = [values for values in keyed if len(values) > _FEW_VALUES]
-    promises, *unkeyed = (reversed(thread.facts_by_kind[kind, False]) for kind in _HELD_WITHOUT_KEY)
+    promises, *unkeyed = (reversed(history.facts_by_kind[kind, False]) for kind in _HELD_WITHOUT_KEY)
     dates = (
-        fact for fact in reversed(thread.facts_by_kind["date", False]) if not thread.is_from(fact, plan.start)
+        fact
+        for fact in reversed(history.facts_by_kind["date", False])
+        if not history.is_from(fact, plan.start)
     )
     appointments = (fact for fact in islice(dates, _LATEST_DATES) if is_appointment(fact.value or ""))
-    quoted = {fact.text for fact in thread.ledger.constraints}
+    quoted = {fact.text for fact in history.ledger.constraints}
     groups: list[tuple[list[Fact], Priority]] = [
-        (list(islice(filter(is_earlier, reversed(thread.given)), most)), "critical"),
+        (list(islice(filter(is_earlier, reversed(history.given)), most)), "critical"),
         (in_turn([promises, *few, *many, *unkeyed, appointments]), "critical"),
-        (in_turn(reversed(thread.facts_by_kind[kind]) for kind in _OTHER), "background"),
+        (in_turn(reversed(history.facts_by_kind[kind]) for kind in _OTHER), "background"),
     ]
     blocks = []
     for facts, priority in groups:
@@ -153,14 +156,16 @@ def _is_asked(request: Request, fact: Fact) -> bool:
     return request.rules.only_asks(record.text, record.value)
 
 
-def _by_key(thread: Thread, kind: str, start: int) -> Iterator[list[Fact]]:
+def _by_key(history: SceneHistory, kind: str, start: int) -> Iterator[list[Fact]]:
     """For each of a kind's latest keys, its values from before the window, newest first and each once."""
     histories = (
-        facts for facts in reversed(thread.facts_by_key[kind].values()) if not thread.is_from(facts[0], start)
+        facts
+        for facts in reversed(history.facts_by_key[kind].values())
+        if not history.is_from(facts[0], start)
     )
     for facts in islice(histories, _LATEST_KEYS):
         values: dict[str | None, Fact] = {}
-        for fact in islice((f for f in reversed(facts) if not thread.is_from(f, start)), _LATEST_VALUES):
+        for fact in islice((f for f in reversed(facts) if not history.is_from(f, start)), _LATEST_VALUES):
             if _is_current(fact):
                 values.setdefault(fact.value, fact)
         yield list(values.values())
@@ -168,31 +173,31 @@ def _by_key(thread: Thread, kind: str, start: int) -> Iterator[list[Fact]]:
 
 def _changes(request: Request, plan: Plan) -> list[Block]:
     """Facts in the window that the model cannot make sense of from the window alone."""
-    thread = request.thread
+    history = request.history
     if not plan.facts:
         return []
     changed = []
-    for old in thread.ledger.ended[-_LATEST_CHANGES:] if plan.start else ():
-        if old.key and not thread.is_from(old, plan.start):
+    for old in history.ledger.ended[-_LATEST_CHANGES:] if plan.start else ():
+        if old.key and not history.is_from(old, plan.start):
             changed += [
-                new for new in thread.ledger.current(old.key) if new.replaces and new.kind != "constraint"
+                new for new in history.ledger.current(old.key) if new.replaces and new.kind != "constraint"
             ]
     for key in request.policy.confirm_keys:
-        changed += [fact for fact in thread.ledger.current(key) if not fact.confirmed]
-    recent = distinct(fact for fact in changed if thread.is_from(fact, plan.start))
+        changed += [fact for fact in history.ledger.current(key) if not fact.confirmed]
+    recent = distinct(fact for fact in changed if history.is_from(fact, plan.start))
     return [fact_block(request, fact, "changed facts", "critical") for fact in recent]
 
 
 def _relevant(request: Request, plan: Plan) -> list[Block]:
-    thread = request.thread
+    history = request.history
     wanted = (
         fact
-        for _, fact in thread.matching_facts(request.query.weights)
+        for _, fact in history.matching_facts(request.query.weights)
         if _is_current(fact)
         and fact.kind not in ("constraint", "summary")
         and (
             fact.record.origin == "app"
-            or (plan.facts and not plan.recall and not thread.is_from(fact, plan.start))
+            or (plan.facts and not plan.recall and not history.is_from(fact, plan.start))
         )
     )
     return [
@@ -204,13 +209,13 @@ def _relevant(request: Request, plan: Plan) -> list[Block]:
 def _invalidated(request: Request, plan: Plan) -> list[Block]:
     """What the application withdrew. No message says so, and one in the window still states it."""
     blocks = {}
-    for fact in request.thread.ledger.ended[-_LATEST_CHANGES:]:
-        later = request.thread.ledger.successor(fact)
+    for fact in request.history.ledger.ended[-_LATEST_CHANGES:]:
+        later = request.history.ledger.successor(fact)
         if (
             later
             and later.origin == "app"
             and later.action == "withdraw"
-            and request.thread.is_from(fact, plan.start)
+            and request.history.is_from(fact, plan.start)
         ):
             text = f"{fact.key}: {request.labels['ended'].format(value=fact.value or fact.text)}"
             blocks[text] = text_block(request, "session", "changed facts", text, "the application", later.seq)

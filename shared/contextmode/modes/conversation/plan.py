@@ -50,9 +50,9 @@ class Plan:
 
 
 def make_plan(request: Request, state_tokens: int) -> Plan:
-    policy, thread, free = request.policy, request.thread, request.free
-    starts, offsets = thread.turn_starts, thread.offsets()
-    turns = bisect_left(starts, request.history)
+    policy, history, free = request.policy, request.history, request.free
+    starts, offsets = history.turn_starts, history.offsets()
+    turns = bisect_left(starts, request.turn_start)
     steps = into_steps(request.turn, request.tokenizer, request.labels)
     recall = min(policy.recall_tokens, int(_RECALL_SHARE * free)) if policy.recall_scope != "off" else 0
     stable = free - max(recall, free // 8)
@@ -62,20 +62,20 @@ def make_plan(request: Request, state_tokens: int) -> Plan:
     unit = stable / (shares.recent + summaries + facts)
     window = min(int(unit * shares.recent), policy.window_tokens or free)
 
-    history = offsets[request.history]
+    history_tokens = offsets[request.turn_start]
     current = sum(entry.tokens for step in steps for entry in step)
     others = request.claimed + state_tokens
     if request.user and policy.recall_scope == "user" and len(request.user.live) > len(request.view.live):
         others += recall
-    fits = history + current + (others and others + _FRAMES) <= free and history <= (
+    fits = history_tokens + current + (others and others + _FRAMES) <= free and history_tokens <= (
         policy.window_tokens or free
     )
     tool_cap = max(_LEAST_TOOL_CAP, policy.max_tokens // 20)
     first_turn, moved_by = 0, 0
     if not fits and turns:
-        weights = thread.offsets(tool_cap)
+        weights = history.offsets(tool_cap)
         first_turn, moved_by = step_back(
-            lambda turn: weights[starts[turn]], turns, weights[request.history], window
+            lambda turn: weights[starts[turn]], turns, weights[request.turn_start], window
         )
     latest = {"window": policy.window_turns, "summary": policy.verbatim_turns, "entity": 0}.get(
         policy.strategy
@@ -86,7 +86,7 @@ def make_plan(request: Request, state_tokens: int) -> Plan:
     first_whole_turn = max(
         0, turns - (policy.verbatim_turns if latest is None else min(latest, policy.verbatim_turns))
     )
-    last_turns = history - offsets[starts[first_whole_turn]] if first_whole_turn < turns else 0
+    last_turns = history_tokens - offsets[starts[first_whole_turn]] if first_whole_turn < turns else 0
     last_turns_fit = fits or last_turns <= min(policy.max_tokens // 4, policy.window_tokens or free)
     if not last_turns_fit:
         first_whole_turn = turns - 1
@@ -99,8 +99,8 @@ def make_plan(request: Request, state_tokens: int) -> Plan:
         first_turn=first_turn,
         first_whole_turn=first_turn if fits else first_whole_turn,
         last_turns_fit=last_turns_fit,
-        start=starts[first_turn] if first_turn < turns else request.history,
-        stepped_at=thread.entries[starts[moved_by] - 1].seq if 0 < moved_by < turns else math.inf,
+        start=starts[first_turn] if first_turn < turns else request.turn_start,
+        stepped_at=history.entries[starts[moved_by] - 1].seq if 0 < moved_by < turns else math.inf,
         tool_cap=tool_cap,
         previous_turn=policy.window_tokens or max(window, free // 3),
         summaries=int(unit * summaries),
@@ -114,7 +114,9 @@ def make_plan(request: Request, state_tokens: int) -> Plan:
         steps=steps,
     )
     if len(steps) > 2 and not fits:
-        _plan_loop(plan, free - steps[0][0].tokens - others - min(history, int(_HISTORY_BESIDE_LOOP * free)))
+        _plan_loop(
+            plan, free - steps[0][0].tokens - others - min(history_tokens, int(_HISTORY_BESIDE_LOOP * free))
+        )
     return plan
 
 

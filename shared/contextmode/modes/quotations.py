@@ -7,11 +7,11 @@ from functools import lru_cache
 from contextmode.assemble.shrink import excerpt, mark
 from contextmode.blocks import Block
 from contextmode.messages import Priority
-from contextmode.modes import remarks
+from contextmode.modes import annotations
 from contextmode.modes.request import Request
 from contextmode.records import Fact
 from contextmode.text.quoting import LABELS, Labels, label, quote, spoken_line
-from contextmode.view.thread import Thread
+from contextmode.view.history import SceneHistory
 
 _CALL_CHARS = 200
 
@@ -43,8 +43,10 @@ def fact_block(
     """A fact in its speaker's words, under the date it was said."""
     record, labels = fact.record, request.labels
     is_mine = record.session_id == request.session_id
-    status = remarks.on_status(request, fact)
-    text = f"{record.text} {remarks.bracketed(status + remarks.on_sentence(request, record))}".rstrip()
+    status = annotations.on_status(request, fact)
+    text = (
+        f"{record.text} {annotations.bracketed(status + annotations.on_sentence(request, record))}".rstrip()
+    )
     if not is_mine:
         text = request.mask(text)
     is_spoken = record.origin != "app" and record.kind != "summary"
@@ -70,9 +72,9 @@ def fact_block(
 
 def cached_fact_block(request: Request, fact: Fact, section: str, priority: Priority) -> Block:
     """`fact_block` for a fact of this scene that is quoted turn after turn."""
-    thread, wording = request.thread, (request.policy.confirm_keys, request.labels["language"])
-    key = (section, fact, priority, thread.revision, wording)
-    return thread.cached(key, lambda: fact_block(request, fact, section, priority))
+    history, wording = request.history, (request.policy.confirm_keys, request.labels["language"])
+    key = (section, fact, priority, history.revision, wording)
+    return history.cached(key, lambda: fact_block(request, fact, section, priority))
 
 
 def distinct(facts: Iterable[Fact]) -> list[Fact]:
@@ -86,23 +88,32 @@ def distinct(facts: Iterable[Fact]) -> list[Fact]:
 
 
 def message_block(
-    request: Request, thread: Thread, place: int, section: str, limit: int, weights: Mapping[int, float] = {}
+    request: Request,
+    history: SceneHistory,
+    position: int,
+    section: str,
+    limit: int,
+    weights: Mapping[int, float] = {},
 ) -> Block:
     """An earlier message as a quoted line, cut to its best part if it is over `limit` tokens."""
-    entry = thread.entries[place]
+    entry = history.entries[position]
     message, key = entry.message, entry.key
     is_mine = key[0] == request.session_id
-    remark = remarks.on_message(thread, place, request.labels, request.session_id, request.mask)
-    speaker, quoted = call_of(thread, place) if message.role == "tool" else message.speaker, entry
+    annotation = annotations.on_message(history, position, request.labels, request.session_id, request.mask)
+    speaker, quoted = call_of(history, position) if message.role == "tool" else message.speaker, entry
     if not is_mine:
-        speaker, remark, quoted = request.mask(speaker), request.mask(remark), entry.masked(request.mask)
-    if not remark and 0 < entry.line_tokens <= limit and quoted.message.text == message.text:
+        speaker, annotation, quoted = (
+            request.mask(speaker),
+            request.mask(annotation),
+            entry.masked(request.mask),
+        )
+    if not annotation and 0 < entry.line_tokens <= limit and quoted.message.text == message.text:
         line, tokens, whole = spoken_line(speaker, message.text), entry.line_tokens, True
     else:
-        room = limit - request.tokenizer.count(f"{speaker}: {remark} {mark(quoted)}\n")
+        room = limit - request.tokenizer.count(f"{speaker}: {annotation} {mark(quoted)}\n")
         text, _ = excerpt(quoted, max(room, 0), request.tokenizer, weights)
         whole = text == quoted.message.text
-        line = spoken_line(speaker, " ".join(filter(None, [text, "" if whole else mark(quoted), remark])))
+        line = spoken_line(speaker, " ".join(filter(None, [text, "" if whole else mark(quoted), annotation])))
         tokens = request.tokenizer.count(line)
     return Block(
         "session" if is_mine else "inherit",
@@ -114,19 +125,19 @@ def message_block(
         f"m{key[1]}" if is_mine else f"session {key[0]}",
         section,
         date_heading(message.at, request.labels),
-        place,
+        position,
         quotes=key,
         shows=(key,) if whole else (),
         outcome="kept" if whole else "shortened",
     )
 
 
-def call_of(thread: Thread, place: int) -> str:
+def call_of(history: SceneHistory, position: int) -> str:
     """The call that a tool result answers, as `name(arguments)`."""
-    result = thread.entries[place].message
-    while place and thread.entries[place].message.role == "tool":
-        place -= 1
-    for call in thread.entries[place].message.tool_calls:
+    result = history.entries[position].message
+    while position and history.entries[position].message.role == "tool":
+        position -= 1
+    for call in history.entries[position].message.tool_calls:
         if call.id == result.tool_call_id:
             arguments = (
                 call.arguments.strip("{} ").replace('"', "") if len(call.arguments) <= _CALL_CHARS else "…"

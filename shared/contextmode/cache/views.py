@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
-from contextmode.ingest.batch import Batch
-from contextmode.ingest.retention import Retention
+from contextmode.cache.retention import Retention
 from contextmode.store import log
 from contextmode.store.address import Address
 from contextmode.store.connection import Connection
@@ -18,6 +17,7 @@ from contextmode.text.terms import clear_word_cache
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.session_view import SessionView
 from contextmode.view.timeline import Timeline
+from contextmode.write.batch import Batch
 
 View = TypeVar("View", bound=Timeline)
 
@@ -42,7 +42,7 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
-class Journal:
+class ViewCache:
     """Locks are taken in one order: a session's view, then its user's, then the database."""
 
     def __init__(self, database: Database, tokenizer: Tokenizer, retention: Retention | None) -> None:

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, create_model
 
 from contextmode.errors import InputError
-from contextmode.ingest.batch import check_size
 from contextmode.messages import Priority, check_nesting, to_json
 from contextmode.policy import describe_invalid
 from contextmode.records import Action, Kind
@@ -27,6 +26,7 @@ from contextmode.view.codec import (
     record_terms,
 )
 from contextmode.view.session_view import SessionView
+from contextmode.write.batch import check_size
 
 _DERIVED = ("tokens", "analysis")
 _IN_A_SCENE = ("message", "record", "state", "helped")

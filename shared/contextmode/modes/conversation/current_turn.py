@@ -1,0 +1,73 @@
+"""The question and its tool loop, offered as messages."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from contextmode.assemble.shrink import least_tokens
+from contextmode.assemble.turns import Step
+from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.modes.conversation.message_blocks import steps_block
+from contextmode.modes.conversation.plan import Plan
+from contextmode.modes.request import Request
+
+_LEAST_TURN = 80
+_LEAST_TEXT = 40
+_ASKING_CHARS = 200
+_FRAMES = 40
+
+
+def offer_current_turn(request: Request, plan: Plan, following: Sequence[Offer]) -> Iterator[Offer]:
+    """The question and its tool loop. Each takes all it needs, short of starving the `following` offers."""
+    steps, free = plan.steps, request.free
+    if not steps:
+        return
+    question, last = _step_block(request, steps, 0, None), len(steps) - 1
+    leave = for_loop = least_step = 0
+    if not plan.whole:
+        wanted = sum([block.tokens for offer in following for block in offer.blocks])
+        leave = min(wanted and wanted + _FRAMES, free * 2 // 5) + min(request.claimed, free // 4)
+        leave += min(request.history.offsets()[request.turn_start], _LEAST_TURN, free // 4)
+    if last and not plan.whole:
+        least_step = sum(least_tokens(entry, request.tokenizer) for entry in steps[-1]) + _LEAST_TEXT
+        for_loop = max(least_step, min(sum(entry.tokens for step in steps[1:] for entry in step), free // 2))
+    least_question = min(question.tokens, max(_LEAST_TEXT, free // 4))
+    spare = max(0, free - least_question)
+    yield Offer(
+        PackOrder.QUESTION,
+        [question],
+        "the current question",
+        leave=min(leave + for_loop, spare),
+        required=True,
+    )
+    # What it left for others and they did not use is its own again, before anything is recalled.
+    yield Offer(PackOrder.STRONG_MATCHES, [question], "the current question", required=True)
+    if not last:
+        return
+    leave = min(
+        leave + (0 if plan.whole or last == 1 else free // 10),
+        max(0, free - min(question.tokens, free // 2) - least_step),
+    )
+    latest = [_step_block(request, steps, last, None)]
+    yield Offer(PackOrder.LAST_STEP, latest, "the latest step", pool="steps", leave=leave, unbroken=True)
+    earlier = [
+        _step_block(request, steps, number, plan.tool_cap if number < plan.first_whole_step else None)
+        for number in range(last - 1, plan.first_step - 1, -1)
+    ]
+    pack_order = PackOrder.LAST_TURNS if plan.whole else PackOrder.STEPS
+    yield Offer(pack_order, latest + earlier, "a step of the current turn", pool="steps", unbroken=True)
+    if plan.first_step > 1:
+        gone = Block(
+            "session", "", scene=request.scene, source=f"steps 1-{plan.first_step - 1}", section="steps"
+        )
+        gone.tokens = sum(entry.tokens for step in steps[1 : plan.first_step] for entry in step)
+        yield Offer(PackOrder.STEPS, [gone], "too early in a long tool loop; still in the log", refused=True)
+
+
+def _step_block(request: Request, steps: Sequence[Step], number: int, tool_cap: int | None) -> Block:
+    section, source = ("steps", f"step {number}") if number else ("question", "the current turn")
+    # A result is cut to what the turn asks about, and a pasted text to what its own last lines ask.
+    about = request.question[-_ASKING_CHARS:]
+    make = partial(steps_block, [steps[number]], tool_cap, request.tokenizer, section, source, number, about)
+    if number and all(entry.handle for entry in steps[number]):
+        return request.history.cached(("step", steps[number][-1].key, tool_cap), make)
+    return make()

@@ -1,0 +1,1 @@
+"""The write path: analysing messages, and turning them into the events of one transaction."""
