@@ -54,6 +54,10 @@ SECTIONS = {
 """Every section, in the order that a prompt has them."""
 
 
+FRAME_TOKENS = 40
+"""About what a section's heading and its zone's tags cost, for allowances set before the packer prices them."""
+
+
 class PackOrder(IntEnum):
     """The order in which offers get room."""
 

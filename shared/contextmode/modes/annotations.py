@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 
 from contextmode.distill.ledger import Ledger
 from contextmode.distill.values import normal_value
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.records import Fact, Record
 from contextmode.text.quoting import Labels
 from contextmode.view.history import SceneHistory
 
 
-def on_status(request: Request, fact: Fact) -> list[str]:
+def on_status(request: BuildRequest, fact: Fact) -> list[str]:
     """That a fact replaces another, or awaits confirmation."""
     record, labels = fact.record, request.labels
     notes = []
@@ -21,7 +21,7 @@ def on_status(request: Request, fact: Fact) -> list[str]:
     return notes
 
 
-def on_sentence(request: Request, record: Record) -> list[str]:
+def on_sentence(request: BuildRequest, record: Record) -> list[str]:
     """One sentence can state two things, and is still quoted when only one of them holds."""
     if len(record.sources) != 1:
         return []

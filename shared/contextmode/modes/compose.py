@@ -6,16 +6,17 @@ from contextmode.assemble.pack import NoRoom, Packing, pack
 from contextmode.assemble.render import Layout, Rendered
 from contextmode.blocks import Offer, PackOrder
 from contextmode.errors import BudgetError
+from contextmode.modes.conversation import offer_session
 from contextmode.modes.conversation.constraints import offer_pinned
 from contextmode.modes.conversation.current_turn import offer_current_turn
 from contextmode.modes.conversation.plan import make_plan
-from contextmode.modes.registry import SESSION, TASK, Registry, keep_in_scope, run
-from contextmode.modes.request import Request
-from contextmode.modes.task import system_block
+from contextmode.modes.registry import Registry, keep_in_scope
+from contextmode.modes.request import BuildRequest
+from contextmode.modes.task import offer_task, system_block
 
 
 def compose(
-    request: Request, registry: Registry, switches: Mapping[str, bool], layout: Layout, outside: int
+    request: BuildRequest, registry: Registry, switches: Mapping[str, bool], layout: Layout, outside: int
 ) -> tuple[Rendered, Packing]:
     """`outside` is what the request holds besides messages: tool schemas and the reserve."""
     ceiling = request.policy.max_tokens - outside
@@ -30,13 +31,16 @@ def compose(
         insisted += block.tokens + cost
     request.free = max(0, budget - insisted)
 
-    for mode in registry.modes[1:]:
-        if switches.get(mode.name, True) or mode.name == "isolate":
-            for offer in run(mode, request):
+    for name, builder in registry.builders.items():
+        # Turning isolation off opens every scene, which is still this mode's work.
+        if switches.get(name, True) or name == "isolate":
+            for offer in builder(request):
                 offers.append(offer)
-                if mode is not SESSION and not offer.refused:
+                if not offer.refused:
                     request.claimed += min(sum(block.tokens for block in offer.blocks), offer.limit or budget)
-    if not switches.get(SESSION.name, True):
+    if switches.get("session", True):
+        offers += offer_session(request)
+    else:
         offers += offer_current_turn(request, make_plan(request, 0), [])
     if removed := keep_in_scope(offers, {None, request.scene, *request.other_scenes}):
         request.notes.append(f"{removed} block(s) of another scene were refused.")
@@ -55,14 +59,14 @@ def compose(
         budget -= packing.left + rendered.tokens - ceiling
 
 
-def _insisted(request: Request, switches: Mapping[str, bool]) -> list[Offer]:
-    if switches.get(TASK.name, True):
-        return [*run(TASK, request), *(offer_pinned(request) if request.history.flagged else ())]
+def _insisted(request: BuildRequest, switches: Mapping[str, bool]) -> list[Offer]:
+    if switches.get("task", True):
+        return [*offer_task(request), *(offer_pinned(request) if request.history.flagged else ())]
     blocks = [system_block(request, request.host_system, "task", "the host")] if request.host_system else []
     return [Offer(PackOrder.INSISTED, blocks, "the host's own system prompt", required=True)]
 
 
-def _too_small(request: Request, insisted: int, outside: int) -> BudgetError:
+def _too_small(request: BuildRequest, insisted: int, outside: int) -> BudgetError:
     return BudgetError(
         f"max_tokens={request.policy.max_tokens} leaves no room for the current turn: instructions, pins and "
         f"parameters take {insisted} tokens, and tool schemas and the reserve take {outside}. "

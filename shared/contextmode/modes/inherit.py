@@ -5,7 +5,7 @@ from itertools import islice
 
 from contextmode.blocks import Offer, PackOrder
 from contextmode.modes.quotations import distinct, fact_block
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.records import Fact
 from contextmode.view.history import SceneHistory
 
@@ -17,7 +17,7 @@ _ADVICE_SCORE = 0.01
 _SECONDS_A_DAY = 86400
 
 
-def offer_inherited(request: Request) -> Iterator[Offer]:
+def offer_inherited(request: BuildRequest) -> Iterator[Offer]:
     if request.user is None or not request.inherits:
         return
     history = request.user.history(request.scene)
@@ -45,7 +45,7 @@ def offer_inherited(request: Request) -> Iterator[Offer]:
     yield Offer(PackOrder.STRONG_MATCHES, blocks, "relevant, from another session", limit=request.free // 4)
 
 
-def _withdrawn_elsewhere(request: Request, history: SceneHistory) -> list[Fact]:
+def _withdrawn_elsewhere(request: BuildRequest, history: SceneHistory) -> list[Fact]:
     """The words with which another session has since ended a standing constraint that this one states."""
     found = []
     for mine in request.history.ledger.constraints if history.ledger.ended else ():
@@ -57,7 +57,7 @@ def _withdrawn_elsewhere(request: Request, history: SceneHistory) -> list[Fact]:
     return found
 
 
-def _lasts(request: Request, history: SceneHistory, fact: Fact) -> bool:
+def _lasts(request: BuildRequest, history: SceneHistory, fact: Fact) -> bool:
     """Not so "no spice tonight", nor a summary that may repeat something that has changed since."""
     record = fact.record
     if record.kind == "summary":
@@ -65,7 +65,7 @@ def _lasts(request: Request, history: SceneHistory, fact: Fact) -> bool:
     return record.origin == "app" or not request.rules.is_passing(record.text)
 
 
-def _by_relevance(request: Request, history: SceneHistory) -> list[Fact]:
+def _by_relevance(request: BuildRequest, history: SceneHistory) -> list[Fact]:
     if not request.query.weights or not request.policy.inherit_items:
         return []
     # One shared Chinese character is too little to call something from another session relevant.
@@ -85,7 +85,7 @@ def _by_relevance(request: Request, history: SceneHistory) -> list[Fact]:
     return [fact for _, fact in sorted(weighted, key=lambda pair: -pair[0])]
 
 
-def _is_inheritable(request: Request, fact: Fact) -> bool:
+def _is_inheritable(request: BuildRequest, fact: Fact) -> bool:
     """Current, from another session, and not overruled by this one."""
     record = fact.record
     if fact.status != "current" or record.session_id == request.session_id:
@@ -93,7 +93,7 @@ def _is_inheritable(request: Request, fact: Fact) -> bool:
     return not (record.key and not record.standing and request.history.ledger.current(record.key))
 
 
-def _decay(request: Request, fact: Fact) -> float:
+def _decay(request: BuildRequest, fact: Fact) -> float:
     if fact.at is None:
         return _UNDATED_WEIGHT
     days = max(0, (request.now - fact.at).total_seconds() / _SECONDS_A_DAY)

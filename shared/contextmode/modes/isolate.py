@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.quotations import distinct, fact_block, message_block
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.recall.rank import rank
 from contextmode.text.quoting import label
 
@@ -13,7 +13,7 @@ _LAST_MESSAGES = 4
 _MATCHES = 20
 
 
-def offer_other_scenes(request: Request) -> Iterator[Offer]:
+def offer_other_scenes(request: BuildRequest) -> Iterator[Offer]:
     timeline = request.user if request.user and request.inherits else request.view
     if timeline.promoted.facts:
         promoted = distinct(fact for fact in reversed(timeline.promoted.facts) if fact.status == "current")
@@ -28,7 +28,7 @@ def offer_other_scenes(request: Request) -> Iterator[Offer]:
         yield Offer(PackOrder.DOCUMENTS, blocks, f"this call draws on scene {scene!r}", limit=share)
 
 
-def _from_scene(request: Request, scene: str, share: int) -> Iterator[Block]:
+def _from_scene(request: BuildRequest, scene: str, share: int) -> Iterator[Block]:
     history = request.view.history(scene)
     size = len(history.entries)
     given = [fact for fact in history.given if fact.status == "current"]

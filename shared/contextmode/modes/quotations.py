@@ -8,7 +8,7 @@ from contextmode.assemble.shrink import excerpt, mark
 from contextmode.blocks import Block
 from contextmode.messages import Priority
 from contextmode.modes import annotations
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.records import Fact
 from contextmode.text.quoting import LABELS, Labels, label, quote, spoken_line
 from contextmode.view.history import SceneHistory
@@ -30,7 +30,9 @@ def _heading(day: int, language: str) -> str:
     return f"[{day_name(date.fromordinal(day), labels) if day else labels['undated']}]"
 
 
-def text_block(request: Request, mode: str, section: str, text: str, source: str, order: float = 0) -> Block:
+def text_block(
+    request: BuildRequest, mode: str, section: str, text: str, source: str, order: float = 0
+) -> Block:
     """A listed item that belongs to the current scene."""
     line = f"- {quote(text)}\n"
     tokens = request.tokenizer.count(line)
@@ -38,7 +40,7 @@ def text_block(request: Request, mode: str, section: str, text: str, source: str
 
 
 def fact_block(
-    request: Request, fact: Fact, section: str, priority: Priority, mode: str = "session"
+    request: BuildRequest, fact: Fact, section: str, priority: Priority, mode: str = "session"
 ) -> Block:
     """A fact in its speaker's words, under the date it was said."""
     record, labels = fact.record, request.labels
@@ -70,7 +72,7 @@ def fact_block(
     )
 
 
-def cached_fact_block(request: Request, fact: Fact, section: str, priority: Priority) -> Block:
+def cached_fact_block(request: BuildRequest, fact: Fact, section: str, priority: Priority) -> Block:
     """`fact_block` for a fact of this scene that is quoted turn after turn."""
     history, wording = request.history, (request.policy.confirm_keys, request.labels["language"])
     key = (section, fact, priority, history.revision, wording)
@@ -88,7 +90,7 @@ def distinct(facts: Iterable[Fact]) -> list[Fact]:
 
 
 def message_block(
-    request: Request,
+    request: BuildRequest,
     history: SceneHistory,
     position: int,
     section: str,

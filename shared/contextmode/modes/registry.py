@@ -2,26 +2,29 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
+from functools import partial
 from typing import Literal
 
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.errors import InputError
-from contextmode.modes.conversation import offer_session
 from contextmode.modes.inherit import offer_inherited
 from contextmode.modes.isolate import offer_other_scenes
 from contextmode.modes.quotations import text_block
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest, Request
 from contextmode.modes.retrieval import offer_documents
 from contextmode.modes.shared_board import offer_posts
-from contextmode.modes.task import offer_task
 
 _PACK_ORDERS = {
     "constraint": PackOrder.CONSTRAINTS,
     "critical": PackOrder.CRITICAL,
     "background": PackOrder.STRONG_MATCHES,
 }
-_SCENE = attrgetter("scene")
+_BUILT_IN: dict[str, Callable[[BuildRequest], Iterable[Offer]]] = {
+    "retrieval": offer_documents,
+    "inherit": offer_inherited,
+    "isolate": offer_other_scenes,
+    "board": offer_posts,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,35 +32,27 @@ class Mode:
     """A source of blocks. Pass your own as `ContextMode(modes=[...])`."""
 
     name: str
-    builder: Callable[[Request], Iterable[Offer | Block | str] | Block | None]
+    builder: Callable[[Request], Iterable[Block | str] | Block | None]
     """Returns texts or `Block`s, best first. They are quoted beside the question."""
     scope: Literal["global", "scene"] = "scene"
     """In a scene mode, a block that names no scene belongs to the current one."""
 
 
-TASK = Mode("task", offer_task, "global")
-SESSION = Mode("session", offer_session)
-_BETWEEN = (
-    Mode("retrieval", offer_documents),
-    Mode("inherit", offer_inherited, "global"),
-    Mode("isolate", offer_other_scenes, "global"),
-    Mode("board", offer_posts, "global"),
-)
-
-
 class Registry:
-    """Task mode runs first and session mode last, since the window takes the room that the others leave."""
+    """The modes of one `ContextMode`, by name, in the order that they run."""
 
     def __init__(self, own: Iterable[Mode]) -> None:
-        self.modes = (TASK, *_BETWEEN, *own, SESSION)
+        own = list(own)
         if not all(
             isinstance(mode, Mode) and callable(mode.builder) and mode.scope in ("global", "scene")
-            for mode in self.modes
+            for mode in own
         ):
             raise InputError("modes must be a list of Mode(name, builder, scope='scene' or 'global').")
-        self._names = [mode.name for mode in self.modes]
+        self._names = ["task", *_BUILT_IN, *(mode.name for mode in own), "session"]
         if len(set(self._names)) < len(self._names):
             raise InputError(f"Two modes have the same name, among {self._names}.")
+        self.builders = _BUILT_IN | {mode.name: partial(_offer_own, mode) for mode in own}
+        """Task mode runs before these, and session mode after, since it takes the room that they leave."""
 
     def check(self, switches: Mapping[str, bool]) -> None:
         for name, on in switches.items():
@@ -65,13 +60,10 @@ class Registry:
                 raise InputError(f"Cannot set mode {name}={on!r}. Set one of {self._names} to True or False.")
 
 
-def run(mode: Mode, request: Request) -> Iterator[Offer]:
-    items = mode.builder(request) or ()
+def _offer_own(mode: Mode, request: BuildRequest) -> Iterator[Offer]:
+    """Run an application's mode, and make an offer of each text or block that it returns."""
+    items = mode.builder(request.public()) or ()
     for order, item in enumerate([items] if isinstance(items, str | Block) else items):
-        if isinstance(item, Offer):
-            if item.blocks:
-                yield item
-            continue
         given = Block(mode.name, item) if isinstance(item, str) else item
         if (
             not isinstance(given, Block)
@@ -92,8 +84,7 @@ def keep_in_scope(offers: Sequence[Offer], scenes: set[str | None]) -> int:
     """Remove every block of a scene that this build may not see, and return how many there were."""
     removed = 0
     for offer in offers:
-        if not scenes.issuperset(map(_SCENE, offer.blocks)):
-            allowed = [block for block in offer.blocks if block.scene in scenes]
-            removed += len(offer.blocks) - len(allowed)
-            offer.blocks = allowed
+        allowed = [block for block in offer.blocks if block.scene in scenes]
+        removed += len(offer.blocks) - len(allowed)
+        offer.blocks = allowed
     return removed

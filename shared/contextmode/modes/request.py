@@ -15,7 +15,7 @@ from contextmode.recall.query import Query, make_query, searchable
 from contextmode.text.quoting import Labels
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.entry import Entry
-from contextmode.view.history import SceneHistory
+from contextmode.view.history import CacheKey, SceneHistory
 from contextmode.view.session_view import SessionView
 from contextmode.view.timeline import Timeline
 
@@ -32,9 +32,9 @@ class Document:
     score: float | None = None
 
 
-@dataclass
+@dataclass(frozen=True, slots=True)
 class Request:
-    """What a mode's builder is given. It is read-only; the first six fields are for modes of your own."""
+    """What the builder of your own `Mode` is given."""
 
     question: str
     session_id: str
@@ -43,6 +43,23 @@ class Request:
     now: datetime
     policy: Policy
 
+
+@dataclass(frozen=True, slots=True)
+class _Mentions(CacheKey[list[str]]):
+    entry: Entry
+    rules: Rules
+
+
+@dataclass
+class BuildRequest:
+    """What the built-in modes are given: the fields of a `Request`, and the session's stored state."""
+
+    question: str
+    session_id: str
+    user_id: str | None
+    scene: str
+    now: datetime
+    policy: Policy
     tokenizer: Tokenizer
     rules: Rules
     labels: Labels
@@ -71,6 +88,10 @@ class Request:
     """What the modes that ran before this one have offered."""
     notes: list[str] = field(default_factory=list)
 
+    def public(self) -> Request:
+        """The part that an application's own modes may read."""
+        return Request(self.question, self.session_id, self.user_id, self.scene, self.now, self.policy)
+
     @cached_property
     def leans_back(self) -> bool:
         """Whether the question cannot be understood without the latest turns."""
@@ -87,7 +108,7 @@ class Request:
         ):
             if entry.message.role != "tool":
                 find = partial(self.rules.mentions, entry.message.text[:_MENTION_CHARS])
-                found |= dict.fromkeys(reversed(self.history.cached((entry, self.rules), find)))
+                found |= dict.fromkeys(reversed(self.history.cached(_Mentions(entry, self.rules), find)))
         return list(found)[: self.policy.mentions]
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, SupportsFloat
 from contextmode.assemble.pack import OUTRANKED
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.errors import InputError
-from contextmode.modes.request import Document, Request
+from contextmode.modes.request import BuildRequest, Document
 from contextmode.policy import Policy
 from contextmode.recall.query import weigh_terms
 from contextmode.text.excerpts import Excerpts
@@ -49,7 +49,7 @@ def select_passages(
     return passages or [Passage(place, document.text) for place, document in enumerate(documents[:1])]
 
 
-def offer_documents(request: Request) -> Iterator[Offer]:
+def offer_documents(request: BuildRequest) -> Iterator[Offer]:
     documents, tokenizer = request.documents, request.tokenizer
     if not documents:
         return
@@ -69,7 +69,7 @@ def offer_documents(request: Request) -> Iterator[Offer]:
         yield Offer(PackOrder.DOCUMENTS, [block], reason, refused=True)
 
 
-def _block(request: Request, place: int, text: str, order: int) -> Block:
+def _block(request: BuildRequest, place: int, text: str, order: int) -> Block:
     document = request.documents[place]
     source = document.source or f"document {place + 1}"
     line = f"[{label(source)}] {quote(text)}\n"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextmode.blocks import Offer, PackOrder
 from contextmode.messages import to_json
 from contextmode.modes.quotations import text_block
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.text.quoting import label
 
 _PACK_ORDERS = {
@@ -16,7 +16,7 @@ _PACK_ORDERS = {
 _NEWEST = 200
 
 
-def offer_posts(request: Request) -> Iterator[Offer]:
+def offer_posts(request: BuildRequest) -> Iterator[Offer]:
     if not request.posts:
         return
     for priority, pack_order in _PACK_ORDERS.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.quotations import text_block
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.text.quoting import label
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -17,7 +17,7 @@ def fill(text: str, params: Mapping[str, Any]) -> str:
     return _PLACEHOLDER.sub(lambda found: str(params.get(found[1], found[0])), text) if params else text
 
 
-def offer_task(request: Request) -> Iterator[Offer]:
+def offer_task(request: BuildRequest) -> Iterator[Offer]:
     view = request.view
     if request.host_system or view.task or view.system or view.pins:
         texts = {request.host_system: "the host", fill(view.task, view.task_params): "set_task"}
@@ -33,6 +33,6 @@ def offer_task(request: Request) -> Iterator[Offer]:
         yield Offer(PackOrder.INSISTED, values, "given for this call", required=True)
 
 
-def system_block(request: Request, text: str, section: str, source: str) -> Block:
+def system_block(request: BuildRequest, text: str, section: str, source: str) -> Block:
     tokens = request.history.cached(("system", text), lambda: request.tokenizer.count(text))
     return Block("task", text, "constraint", None, None, tokens, source, section)

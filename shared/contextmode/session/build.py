@@ -20,7 +20,7 @@ from contextmode.helpers.embeddings import Vector
 from contextmode.messages import Message, as_time, check_nesting
 from contextmode.modes.compose import compose
 from contextmode.modes.quotations import day_name
-from contextmode.modes.request import Document, Request
+from contextmode.modes.request import BuildRequest, Document
 from contextmode.modes.retrieval import as_documents
 from contextmode.runtime import Scope
 from contextmode.session.lookup import locate
@@ -100,7 +100,7 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
             if user and view.clock != clock:  # Reading it brought the session's own view on.
                 turn_start, turn = _current_turn(scope, history, question, host)
             notes = _notes(scope, view)
-            request = Request(
+            request = BuildRequest(
                 question=text,
                 session_id=address.session_id,
                 user_id=address.user_id,
@@ -218,7 +218,7 @@ def _labels(history: SceneHistory, question: str) -> Labels:
     return LABELS["zh" if has_unspaced_script(first[:200]) else "en"]
 
 
-def _layout(request: Request, host: Host) -> Layout:
+def _layout(request: BuildRequest, host: Host) -> Layout:
     labels, entries = request.labels, request.history.entries
     headings = labels["sections"]
     began = entries[0].message.at if entries else None

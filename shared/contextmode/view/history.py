@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from contextmode.blocks import MessageKey
 from contextmode.distill.ledger import Ledger
@@ -19,6 +19,15 @@ SITTING_BREAK_SECONDS = 30 * 60
 _INDEXED_AT_ONCE = 10_000
 _CACHED_ITEMS = 2000
 _PERSONAL = ("preference", "constraint")
+
+
+class CacheKey(Generic[T]):
+    """The base of the keys of `SceneHistory.cached`, where `T` is the type of the value.
+
+    A key is a frozen dataclass with a field for everything that its value depends on.
+    """
+
+    __slots__ = ()
 
 
 class SceneHistory:
@@ -137,7 +146,7 @@ class SceneHistory:
         offsets[-1:] = accumulate(sizes, initial=offsets[-1])
         return offsets
 
-    def cached(self, key: Any, make: Callable[[], T]) -> T:
+    def cached(self, key: CacheKey[T] | tuple[object, ...], make: Callable[[], T]) -> T:
         """Keep what is costly to make for as long as the messages it was made from are live."""
         value: T | None = self._cache.get(key)
         if value is None:

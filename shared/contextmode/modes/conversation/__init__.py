@@ -12,10 +12,10 @@ from contextmode.modes.conversation.state import offer_mentions, offer_state
 from contextmode.modes.conversation.summaries import offer_summaries
 from contextmode.modes.conversation.tool_results import offer_tool_results
 from contextmode.modes.conversation.window import offer_window
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 
 
-def offer_session(request: Request) -> Iterator[Offer]:
+def offer_session(request: BuildRequest) -> Iterator[Offer]:
     state = list(offer_state(request))
     plan = make_plan(request, sum(block.tokens for offer in state for block in offer.blocks))
     constraints = list(offer_constraints(request, plan))

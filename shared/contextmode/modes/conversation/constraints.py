@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 
-from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.blocks import FRAME_TOKENS, Block, Offer, PackOrder
 from contextmode.modes.annotations import on_message
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import cached_fact_block, date_heading, distinct
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.records import Fact
 from contextmode.text.quoting import defuse, label, quote
 
-_FRAMES = 40
 
-
-def offer_pinned(request: Request) -> Iterator[Offer]:
+def offer_pinned(request: BuildRequest) -> Iterator[Offer]:
     """Messages added with priority "constraint". They are quoted, since their words are not the application's."""
     history, blocks = request.history, []
     for entry in history.flagged:
@@ -38,7 +36,7 @@ def offer_pinned(request: Request) -> Iterator[Offer]:
     yield Offer(PackOrder.INSISTED, blocks, "pinned by the caller", required=True)
 
 
-def offer_constraints(request: Request, plan: Plan) -> Iterator[Offer]:
+def offer_constraints(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     history = request.history
     if plan.whole or not history.ledger.constraints:
         return
@@ -51,7 +49,7 @@ def offer_constraints(request: Request, plan: Plan) -> Iterator[Offer]:
     earlier = [fact for fact in stated if not history.is_from(fact, plan.start)]
 
     def fit(facts: list[Fact]) -> bool:
-        return len(facts) <= 1 or sum(stated[fact].tokens for fact in facts) + _FRAMES <= share
+        return len(facts) <= 1 or sum(stated[fact].tokens for fact in facts) + FRAME_TOKENS <= share
 
     if fit(earlier):
         # Those in the window are quoted only if their turn is cut or loses its place.
@@ -69,7 +67,7 @@ def offer_constraints(request: Request, plan: Plan) -> Iterator[Offer]:
     yield Offer(PackOrder.CONSTRAINTS, blocks, "the user stated it", share, "constraints")
 
 
-def _by_relevance(request: Request, facts: list[Fact]) -> list[Fact]:
+def _by_relevance(request: BuildRequest, facts: list[Fact]) -> list[Fact]:
     history = request.history
     scores, _ = history.fact_index.search(request.query.weights)
     return sorted(facts, key=lambda fact: (not fact.record.safety, -scores[history.fact_positions[fact]]))

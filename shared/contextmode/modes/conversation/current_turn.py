@@ -5,18 +5,17 @@ from functools import partial
 
 from contextmode.assemble.shrink import least_tokens
 from contextmode.assemble.turns import Step
-from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.blocks import FRAME_TOKENS, Block, Offer, PackOrder
 from contextmode.modes.conversation.message_blocks import steps_block
 from contextmode.modes.conversation.plan import Plan
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 
 _LEAST_TURN = 80
 _LEAST_TEXT = 40
 _ASKING_CHARS = 200
-_FRAMES = 40
 
 
-def offer_current_turn(request: Request, plan: Plan, following: Sequence[Offer]) -> Iterator[Offer]:
+def offer_current_turn(request: BuildRequest, plan: Plan, following: Sequence[Offer]) -> Iterator[Offer]:
     """The question and its tool loop. Each takes all it needs, short of starving the `following` offers."""
     steps, free = plan.steps, request.free
     if not steps:
@@ -25,7 +24,7 @@ def offer_current_turn(request: Request, plan: Plan, following: Sequence[Offer])
     leave = for_loop = least_step = 0
     if not plan.whole:
         wanted = sum([block.tokens for offer in following for block in offer.blocks])
-        leave = min(wanted and wanted + _FRAMES, free * 2 // 5) + min(request.claimed, free // 4)
+        leave = min(wanted and wanted + FRAME_TOKENS, free * 2 // 5) + min(request.claimed, free // 4)
         leave += min(request.history.offsets()[request.turn_start], _LEAST_TURN, free // 4)
     if last and not plan.whole:
         least_step = sum(least_tokens(entry, request.tokenizer) for entry in steps[-1]) + _LEAST_TEXT
@@ -63,7 +62,7 @@ def offer_current_turn(request: Request, plan: Plan, following: Sequence[Offer])
         yield Offer(PackOrder.STEPS, [gone], "too early in a long tool loop; still in the log", refused=True)
 
 
-def _step_block(request: Request, steps: Sequence[Step], number: int, tool_cap: int | None) -> Block:
+def _step_block(request: BuildRequest, steps: Sequence[Step], number: int, tool_cap: int | None) -> Block:
     section, source = ("steps", f"step {number}") if number else ("question", "the current turn")
     # A result is cut to what the turn asks about, and a pasted text to what its own last lines ask.
     about = request.question[-_ASKING_CHARS:]

@@ -9,7 +9,7 @@ from contextmode.distill.values import is_appointment
 from contextmode.messages import Priority
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import cached_fact_block, distinct, fact_block, message_block, text_block
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.records import Fact
 from contextmode.view.history import SceneHistory
 
@@ -32,7 +32,7 @@ _RELEVANT = 8
 _LATEST_FLAGGED = 30
 
 
-def offer_facts(request: Request, plan: Plan) -> Iterator[Offer]:
+def offer_facts(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     """What the application set is shown under every strategy, and what the rules found under two."""
     history = request.history
     if not history.searchable:
@@ -57,7 +57,7 @@ def offer_facts(request: Request, plan: Plan) -> Iterator[Offer]:
     yield Offer(PackOrder.STABLE, [*held, *other], "a recent fact from before the window", limit, "facts")
 
 
-def quoted_as_facts(request: Request, plan: Plan) -> list[MessageKey]:
+def quoted_as_facts(request: BuildRequest, plan: Plan) -> list[MessageKey]:
     """The messages that the stable facts have room to quote."""
     room = _limit(request, plan) - _HEADINGS
     keys: list[MessageKey] = []
@@ -68,7 +68,7 @@ def quoted_as_facts(request: Request, plan: Plan) -> list[MessageKey]:
     return keys
 
 
-def offer_flagged(request: Request, plan: Plan) -> Iterator[Offer]:
+def offer_flagged(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     history, share = request.history, request.free // 5
     if plan.whole or not history.flagged:
         return
@@ -90,18 +90,18 @@ def offer_flagged(request: Request, plan: Plan) -> Iterator[Offer]:
     yield Offer(PackOrder.CRITICAL, blocks, "marked critical", share)
 
 
-def _limit(request: Request, plan: Plan) -> int:
+def _limit(request: BuildRequest, plan: Plan) -> int:
     return plan.facts or min(request.policy.fact_tokens, request.free // 4)
 
 
-def _stable(request: Request, plan: Plan) -> tuple[list[Block], ...]:
+def _stable(request: BuildRequest, plan: Plan) -> tuple[list[Block], ...]:
     """The application's facts, those held outside compaction, and the rest."""
     limit, wording = _limit(request, plan), (request.policy.confirm_keys, request.labels["language"])
     key = ("facts", plan.start, request.history.revision, limit, bool(plan.facts), wording)
     return request.history.cached(key, lambda: _stable_blocks(request, plan, limit))
 
 
-def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block], ...]:
+def _stable_blocks(request: BuildRequest, plan: Plan, limit: int) -> tuple[list[Block], ...]:
     history, most = request.history, limit // _SMALLEST_LINE + 1
 
     def is_earlier(fact: Fact) -> bool:
@@ -147,7 +147,7 @@ def _stable_blocks(request: Request, plan: Plan, limit: int) -> tuple[list[Block
     return tuple(blocks)
 
 
-def _is_asked(request: Request, fact: Fact) -> bool:
+def _is_asked(request: BuildRequest, fact: Fact) -> bool:
     """Whether a loose value was only asked about. It can still be recalled, and corrected."""
     record = fact.record
     is_loose = record.kind in ("date", "amount", "quantity") and not record.key and record.origin == "rule"
@@ -171,7 +171,7 @@ def _by_key(history: SceneHistory, kind: str, start: int) -> Iterator[list[Fact]
         yield list(values.values())
 
 
-def _changes(request: Request, plan: Plan) -> list[Block]:
+def _changes(request: BuildRequest, plan: Plan) -> list[Block]:
     """Facts in the window that the model cannot make sense of from the window alone."""
     history = request.history
     if not plan.facts:
@@ -188,7 +188,7 @@ def _changes(request: Request, plan: Plan) -> list[Block]:
     return [fact_block(request, fact, "changed facts", "critical") for fact in recent]
 
 
-def _relevant(request: Request, plan: Plan) -> list[Block]:
+def _relevant(request: BuildRequest, plan: Plan) -> list[Block]:
     history = request.history
     wanted = (
         fact
@@ -206,7 +206,7 @@ def _relevant(request: Request, plan: Plan) -> list[Block]:
     ]
 
 
-def _invalidated(request: Request, plan: Plan) -> list[Block]:
+def _invalidated(request: BuildRequest, plan: Plan) -> list[Block]:
     """What the application withdrew. No message says so, and one in the window still states it."""
     blocks = {}
     for fact in request.history.ledger.ended[-_LATEST_CHANGES:]:

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from contextmode.assemble.turns import Step, into_steps
-from contextmode.modes.request import Request
+from contextmode.blocks import FRAME_TOKENS
+from contextmode.modes.request import BuildRequest
 
 _RECALL_SHARE = 0.75
 _STEPPING_TURNS = 4
 _LEAST_TOOL_CAP = 150
 _HISTORY_BESIDE_LOOP = 0.4
-_FRAMES = 60
 
 
 @dataclass(slots=True)
@@ -49,7 +49,7 @@ class Plan:
     first_whole_step: int = 1
 
 
-def make_plan(request: Request, state_tokens: int) -> Plan:
+def make_plan(request: BuildRequest, state_tokens: int) -> Plan:
     policy, history, free = request.policy, request.history, request.free
     starts, offsets = history.turn_starts, history.offsets()
     turns = bisect_left(starts, request.turn_start)
@@ -67,9 +67,9 @@ def make_plan(request: Request, state_tokens: int) -> Plan:
     others = request.claimed + state_tokens
     if request.user and policy.recall_scope == "user" and len(request.user.live) > len(request.view.live):
         others += recall
-    fits = history_tokens + current + (others and others + _FRAMES) <= free and history_tokens <= (
-        policy.window_tokens or free
-    )
+    fits = history_tokens + current + (
+        others and others + FRAME_TOKENS * 3 // 2
+    ) <= free and history_tokens <= (policy.window_tokens or free)
     tool_cap = max(_LEAST_TOOL_CAP, policy.max_tokens // 20)
     first_turn, moved_by = 0, 0
     if not fits and turns:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import message_block
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.recall.rank import Ranking, rank
 from contextmode.view.history import SceneHistory
 
@@ -19,7 +19,7 @@ _ANNOTATION_TOKENS = 40
 _SURE_OF_ROOM = 0.8
 
 
-def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
+def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     history = request.history
     if request.user and request.policy.recall_scope == "user":
         history = request.user.history(request.scene)
@@ -62,7 +62,7 @@ def offer_recall(request: Request, plan: Plan) -> Iterator[Offer]:
     yield Offer(PackOrder.BACKGROUND, weak, "it may bear on the question", plan.recall, "recall")
 
 
-def _rank(request: Request, plan: Plan, history: SceneHistory, limit: int) -> Ranking:
+def _rank(request: BuildRequest, plan: Plan, history: SceneHistory, limit: int) -> Ranking:
     """The search stops short of the current turn, so it reads the same whether or not that is stored yet."""
     own, query = request.history, request.query
     # The latest turns are sure of their place, and a statement displaces none of the window.
@@ -92,12 +92,12 @@ def _rank(request: Request, plan: Plan, history: SceneHistory, limit: int) -> Ra
     )
 
 
-def _window_tokens(request: Request, plan: Plan) -> int:
+def _window_tokens(request: BuildRequest, plan: Plan) -> int:
     offsets = request.history.offsets()
     return offsets[request.turn_start] - offsets[plan.start] + sum([entry.tokens for entry in request.turn])
 
 
-def _reranked(request: Request, history: SceneHistory, positions: list[int]) -> list[int]:
+def _reranked(request: BuildRequest, history: SceneHistory, positions: list[int]) -> list[int]:
     texts = (
         [history.entries[position].message.text for position in positions[:_RERANKED]]
         if request.rerank
@@ -109,7 +109,7 @@ def _reranked(request: Request, history: SceneHistory, positions: list[int]) -> 
     return positions
 
 
-def _quoted(request: Request, plan: Plan, history: SceneHistory) -> dict[int, Block]:
+def _quoted(request: BuildRequest, plan: Plan, history: SceneHistory) -> dict[int, Block]:
     """The blocks of short messages, by place. Quoted whole, they read the same for every question."""
     reader = None if history is request.history else (request.session_id, request.policy.redact)
     wording = (history.revision, request.labels["language"], reader, _excerpt_tokens(plan, is_hit=False))
@@ -117,7 +117,7 @@ def _quoted(request: Request, plan: Plan, history: SceneHistory) -> dict[int, Bl
 
 
 def _block(
-    request: Request,
+    request: BuildRequest,
     plan: Plan,
     history: SceneHistory,
     position: int,

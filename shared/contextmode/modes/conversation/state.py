@@ -8,14 +8,14 @@ from contextmode.assemble.pack import OVER_ITS_SHARE
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import text_block
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.text.quoting import defuse
 from contextmode.text.terms import term_ids
 
 _LEADING_SLOTS = ("stage", "pending")
 
 
-def offer_state(request: Request) -> Iterator[Offer]:
+def offer_state(request: BuildRequest) -> Iterator[Offer]:
     state = request.view.states.get(request.scene)
     if not state:
         return
@@ -54,13 +54,13 @@ def offer_state(request: Request) -> Iterator[Offer]:
     yield Offer(PackOrder.CRITICAL, left_out, OVER_ITS_SHARE, refused=True)
 
 
-def offer_mentions(request: Request, plan: Plan) -> Iterator[Offer]:
+def offer_mentions(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     if not plan.whole and plan.facts and not request.query.only_tells and request.mentions:
         block = text_block(request, "session", "mentions", "; ".join(request.mentions), "the latest turns")
         yield Offer(PackOrder.STABLE, [block], "the question refers to something earlier")
 
 
-def _slot_block(request: Request, slots: dict[str, Any], order: int) -> Block:
+def _slot_block(request: BuildRequest, slots: dict[str, Any], order: int) -> Block:
     style, source = (
         request.policy.state_format,
         f"state[{next(iter(slots))!r}]" if len(slots) == 1 else "state",

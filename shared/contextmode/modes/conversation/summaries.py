@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
-from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.blocks import FRAME_TOKENS, Block, Offer, PackOrder
 from contextmode.modes.conversation.facts import quoted_as_facts
 from contextmode.modes.conversation.plan import Plan
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.records import Record
 from contextmode.text.quoting import quote
 from contextmode.view.stretches import segments, span, summarise
@@ -15,12 +15,11 @@ from contextmode.view.stretches import segments, span, summarise
 _LEAST_SUMMARY = 60
 _LARGEST_SUMMARY = 200
 _MOST_SUMMARIES = 6
-_FRAMES = 40
 _RANGE_LABEL = 12
 _FAN_IN = 4
 
 
-def offer_summaries(request: Request, plan: Plan) -> Iterator[Offer]:
+def offer_summaries(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     history, policy = request.history, request.policy
     if not plan.start or plan.summaries < _LEAST_SUMMARY // 2:
         return
@@ -31,10 +30,10 @@ def offer_summaries(request: Request, plan: Plan) -> Iterator[Offer]:
     sizes = (plan.start, plan.summaries, plan.facts, policy.segment_turns, policy.segment_tokens)
     key = ("summaries", sizes, ready, history.revision, request.labels["language"])
     blocks = history.cached(key, lambda: _blocks(request, plan, history.summaries[:ready]))
-    yield Offer(PackOrder.STABLE, blocks, "stands for turns before the window", plan.summaries + _FRAMES)
+    yield Offer(PackOrder.STABLE, blocks, "stands for turns before the window", plan.summaries + FRAME_TOKENS)
 
 
-def _blocks(request: Request, plan: Plan, written: list[Record]) -> list[Block]:
+def _blocks(request: BuildRequest, plan: Plan, written: list[Record]) -> list[Block]:
     history, room = request.history, plan.summaries
     ending: dict[int, list[tuple[int, Record]]] = {}
     for record in written:
@@ -70,7 +69,7 @@ def _blocks(request: Request, plan: Plan, written: list[Record]) -> list[Block]:
     return blocks + extractive(0, stop, room) if stop else blocks
 
 
-def _extractive(request: Request, shown: list[int], start: int, stop: int, room: int) -> list[Block]:
+def _extractive(request: BuildRequest, shown: list[int], start: int, stop: int, room: int) -> list[Block]:
     """The latest segments one by one, then ever longer runs of them, back to `start`."""
     history, policy = request.history, request.policy
     slots = min(_MOST_SUMMARIES, max(1, room // _LEAST_SUMMARY))
@@ -100,7 +99,7 @@ def _extractive(request: Request, shown: list[int], start: int, stop: int, room:
     return blocks
 
 
-def _block(request: Request, start: int, stop: int, text: str, author: str) -> Block:
+def _block(request: BuildRequest, start: int, stop: int, text: str, author: str) -> Block:
     history = request.history
     first, last = history.turn_of(start), history.turn_of(stop - 1)
     turns = request.labels["turns" if first < last else "turn"].format(first=first, last=last)

@@ -13,7 +13,7 @@ from contextmode.assemble.shrink import identifiers_in, mark
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import call_of, message_block
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 from contextmode.text.outlines import listing
 from contextmode.text.quoting import spoken_line
 
@@ -23,7 +23,7 @@ _SHARE = 0.6
 _MOST_IDENTIFIERS = 60
 
 
-def offer_tool_results(request: Request, plan: Plan) -> Iterator[Offer]:
+def offer_tool_results(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     history = request.history
     if plan.whole or not history.tool_results or request.policy.strategy == "window":
         return
@@ -47,7 +47,7 @@ def offer_tool_results(request: Request, plan: Plan) -> Iterator[Offer]:
     yield Offer(PackOrder.STABLE, described, "an earlier tool result", limit, "tool results")
 
 
-def _bare_blocks(request: Request, positions: Sequence[int], section: str) -> list[Block]:
+def _bare_blocks(request: BuildRequest, positions: Sequence[int], section: str) -> list[Block]:
     blocks, known = [], set[str]()
     for position in positions:
         entry, call = request.history.entries[position], call_of(request.history, position)
@@ -64,7 +64,7 @@ def _bare_blocks(request: Request, positions: Sequence[int], section: str) -> li
     return blocks
 
 
-def _described(request: Request, positions: Sequence[int], limit: int) -> list[Block]:
+def _described(request: BuildRequest, positions: Sequence[int], limit: int) -> list[Block]:
     blocks = []
     for position in positions:
         block = message_block(request, request.history, position, "tool results", limit // 4)

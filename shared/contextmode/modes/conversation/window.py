@@ -7,12 +7,12 @@ from contextmode.assemble.turns import into_steps
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.conversation.message_blocks import steps_block
 from contextmode.modes.conversation.plan import Plan
-from contextmode.modes.request import Request
+from contextmode.modes.request import BuildRequest
 
 _LEAST_TURN = 80
 
 
-def offer_window(request: Request, plan: Plan) -> Iterator[Offer]:
+def offer_window(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     last = _turn_blocks(request, plan.first_whole_turn, plan.turns, None)
     if plan.last_turns_fit:
         reason = "the conversation fits" if plan.whole else "one of the latest turns"
@@ -33,7 +33,7 @@ def offer_window(request: Request, plan: Plan) -> Iterator[Offer]:
         yield Offer(PackOrder.LAST_TURNS, [gone], "before the window; still in the log", refused=True)
 
 
-def _turn_blocks(request: Request, first: int, stop: int, tool_cap: int | None) -> list[Block]:
+def _turn_blocks(request: BuildRequest, first: int, stop: int, tool_cap: int | None) -> list[Block]:
     """A block for each of these turns, newest first."""
     history, tokenizer, labels = request.history, request.tokenizer, request.labels
     starts = history.turn_starts
