@@ -12,6 +12,7 @@ from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from contextmode import Document, Host, Message, Prompt, ScopeError, Session
+from contextmode.adapters import scene_of, scratch_memory
 from contextmode.store.address import nested_id
 from contextmode.write.align import last_question
 from langchain_contextmode.documents import to_core_documents
@@ -147,14 +148,14 @@ class Conversation:
                 raise
             session = found
         # A turn that is resumed or run again belongs where it was first asked.
-        home = (asked and session.scene_of(asked)) or session.scene
+        home = (asked and scene_of(session, asked)) or session.scene
         return session if home == session.scene else self._setup.session(session_id, session.user_id, home)
 
     def _owned_session(self, session_id: str, scene: str | None) -> Session | None:
         """For a checkpoint that predates `kept`. Holding a stored question, id and all, shows whose it is."""
         with suppress(ScopeError):
             session = self._setup.session(session_id, self._setup.memory.owners().get(session_id), scene)
-            if self._question and self._question.id and session.scene_of(self._question.id):
+            if self._question and self._question.id and scene_of(session, self._question.id):
                 return session
         return None
 
@@ -167,13 +168,15 @@ class Conversation:
         with _making_lock:
             lock = _locks.setdefault((id(memory), name), threading.RLock())
         with lock:
-            session = self.session or memory.scratch.session(name, state_model=self._setup.state_model)
+            session = self.session or scratch_memory(memory).session(
+                name, state_model=self._setup.state_model
+            )
             try:
                 session.reconcile(self._sent, learn=self._learn)
                 yield session
             finally:
                 if self.session is None:
-                    memory.scratch.forget(session_id=name)
+                    scratch_memory(memory).forget(session_id=name)
 
     def _recent(self, count: int) -> Originals:
         """The caller's own objects are the most current, but they are not masked."""

@@ -12,6 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from pydantic import BaseModel
 
 from contextmode import ContextMode, InputError, Session
+from contextmode.adapters import is_closed, resolve
 
 _BUILD_OPTIONS = ("documents", "params", "modes", "include_scenes", "reserve", "now")
 
@@ -80,12 +81,12 @@ def open_memory(memory: ContextMode | None, options: dict[str, Any]) -> ContextM
     """Histories and `prepare` are set up on every request, so equal options for one store share a memory."""
     store = options.get("store")
     if memory is not None or store is None or ":memory:" in str(store) or store == "sqlite://":
-        return ContextMode.resolve(memory, **options)
+        return resolve(memory, **options)
     with _opening:
         for file, known, opened in _open_stores:
-            if file == _file_identity(store) and known == options and not opened.closed:
+            if file == _file_identity(store) and known == options and not is_closed(opened):
                 return opened
-        opened = ContextMode.resolve(None, **options)
+        opened = resolve(None, **options)
         _open_stores.appendleft((_file_identity(store), options, opened))
         return opened
 

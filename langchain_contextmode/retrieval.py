@@ -14,6 +14,7 @@ from langchain_core.retrievers import BaseRetriever
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt
 
 from contextmode import BudgetError, ContextMode, Session
+from contextmode.adapters import select_passages
 from langchain_contextmode.documents import to_core_document
 from langchain_contextmode.options import bind, open_memory
 
@@ -40,7 +41,7 @@ class ContextModeCompressor(BaseDocumentCompressor):
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
     ) -> Sequence[Document]:
         room = _room(self.memory.policy.max_tokens, self.reserve)
-        passages = self.memory.select_passages(map(to_core_document, documents), query, max_tokens=room)
+        passages = select_passages(self.memory, map(to_core_document, documents), query, max_tokens=room)
         return [documents[place].model_copy(update={"page_content": text}) for place, text in passages]
 
 

@@ -9,6 +9,7 @@ from llama_index.core.memory import BaseMemory
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from contextmode import ContextMode, Host, InputError, Message, Session
+from contextmode.adapters import is_unanswered, open_turn
 from contextmode.aio import to_async
 from contextmode.messages import to_json
 from contextmode.session.build import BuildOptions
@@ -126,7 +127,7 @@ class ContextModeMemory(BaseMemory):
             if self._host_adds_question:
                 new.id = f"{_STORED_LATE}{now.timestamp()}"
             self._host_adds_question = None
-            if self.session.is_unanswered(new):
+            if is_unanswered(self.session, new):
                 return
         self._store([new])
 
@@ -186,12 +187,12 @@ class ContextModeMemory(BaseMemory):
         An agent stores its question first, and passes it again after each round of tools. A chat engine passes
         one that it will add itself, but which is also stored if this is the retry of a stream that failed.
         """
-        turn = self.session.open_turn()
+        turn = open_turn(self.session)
         if not turn or turn[0].role != "user":
             return False
         if isinstance(question, str) and turn[0].parts:  # An agent passes only the text of a question.
             question = Message("user", question, parts=turn[0].parts)
-        if not self.session.is_unanswered(question):
+        if not is_unanswered(self.session, question):
             return False
         if self._host_adds_question is None:
             return not (turn[0].id or "").startswith(_STORED_LATE)

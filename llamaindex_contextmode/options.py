@@ -4,6 +4,7 @@ import uuid
 from typing import Any
 
 from contextmode import ContextMode, InputError, Policy, Session
+from contextmode.adapters import resolve
 
 _SESSION_OPTIONS = ("user_id", "scene", "state_model", "boards")
 _RENAMED = {"token_limit": "max_tokens", "tokenizer_fn": "tokenizer", "chat_store_key": "session_id"}
@@ -36,11 +37,11 @@ def in_our_terms(options: dict[str, Any]) -> dict[str, Any]:
 def with_policy(memory: ContextMode | None, options: dict[str, Any]) -> tuple[ContextMode, Policy]:
     """`memory` or a new one, and the policy that the options ask for."""
     if memory is None:
-        memory = ContextMode.resolve(**options)
+        memory = resolve(**options)
         return memory, memory.policy
     settings = {name: value for name, value in options.items() if name in Policy.model_fields}
     rest = {name: value for name, value in options.items() if name not in settings and name != "policy"}
-    memory = ContextMode.resolve(memory, **rest)
+    memory = resolve(memory, **rest)
     return memory, options.get("policy", memory.policy).replace(**settings)
 
 

@@ -7,6 +7,7 @@ from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 from pydantic import PrivateAttr
 
 from contextmode import ContextMode, InputError
+from contextmode.adapters import resolve, select_passages
 from contextmode.modes.retrieval import Passage
 from llamaindex_contextmode.documents import as_document
 from llamaindex_contextmode.options import check_reserve
@@ -38,7 +39,7 @@ class ContextModePostprocessor(BaseNodePostprocessor):
         **options: Any,
     ) -> None:
         super().__init__()
-        self._memory = ContextMode.resolve(memory, **options)
+        self._memory = resolve(memory, **options)
         self.max_tokens = self._memory.policy.max_tokens if max_tokens is None else max_tokens
         if not isinstance(self.max_tokens, int) or self.max_tokens < 1:
             raise InputError(f"max_tokens must be a whole number above 0, not {max_tokens!r}.")
@@ -62,7 +63,7 @@ class ContextModePostprocessor(BaseNodePostprocessor):
         kept: list[NodeWithScore] = []
         # What the metadata costs is known only once the passages are chosen.
         while nodes and room > 0:
-            passages = self._memory.select_passages(documents, question, max_tokens=room)
+            passages = select_passages(self._memory, documents, question, max_tokens=room)
             if kept and not all(passage.text for passage in passages):
                 break
             kept = [_with_text(nodes[passage.place], passage) for passage in passages]

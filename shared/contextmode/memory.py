@@ -1,10 +1,6 @@
 """`ContextMode`: a store, the models that may help, and the sessions in it."""
 
-import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from difflib import get_close_matches
-from functools import cached_property
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -22,7 +18,6 @@ from contextmode.helpers.embeddings import Semantics
 from contextmode.helpers.models import Reranker, as_embedder, as_llm
 from contextmode.metrics import Meter
 from contextmode.modes.registry import Mode, Registry
-from contextmode.modes.retrieval import Passage, as_documents, select_passages
 from contextmode.policy import Policy
 from contextmode.runtime import Runtime, Scope
 from contextmode.session import Session
@@ -90,24 +85,6 @@ class ContextMode:
             background=background,
             on_trace=on_trace,
         )
-
-    @classmethod
-    def resolve(cls, memory: "ContextMode | None" = None, **options: Any) -> "ContextMode":
-        """For a plugin's one-line form: `memory`, or a new one from this class's options and `Policy`'s."""
-        if memory is not None:
-            if options or not isinstance(memory, ContextMode):
-                raise InputError(
-                    "Give either a ContextMode, or the options to make one, such as store= and max_tokens=."
-                )
-            return memory
-        settings = {name: options.pop(name) for name in options.keys() & Policy.model_fields.keys()}
-        own = inspect.signature(cls).parameters
-        for name in sorted(options.keys() - own.keys()):
-            close = get_close_matches(name, [*own, *Policy.model_fields], n=1, cutoff=0.85)
-            hint = f"Did you mean {close[0]}?" if close else f"Give {', '.join(own)} or a field of Policy."
-            raise InputError(f"There is no option {name!r} here. {hint}")
-        policy = options.pop("policy", None) or Policy()
-        return cls(policy=policy.replace(**settings), **options)
 
     def session(
         self,
@@ -200,29 +177,6 @@ class ContextMode:
         scope.wake_helpers(llm=False)
         is_older = plan.head > (events[-1].seq if events else 0)
         return session if is_older else session.switch_scene(source.scene)
-
-    def select_passages(self, documents: Iterable[Any], question: str, *, max_tokens: int) -> list[Passage]:
-        """Retrieval mode's rules for a host's own documents. Given any, it keeps at least one."""
-        given = as_documents(documents)
-        if self.policy.redact == "personal":
-            mask = self._runtime.redactor(self.policy, self.namespace).mask
-            given = as_documents((mask(document.text), document.source, document.score) for document in given)
-        return select_passages(given, question, self.policy, self.tokenizer, max_tokens)
-
-    @cached_property
-    def scratch(self) -> "ContextMode":
-        """For plugins: the same settings with no store and no helper models, for calls that must store nothing."""
-        other, mine = ContextMode(policy=self.policy, namespace=self.namespace), self._runtime
-        other.tokenizer, empty = self.tokenizer, other._runtime
-        views = ViewCache(empty.database, self.tokenizer, None)
-        other._runtime = replace(
-            mine, database=empty.database, views=views, llm=None, semantics=empty.semantics
-        )
-        return other
-
-    @property
-    def closed(self) -> bool:
-        return self._runtime.database.closed
 
     def metrics(self) -> dict[str, Any]:
         """Prompt sizes, build times, helper costs and context errors, since this object was made."""

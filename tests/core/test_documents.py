@@ -3,6 +3,7 @@
 import pytest
 
 from contextmode import ContextMode, Document, Policy
+from contextmode.adapters import select_passages
 from tests.core.chats import new_session, section, sent, small_talk
 
 SCORED = [
@@ -100,11 +101,11 @@ def test_a_retriever_is_cached_by_session_scene_and_question():
 
 def test_a_hosts_list_keeps_at_least_one_passage():
     memory = ContextMode(policy=Policy(min_score=9, missing_score="drop"))
-    assert len(memory.select_passages(SCORED, "Which?", max_tokens=100)) == 1
-    assert memory.select_passages([], "Which?", max_tokens=100) == []
+    assert len(select_passages(memory, SCORED, "Which?", max_tokens=100)) == 1
+    assert select_passages(memory, [], "Which?", max_tokens=100) == []
 
 
 def test_a_hosts_list_in_rising_order_holds_distances():
     nearest_first = [(f"Passage number {n}.", None, n / 10) for n in range(8)]
-    chosen = ContextMode().select_passages(nearest_first, "Which?", max_tokens=500)
+    chosen = select_passages(ContextMode(), nearest_first, "Which?", max_tokens=500)
     assert [passage.place for passage in chosen] == [0, 1, 2, 3, 4]

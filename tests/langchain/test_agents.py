@@ -15,6 +15,7 @@ from langgraph.types import Command
 from pydantic import BaseModel, Field
 
 from contextmode import BudgetError, ContextMode, InputError, Policy, ScopeError
+from contextmode.adapters import scratch_memory
 from langchain_contextmode import ContextModeMiddleware, memory_tools, prepare
 from tests.langchain import hosts
 from tests.langchain.fakes import ALLERGY, ANSWER, Model, call, config, filler, stored, weather
@@ -164,7 +165,7 @@ def test_with_no_id_the_prompt_fits_and_nothing_is_stored(model):
     model.check(600)
     say(agent, "Who am I?", config={})
     assert model.text == "Who am I?"
-    assert memory.sessions() == memory.scratch.sessions() == []
+    assert memory.sessions() == scratch_memory(memory).sessions() == []
 
 
 @pytest.mark.parametrize("form", ["invoke", "ainvoke"])

@@ -244,27 +244,9 @@ class Session:
         return session_tables(self._scope)
 
     def messages(self) -> list[Message]:
-        """The scene's messages with their native payloads, for plugins."""
+        """The scene's messages as `Message` objects, with all that was stored of each."""
         with self._scope.read() as view:
             return [entry.message for entry in view.history(self.scene).entries]
-
-    def scene_of(self, message_id: str) -> str | None:
-        """The scene of the stored message with this id, even a retired one. For plugins."""
-        return lookup.scene_of(self._scope, message_id)
-
-    def open_turn(self) -> list[Message]:
-        """The last turn's messages if it has no final reply yet, or else none. For plugins."""
-        with self._scope.read() as view:
-            history = view.history(self.scene)
-            start = history.turn_starts[-1] if history.entries else 0
-            turn = [entry.message for entry in history.entries[start:]]
-        return [] if turn and turn[-1].is_final_reply else turn
-
-    def is_unanswered(self, question: Content | Message) -> bool:
-        """Whether the last turn asks this and has no final reply yet, so that asking again is a retry."""
-        message = self._question(question)
-        with self._scope.read() as view:
-            return is_unanswered(view.history(self.scene), message)
 
     def transcript(self, *, offset: int = 0, limit: int | None = None) -> list[dict[str, Any]]:
         """The scene's messages as OpenAI-style dicts with `at`, `turn` and `priority`."""

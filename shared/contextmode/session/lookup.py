@@ -93,14 +93,6 @@ def reopen(scope: Scope, handle: str) -> str:
         return "\n".join(filter(None, [message.text, *(call.written() for call in message.tool_calls)]))
 
 
-def scene_of(scope: Scope, message_id: str) -> str | None:
-    with scope.read() as view:
-        for item in reversed(view.items.values()):
-            if type(item) is Entry and item.message.id == message_id:
-                return item.scene
-    return None
-
-
 def locate(scope: Scope, text: str) -> tuple[Finding, MessageKey | None]:
     """Why a text that is not in a prompt is not."""
     with scope.read() as view:
