@@ -107,7 +107,7 @@ class ContextMode:
         if policy is not None and "redact" not in policy.model_fields_set:
             # A session that only asks for another budget must not switch masking down by accident.
             policy = policy.model_copy(update={"redact": self.policy.redact})
-        with self._runtime.database.read_sessions() as connection:
+        with self._runtime.database.read() as connection:
             recorded = log.recorded_scene(connection, address)
         scope = Scope(
             self._runtime,

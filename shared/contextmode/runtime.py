@@ -97,9 +97,10 @@ class Scope:
 
     def last_prompt(self) -> Prompt | None:
         with self.read() as view:
-            prompt: Prompt | None = view.scratch.get(("prompt", self.scene))
+            prompt = view.unstored.last_prompts.get(self.scene)
             if prompt and self._may_quote_erased_post(prompt):
-                prompt = view.scratch["prompt", self.scene] = None
+                del view.unstored.last_prompts[self.scene]
+                return None
             return prompt
 
     def clear(self) -> None:

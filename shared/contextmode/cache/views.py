@@ -1,10 +1,9 @@
 """The log as this process sees it: a bounded cache of views that catch up by sequence number."""
 
-import gc
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from contextmode.cache.retention import Retention
@@ -28,18 +27,6 @@ _PAGE = 4000
 
 class _NothingToWrite(Exception):
     """Rolls a transaction back."""
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Loading makes many objects and no garbage, and the collector would take a third of the time looking for some."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class ViewCache:
@@ -93,13 +80,7 @@ class ViewCache:
             if not blind or view.clock is NEVER_WRITTEN or self.retention:
                 self._refresh(view, address)
             decide(batch := Batch(view, address.session_id, scene))
-            if not batch.events:
-                return
-            backlog = self.database.backlog
-            is_claimed = view.head > view.erased_at
-            if backlog and is_claimed and (clock := backlog.append(address, view.clock, batch.events)):
-                self._apply(view, [address.session_id] * len(batch.events), batch.events, clock)
-            else:
+            if batch.events:
                 self._commit(view, address, batch, decide)
 
     def purge(self, owner: str | None, session: str | None = None) -> None:
@@ -129,13 +110,11 @@ class ViewCache:
             self._apply(view, [address.session_id] * len(batch.events), batch.events, clock)
 
     def _refresh(self, view: SessionView, address: Address) -> None:
-        backlog = self.database.backlog
         while True:
-            if not (backlog and view.head and backlog.clock(address) == view.clock):
-                with self.database.read() as connection:
-                    self._catch_up(connection, view, address, log.read_clock(connection, address))
-                    if not view.head:
-                        log.recorded_scene(connection, address)  # Raises if another owner has taken the id.
+            with self.database.read() as connection:
+                self._catch_up(connection, view, address, log.read_clock(connection, address))
+                if not view.head:
+                    log.recorded_scene(connection, address)  # Raises if another owner has taken the id.
             if not (self.retention and self.retention.expire(view, address)):
                 return
 
@@ -146,14 +125,15 @@ class ViewCache:
         # went back means that the database was restored.
         if view.clock != NEVER_WRITTEN and (clock.epoch != view.clock.epoch or clock.tick < view.clock.tick):
             view.reset()
-        with nullcontext() if view.head else _without_collections():
-            # Page by page, or a long session would be in memory twice. Until the last, the view is still behind.
-            while (
-                len(events := log.read_session(connection, address, view.head, _PAGE) if clock.tick else [])
-                == _PAGE
-            ):
-                self._apply(view, [address.session_id] * _PAGE, events, Clock(clock.epoch, 0))
-            self._apply(view, [address.session_id] * len(events), events, clock)
+        # Page by page, or a long session would be in memory twice. Until the last, the view is still behind.
+        while True:
+            events = log.read_session(connection, address, view.head, _PAGE) if clock.tick else []
+            is_last = len(events) < _PAGE
+            self._apply(
+                view, [address.session_id] * len(events), events, clock if is_last else Clock(clock.epoch, 0)
+            )
+            if is_last:
+                return
 
     def _refresh_user(self, user: Timeline, address: Address, clock: Clock, messages: bool) -> None:
         if clock.epoch != user.clock.epoch:

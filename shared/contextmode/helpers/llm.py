@@ -19,6 +19,7 @@ from contextmode.text.quoting import defuse, spoken_line
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.session_view import SessionView
 from contextmode.view.stretches import summarise
+from contextmode.view.unstored import Retry
 from contextmode.write.batch import Batch
 
 _SUMMARY_WORDS = 60
@@ -49,7 +50,7 @@ class Helper:
     def step(self) -> bool:
         """Do the next job, or wait a little for the worker that is doing it. False if there is none."""
         with self.views.read(self.address) as view:
-            _, retry_at = view.scratch.get(("retry", self.scene), (0, 0))
+            retry_at = view.unstored.retries.get(self.scene, Retry()).turn
             if len(view.history(self.scene).turn_starts) < retry_at or self._next_job(view) is None:
                 return False
         with lease(self.views.database, self.address.session) as is_held:
@@ -59,7 +60,7 @@ class Helper:
         """No lock is held while the model runs."""
         with self.views.read(self.address) as view:
             history, epoch = view.history(self.scene), view.clock.epoch
-            failures, _ = view.scratch.get(("retry", self.scene), (0, 0))
+            failures = view.unstored.retries.get(self.scene, Retry()).failures
             job = self._next_job(view)
         if job is None:
             return False
@@ -74,12 +75,12 @@ class Helper:
             self.meter.helper_failed(f"{job.kind}: {error}")
             is_final = isinstance(error, Rejected) or failures + 1 >= _ATTEMPTS
             wait = _TURNS_BEFORE_RETRY if isinstance(error, _Unavailable) else 0
-            view.scratch["retry", self.scene] = (
+            view.unstored.retries[self.scene] = Retry(
                 0 if is_final else failures + 1,
                 len(history.turn_starts) + wait,
             )
         else:
-            view.scratch.pop(("retry", self.scene), None)
+            view.unstored.retries.pop(self.scene, None)
         if is_final and job.kind == "extraction":
             note["through"] = job.entries[-1].seq
 

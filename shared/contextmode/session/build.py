@@ -32,6 +32,7 @@ from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
 from contextmode.view.timeline import Timeline
+from contextmode.view.unstored import Embedded, Fetched, Question
 from contextmode.write.align import is_same
 
 logger = logging.getLogger("contextmode")
@@ -128,7 +129,7 @@ def build(scope: Scope, boards: Sequence[Board], question: Message | None, optio
             )
             layout = _layout(request, host)
             rendered, packing = compose(request, runtime.registry, switches, layout, tool_tokens + reserve)
-        prompt = view.scratch["prompt", scope.scene] = Prompt(
+        prompt = view.unstored.last_prompts[scope.scene] = Prompt(
             messages=rendered.messages,
             tokens=rendered.tokens + tool_tokens,
             max_tokens=policy.max_tokens,
@@ -191,11 +192,11 @@ def _documents(scope: Scope, view: SessionView, question: str, given: Any) -> li
     if not callable(given):
         documents = as_documents(given)
     else:
-        cache, key = view.scratch.setdefault("documents", {}), (scope.scene, question)
+        cache, key = view.unstored.documents, Question(scope.scene, question)
         fetched, documents = cache.get(key, (None, []))
         if fetched is None or time.monotonic() - fetched >= scope.policy.document_cache_seconds:
             documents = as_documents(given(question) or ())
-            cache[key] = (time.monotonic(), documents)
+            cache[key] = Fetched(time.monotonic(), documents)
             if len(cache) > _CACHED_QUESTIONS:
                 del cache[next(iter(cache))]
     return [replace(d, text=scope.admit_data(d.text), source=scope.admit_data(d.source)) for d in documents]
@@ -240,15 +241,14 @@ def _embed(
     scope: Scope, view: SessionView, user: Timeline | None, notes: list[str], question: str
 ) -> Vector | None:
     semantics = scope.runtime.semantics
-    asked, vector = view.scratch.get("vector", (None, None))
+    asked, vector = view.unstored.embedded or (None, None)
     if asked != question or vector is None:
         vector = semantics.embed_question(scope.redactor.mask(question), scope.policy, notes)
-        view.scratch["vector"] = (question, vector)
+        view.unstored.embedded = None if vector is None else Embedded(question, vector)
     if semantics.probe is not None:
         for timeline in filter(None, (view, user)):
             timeline.adopt_vectors(semantics.probe)
-    found: Vector | None = vector
-    return found
+    return vector
 
 
 def _rerank(scope: Scope, notes: list[str], question: str, texts: list[str]) -> Sequence[float] | None:

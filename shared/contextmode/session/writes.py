@@ -129,7 +129,7 @@ def _masked(scope: Scope, batch: Batch, message: Message) -> Message:
     """Enough masking to compare a resent message with a stored one, remembered so that it is done once."""
     if message.parts or message.tool_calls:
         return replace(scope.admit(replace(message, native=None)), native=message.native)
-    known = batch.view.scratch.setdefault("masked", {})
+    known = batch.view.unstored.masked_texts
     key = hash(message.text)
     if key not in known:
         known[key] = scope.admit(Message(message.role, message.text)).text

@@ -9,7 +9,6 @@ from sqlalchemy.exc import ArgumentError
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from contextmode.store import settings
-from contextmode.store.backlog import Backlog
 from contextmode.store.connection import Backend, Connection, fail
 from contextmode.store.postgres import Postgres
 from contextmode.store.schema import FORMAT, meta, metadata
@@ -30,11 +29,6 @@ class Database:
         self._sqlite = self._backend if isinstance(self._backend, SQLite) else None
         self.name = self._backend.name
         self.in_memory = self._sqlite is not None and self._sqlite.in_memory
-        self.read_sessions = self._backend.read
-        """`read`, for the sessions table alone, which never waits in a backlog."""
-        self.backlog: Backlog | None = None
-        if self._sqlite and self._sqlite.is_private:
-            self._backend = self.backlog = Backlog(self._sqlite)
         self.read = self._backend.read
         self.transaction = self._backend.transaction
         try:

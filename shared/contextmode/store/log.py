@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, func, select
 
 from contextmode.errors import ScopeError
 from contextmode.store.address import DEFAULT_SCENE, Address, owner_key
-from contextmode.store.connection import Backend, Connection, Parameters, insert_if_absent
+from contextmode.store.connection import Backend, Connection, insert_if_absent
 from contextmode.store.schema import events, owners, sessions
 
 EventKind = Literal[
@@ -132,25 +132,8 @@ def record_scene(database: Backend, address: Address, scene: str) -> None:
 
 
 def append(connection: Connection, owner: str, session: str, clock: Clock, new: Sequence[Event]) -> None:
-    connection.run_many(_APPEND, as_rows(owner, session, clock, new))
-
-
-def as_rows(owner: str, session: str, clock: Clock, new: Sequence[Event]) -> list[Parameters]:
-    return [
-        {
-            "session": session,
-            "seq": seq,
-            "owner": owner,
-            "tick": clock.tick,
-            "kind": kind,
-            "scene": scene,
-            "time": since,
-            "data": data,
-            "native": native,
-            "blob": blob,
-        }
-        for seq, kind, scene, since, data, native, blob in new
-    ]
+    place = {"session": session, "owner": owner, "tick": clock.tick}
+    connection.run_many(_APPEND, [place | event._asdict() for event in new])
 
 
 def read_session(connection: Connection, address: Address, after: int, most: int = 2**31 - 1) -> list[Event]:

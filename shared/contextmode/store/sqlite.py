@@ -46,9 +46,6 @@ class SQLite:
                 self._writer = Line(partial(connect, target, timeout=_POLL_SECONDS, **options))
         except (sqlite3.Error, SQLAlchemyError, ValueError) as error:
             self._fail(error)
-        self.is_private = self.is_ours and self.name == ":memory:" and not url.query
-        """Whether nothing else can reach it."""
-        self.lock = self._writer.lock
 
     @contextmanager
     def read(self) -> Iterator[SQLiteConnection]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from contextmode.store.log import Event
 from contextmode.view.timeline import Timeline
+from contextmode.view.unstored import Unstored
 
 
 class SessionView(Timeline):
@@ -31,8 +32,7 @@ class SessionView(Timeline):
         """The sequence number of the last erasure's marker."""
         self.tombstones: list[int] = []
         """Traces of the last messages that expired."""
-        self.scratch: dict[Any, Any] = {}
-        """What this process keeps for the session until the next erasure."""
+        self.unstored = Unstored()
 
     def apply(self, session_ids: Sequence[str], events: Sequence[Event]) -> None:
         super().apply(session_ids, events)

@@ -1,0 +1,49 @@
+"""What one process remembers about a session without storing it. An erasure discards all of it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from contextmode.assemble.prompt import Prompt
+    from contextmode.modes.request import Document
+
+
+class Question(NamedTuple):
+    scene: str
+    text: str
+
+
+class Fetched(NamedTuple):
+    """What a `documents` function returned, and when, by `time.monotonic`."""
+
+    at: float
+    documents: "list[Document]"
+
+
+class Embedded(NamedTuple):
+    question: str
+    vector: NDArray[np.float32]
+
+
+class Retry(NamedTuple):
+    """How often in a row the `llm` has failed at a job, and the turn from which to try it again."""
+
+    failures: int = 0
+    turn: int = 0
+
+
+@dataclass(slots=True)
+class Unstored:
+    last_prompts: "dict[str, Prompt]" = field(default_factory=dict)
+    """The prompt last built for each scene."""
+    documents: dict[Question, Fetched] = field(default_factory=dict)
+    """Recent results of `documents` functions, so that a tool loop retrieves once."""
+    embedded: Embedded | None = None
+    """The last question that was embedded."""
+    masked_texts: dict[int, str] = field(default_factory=dict)
+    """The masked form of each resent message, by the hash of its text."""
+    retries: dict[str, Retry] = field(default_factory=dict)
+    """For each scene whose last `llm` job failed."""
