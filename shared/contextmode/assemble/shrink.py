@@ -15,7 +15,7 @@ from contextmode.view.entry import Entry
 
 T = TypeVar("T")
 
-MARK = "[shortened"
+SHORTENED = "[shortened"
 _CACHED_FORMS = 12
 _JSON_START = re.compile(r'\s*[\[{].{60,120}?[,:]\s*(?=["{\[])', re.DOTALL)
 
@@ -27,32 +27,32 @@ class Sized(NamedTuple):
     """False once it has lost more than a tool result's descriptive fields."""
 
 
-def mark(entry: Entry) -> str:
-    return f"{MARK}; handle {entry.handle}]" if entry.handle else f"{MARK}]"
+def shortened_note(entry: Entry) -> str:
+    return f"{SHORTENED}; handle {entry.handle}]" if entry.handle else f"{SHORTENED}]"
 
 
 def least_tokens(entry: Entry, tokenizer: Tokenizer) -> int:
     """What a message costs with all of its content cut."""
-    return _cached(entry, "least", lambda: min(entry.tokens, tokenizer.count_message(_hollow(entry))))
+    return _cached(entry, "least", lambda: min(entry.tokens, tokenizer.count_message(_emptied(entry))))
 
 
-class Focus(NamedTuple):
+class Keep(NamedTuple):
     """What to favour when a message is cut."""
 
     about: str = ""
     """Words that the sentences worth keeping have."""
-    keep_start: bool = False
+    json_opening: bool = False
     """JSON that is rewritten tersely still opens as it did, which shows the model its shape."""
 
 
-NO_FOCUS = Focus()
+_KEEP_ENDS = Keep()
 
 
-def shorten(entry: Entry, limit: int, tokenizer: Tokenizer, focus: Focus = NO_FOCUS) -> Sized:
+def shorten(entry: Entry, limit: int, tokenizer: Tokenizer, keep: Keep = _KEEP_ENDS) -> Sized:
     """The message within `limit` tokens, or at its least if that is more."""
     if entry.tokens <= max(limit, least_tokens(entry, tokenizer)):
         return Sized(entry.message, entry.tokens)
-    return _cached(entry, (limit, focus), lambda: _shorten(entry, limit, tokenizer, focus))
+    return _cached(entry, (limit, keep), lambda: _shorten(entry, limit, tokenizer, keep))
 
 
 def identifiers_in(entry: Entry) -> list[tuple[str, str]]:
@@ -97,18 +97,18 @@ def _terse_forms(entry: Entry, tokenizer: Tokenizer) -> list[tuple[str, int]]:
     ]
 
 
-def _shorten(entry: Entry, limit: int, tokenizer: Tokenizer, focus: Focus) -> Sized:
+def _shorten(entry: Entry, limit: int, tokenizer: Tokenizer, keep: Keep) -> Sized:
     room = limit - least_tokens(entry, tokenizer) - 1
     while room > 0:
-        message, complete = _within(entry, room, tokenizer, focus)
+        message, complete = _within(entry, room, tokenizer, keep)
         tokens = tokenizer.count_message(message)
         if tokens <= limit:
             return Sized(message, tokens, complete)
         room -= tokens - limit
-    return Sized(_hollow(entry), least_tokens(entry, tokenizer), False)
+    return Sized(_emptied(entry), least_tokens(entry, tokenizer), False)
 
 
-def _within(entry: Entry, room: int, tokenizer: Tokenizer, focus: Focus) -> tuple[Message, bool]:
+def _within(entry: Entry, room: int, tokenizer: Tokenizer, keep: Keep) -> tuple[Message, bool]:
     original = entry.message
     # Signed reasoning and media cannot be cut: they stay whole if they fit, or go.
     reasoning = original.reasoning if tokenizer.count(original.reasoning) <= room else ""
@@ -126,13 +126,16 @@ def _within(entry: Entry, room: int, tokenizer: Tokenizer, focus: Focus) -> tupl
         share = room // (len(original.tool_calls) - number)
         calls.append(_shorten_call(call, share, tokenizer))
         room -= tokenizer.count(calls[-1].arguments) - 1
-    found = _JSON_START.match(original.text) if focus.keep_start and original.role == "tool" else None
+    found = _JSON_START.match(original.text) if keep.json_opening and original.role == "tool" else None
     start = f"{found[0]} {GAP}".rstrip() if found and tokenizer.count(found[0]) < room else ""
     text, complete = excerpt(
-        entry, room - tokenizer.count(start), tokenizer, weigh_terms(focus.about), ends=True
+        entry, room - tokenizer.count(start), tokenizer, weigh_terms(keep.about), ends=True
     )
     text = " ".join(
-        filter(None, ["" if text.startswith(start[:20]) else start, text, *sorted(omitted), mark(entry)])
+        filter(
+            None,
+            ["" if text.startswith(start[:20]) else start, text, *sorted(omitted), shortened_note(entry)],
+        )
     )
     parts = ({"type": "text", "text": text}, *media) if media else ()
     message = replace(
@@ -149,7 +152,9 @@ def _shorten_call(call: ToolCall, limit: int, tokenizer: Tokenizer) -> ToolCall:
     for share in (limit // 2, limit // 8, 0):
 
         def cut(value: str, share: int = share) -> str:
-            return value if len(value) < 100 else Excerpts(value, tokenizer.count).ends(share) + f"{MARK}]"
+            return (
+                value if len(value) < 100 else Excerpts(value, tokenizer.count).ends(share) + f"{SHORTENED}]"
+            )
 
         text = to_json(map_strings(arguments, cut))
         if tokenizer.count(text) <= limit:
@@ -157,9 +162,11 @@ def _shorten_call(call: ToolCall, limit: int, tokenizer: Tokenizer) -> ToolCall:
     return call._replace(arguments="{}")
 
 
-def _hollow(entry: Entry) -> Message:
+def _emptied(entry: Entry) -> Message:
     calls = tuple(call._replace(arguments="{}") for call in entry.message.tool_calls)
-    return replace(entry.message, text=mark(entry), parts=(), tool_calls=calls, reasoning="", shortened=True)
+    return replace(
+        entry.message, text=shortened_note(entry), parts=(), tool_calls=calls, reasoning="", shortened=True
+    )
 
 
 def _cached(entry: Entry, key: Any, make: Callable[[], T]) -> T:

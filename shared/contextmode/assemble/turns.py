@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from contextmode.assemble.shrink import Focus, Sized, least_tokens, shorten
+from contextmode.assemble.shrink import Keep, Sized, least_tokens, shorten
 from contextmode.messages import Message
 from contextmode.text.quoting import Labels
 from contextmode.text.tokens import Tokenizer
@@ -52,7 +52,7 @@ def into_steps(turn: Sequence[Entry], tokenizer: Tokenizer, labels: Labels) -> l
     return steps
 
 
-def aged(entries: Sequence[Entry], tool_cap: int | None, tokenizer: Tokenizer) -> list[Sized]:
+def with_results_capped(entries: Sequence[Entry], tool_cap: int | None, tokenizer: Tokenizer) -> list[Sized]:
     """The messages with their tool results cut to `tool_cap`."""
     return [
         shorten(entry, tool_cap * _favour(entry), tokenizer)
@@ -62,7 +62,9 @@ def aged(entries: Sequence[Entry], tool_cap: int | None, tokenizer: Tokenizer) -
     ]
 
 
-def squeeze(entries: Sequence[Entry], limit: int, tokenizer: Tokenizer, about: str) -> list[Sized] | None:
+def shorten_together(
+    entries: Sequence[Entry], limit: int, tokenizer: Tokenizer, about: str
+) -> list[Sized] | None:
     """The messages within `limit` tokens. Tool results give way first, then whatever is longest."""
     least = [least_tokens(entry, tokenizer) for entry in entries]
     if sum(least) > limit:
@@ -84,7 +86,7 @@ def squeeze(entries: Sequence[Entry], limit: int, tokenizer: Tokenizer, about: s
         level = bisect_right(range(limit + 1), limit, key=lambda level: sum(sizes(level, level))) - 1
         chosen = sizes(level, level)
     return [
-        shorten(entry, size, tokenizer, Focus(about, keep_start=entry is entries[-1]))
+        shorten(entry, size, tokenizer, Keep(about, json_opening=entry is entries[-1]))
         for entry, size in zip(entries, chosen, strict=True)
     ]
 

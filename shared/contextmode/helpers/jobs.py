@@ -1,24 +1,31 @@
 """What the `llm` should do next for a scene. It follows from the log alone, so work resumes after a restart."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 from contextmode.policy import Policy
 from contextmode.records import Record
 from contextmode.view.entry import Entry
-from contextmode.view.history import SceneHistory
+from contextmode.view.history import CacheKey, SceneHistory
 from contextmode.view.session_view import SessionView
 from contextmode.view.stretches import segments, span
 
 INPUT_TOKENS = 4000
+"""How much of a conversation one call reads. Small models summarise longer inputs poorly."""
 
+# This many summaries of one level merge into one, so the levels grow with the logarithm of the length.
 _FAN_IN = 4
+# Extraction waits while the calls so far are above this rate, which leaves room for a summary under 0.5.
 _CALLS_PER_TURN = 0.42
+# People seldom type more than this themselves.
 _OWN_PROSE_CHARS = 1500
 
 
 class Job(NamedTuple):
+    """One piece of work for the `llm`."""
+
     kind: Literal["summary", "extraction"]
     entries: Sequence[Entry]
     """The messages that it covers."""
@@ -27,17 +34,25 @@ class Job(NamedTuple):
 
 
 class _Root(NamedTuple):
+    """A summary that has not been merged into a wider one, and the positions that it covers."""
+
     record: Record
     start: int
     stop: int
 
 
+@dataclass(frozen=True, slots=True)
+class _Roots(CacheKey[list[_Root]]):
+    summaries: int
+
+
 def next_summary(history: SceneHistory, policy: Policy) -> Job | None:
+    """The next run of summaries to merge, or else the next stretch of messages to summarise."""
     if policy.strategy not in ("hybrid", "summary") or not history.entries:
         return None
     if policy.strategy == "hybrid" and history.offsets()[-1] < policy.summarise_from * policy.max_tokens:
         return None
-    roots = history.cached(("roots", len(history.summaries)), lambda: _roots(history))
+    roots = history.cached(_Roots(len(history.summaries)), lambda: _roots(history))
     for _, same_level in groupby(roots, key=lambda root: root.record.value):
         if len(group := list(same_level)[:_FAN_IN]) == _FAN_IN:
             return Job(

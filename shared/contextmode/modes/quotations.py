@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from functools import lru_cache
 
-from contextmode.assemble.shrink import excerpt, mark
+from contextmode.assemble.shrink import excerpt, shortened_note
 from contextmode.blocks import Block
 from contextmode.messages import Priority
 from contextmode.modes import annotations
@@ -112,10 +112,12 @@ def message_block(
     if not annotation and 0 < entry.line_tokens <= limit and quoted.message.text == message.text:
         line, tokens, whole = spoken_line(speaker, message.text), entry.line_tokens, True
     else:
-        room = limit - request.tokenizer.count(f"{speaker}: {annotation} {mark(quoted)}\n")
+        room = limit - request.tokenizer.count(f"{speaker}: {annotation} {shortened_note(quoted)}\n")
         text, _ = excerpt(quoted, max(room, 0), request.tokenizer, weights)
         whole = text == quoted.message.text
-        line = spoken_line(speaker, " ".join(filter(None, [text, "" if whole else mark(quoted), annotation])))
+        line = spoken_line(
+            speaker, " ".join(filter(None, [text, "" if whole else shortened_note(quoted), annotation]))
+        )
         tokens = request.tokenizer.count(line)
     return Block(
         "session" if is_mine else "inherit",

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from contextmode.assemble.prompt import Finding
-from contextmode.assemble.shrink import excerpt, mark
+from contextmode.assemble.shrink import excerpt, shortened_note
 from contextmode.blocks import MessageKey
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
@@ -61,7 +61,7 @@ def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
             labels = LABELS["zh" if has_unspaced_script(content) else "en"]
             annotation = on_message(history, position, labels, address.session_id, scope.redactor.mask)
             notes = [
-                "" if content == message.text else mark(entry),
+                "" if content == message.text else shortened_note(entry),
                 annotation if is_mine else scope.redactor.mask(annotation),
             ]
             hits.append(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from contextmode.assemble.shrink import MARK
+from contextmode.assemble.shrink import SHORTENED
 from contextmode.messages import Message, is_text_part
 from contextmode.text.outlines import parse
 from contextmode.view.entry import Entry
@@ -40,7 +40,7 @@ def is_same(sent: Message, stored: Message) -> bool:
         return False
     if sent.text != stored.text:
         # One of our prompts may have shortened it, for a caller who keeps prompts as history.
-        return sent.text.endswith("]") and MARK in sent.text[-40:]
+        return sent.text.endswith("]") and SHORTENED in sent.text[-40:]
     if sent.tool_calls != stored.tool_calls and _calls(sent) != _calls(stored):
         return False
     return sent.parts == stored.parts or _media(sent) == _media(stored)

@@ -1,18 +1,27 @@
 """The question and its tool loop, offered as messages."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 
 from contextmode.assemble.shrink import least_tokens
 from contextmode.assemble.turns import Step
-from contextmode.blocks import FRAME_TOKENS, Block, Offer, PackOrder
+from contextmode.blocks import FRAME_TOKENS, Block, MessageKey, Offer, PackOrder
 from contextmode.modes.conversation.message_blocks import steps_block
-from contextmode.modes.conversation.plan import Plan
+from contextmode.modes.conversation.plan import Plan, step_back
 from contextmode.modes.request import BuildRequest
+from contextmode.view.history import CacheKey
 
 _LEAST_TURN = 80
 _LEAST_TEXT = 40
 _ASKING_CHARS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class _StepBlock(CacheKey[Block]):
+    last: MessageKey
+    tool_cap: int | None
 
 
 def offer_current_turn(request: BuildRequest, plan: Plan, following: Sequence[Offer]) -> Iterator[Offer]:
@@ -48,18 +57,29 @@ def offer_current_turn(request: BuildRequest, plan: Plan, following: Sequence[Of
     )
     latest = [_step_block(request, steps, last, None)]
     yield Offer(PackOrder.LAST_STEP, latest, "the latest step", pool="steps", leave=leave, unbroken=True)
+    first_step, first_whole_step = plan_loop(plan)
     earlier = [
-        _step_block(request, steps, number, plan.tool_cap if number < plan.first_whole_step else None)
-        for number in range(last - 1, plan.first_step - 1, -1)
+        _step_block(request, steps, number, plan.tool_cap if number < first_whole_step else None)
+        for number in range(last - 1, first_step - 1, -1)
     ]
     pack_order = PackOrder.LAST_TURNS if plan.whole else PackOrder.STEPS
     yield Offer(pack_order, latest + earlier, "a step of the current turn", pool="steps", unbroken=True)
-    if plan.first_step > 1:
-        gone = Block(
-            "session", "", scene=request.scene, source=f"steps 1-{plan.first_step - 1}", section="steps"
-        )
-        gone.tokens = sum(entry.tokens for step in steps[1 : plan.first_step] for entry in step)
+    if first_step > 1:
+        gone = Block("session", "", scene=request.scene, source=f"steps 1-{first_step - 1}", section="steps")
+        gone.tokens = sum(entry.tokens for step in steps[1:first_step] for entry in step)
         yield Offer(PackOrder.STEPS, [gone], "too early in a long tool loop; still in the log", refused=True)
+
+
+def plan_loop(plan: Plan) -> tuple[int, int]:
+    """The first step that is sent, and the first that is sent whole. Both advance in large moves."""
+    loop, room = plan.steps[1:], plan.loop_room
+    whole = list(accumulate((sum(entry.tokens for entry in step) for step in loop), initial=0))
+    if len(loop) < 2 or whole[-1] <= room:
+        return 1, 1
+    first_whole = min(step_back(whole.__getitem__, len(loop), whole[-1], room // 2)[0], len(loop) - 1)
+    sizes = (sum(min(entry.tokens, plan.tool_cap) for entry in step) for step in loop[:first_whole])
+    capped = list(accumulate(sizes, initial=0))
+    return 1 + step_back(capped.__getitem__, first_whole, capped[-1], room * 2 // 5)[0], 1 + first_whole
 
 
 def _step_block(request: BuildRequest, steps: Sequence[Step], number: int, tool_cap: int | None) -> Block:
@@ -68,5 +88,5 @@ def _step_block(request: BuildRequest, steps: Sequence[Step], number: int, tool_
     about = request.question[-_ASKING_CHARS:]
     make = partial(steps_block, [steps[number]], tool_cap, request.tokenizer, section, source, number, about)
     if number and all(entry.handle for entry in steps[number]):
-        return request.history.cached(("step", steps[number][-1].key, tool_cap), make)
+        return request.history.cached(_StepBlock(steps[number][-1].key, tool_cap), make)
     return make()

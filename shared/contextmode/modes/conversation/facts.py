@@ -7,6 +7,7 @@ from itertools import chain, islice, zip_longest
 from contextmode.blocks import Block, MessageKey, Offer, PackOrder
 from contextmode.distill.values import is_appointment
 from contextmode.messages import Priority
+from contextmode.modes.conversation.current_turn import plan_loop
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import cached_fact_block, distinct, fact_block, message_block, text_block
 from contextmode.modes.request import BuildRequest
@@ -77,8 +78,8 @@ def offer_flagged(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     # What the caller marked comes before tool errors, which soon stop mattering.
     positions.sort(key=lambda position: history.entries[position].message.role == "tool")
     stop = request.turn_start
-    if 1 < plan.first_step < len(plan.steps):  # A long tool loop has lost its first steps.
-        stop = history.positions.get(plan.steps[plan.first_step][0].key, len(history.entries))
+    if 1 < (first_step := plan_loop(plan)[0]) < len(plan.steps):  # A long tool loop has lost its first steps.
+        stop = history.positions.get(plan.steps[first_step][0].key, len(history.entries))
     blocks = [
         history.cached(
             ("critical", position, share, history.revision, request.labels["language"]),

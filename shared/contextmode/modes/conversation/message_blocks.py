@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter
 
-from contextmode.assemble.shrink import MARK, Sized
-from contextmode.assemble.turns import Step, aged, squeeze, steps_worth_keeping
+from contextmode.assemble.shrink import SHORTENED, Sized
+from contextmode.assemble.turns import Step, shorten_together, steps_worth_keeping, with_results_capped
 from contextmode.blocks import Block
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.entry import Entry
@@ -23,14 +23,16 @@ def steps_block(
     about: str = "",
 ) -> Block:
     entries = list(chain.from_iterable(steps))
-    block = _from_sized(entries, entries, aged(entries, tool_cap, tokenizer), section, source, order)
+    block = _from_sized(
+        entries, entries, with_results_capped(entries, tool_cap, tokenizer), section, source, order
+    )
 
     def shrink(limit: int) -> Block | None:
         kept = steps_worth_keeping(steps, limit, tokenizer)
-        sized = squeeze(kept, limit, tokenizer, about)
+        sized = shorten_together(kept, limit, tokenizer, about)
         # A question with none of its words left is no question.
         if not sized or (
-            section == "question" and entries[0].message.text and sized[0].message.text.startswith(MARK)
+            section == "question" and entries[0].message.text and sized[0].message.text.startswith(SHORTENED)
         ):
             return None
         return _from_sized(entries, kept, sized, section, source, order)

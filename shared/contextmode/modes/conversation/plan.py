@@ -8,7 +8,6 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from contextmode.assemble.turns import Step, into_steps
 from contextmode.blocks import FRAME_TOKENS
@@ -45,8 +44,8 @@ class Plan:
     recall: int
     steps: list[Step]
     """The current turn: its question, then its tool loop."""
-    first_step: int = 1
-    first_whole_step: int = 1
+    loop_room: int
+    """The most that the tool loop may take."""
 
 
 def make_plan(request: BuildRequest, state_tokens: int) -> Plan:
@@ -93,7 +92,8 @@ def make_plan(request: BuildRequest, state_tokens: int) -> Plan:
     first_turn = min(first_turn, first_whole_turn)
     if policy.strategy == "summary":
         unit = (stable - min(window, policy.max_tokens // 4)) / (2 * shares.summary or 1)
-    plan = Plan(
+    beside_loop = others + min(history_tokens, int(_HISTORY_BESIDE_LOOP * free))
+    return Plan(
         whole=fits and not first_turn,
         turns=turns,
         first_turn=first_turn,
@@ -112,12 +112,8 @@ def make_plan(request: BuildRequest, state_tokens: int) -> Plan:
         else 0,
         recall=recall,
         steps=steps,
+        loop_room=free if fits or not steps else free - steps[0][0].tokens - beside_loop,
     )
-    if len(steps) > 2 and not fits:
-        _plan_loop(
-            plan, free - steps[0][0].tokens - others - min(history_tokens, int(_HISTORY_BESIDE_LOOP * free))
-        )
-    return plan
 
 
 def step_back(offset: Callable[[int], int], count: int, total: int, allowance: int) -> tuple[int, int]:
@@ -136,16 +132,3 @@ def step_back(offset: Callable[[int], int], count: int, total: int, allowance: i
     return bisect_left(items, dropped, key=offset), bisect_right(
         items, dropped - half + allowance, key=offset
     )
-
-
-def _plan_loop(plan: Plan, room: int) -> None:
-    """In a tool loop too long for its room, results shrink and then steps go, both in large moves."""
-    loop = plan.steps[1:]
-    whole = list(accumulate((sum(entry.tokens for entry in step) for step in loop), initial=0))
-    if whole[-1] <= room:
-        return
-    first_whole = min(step_back(whole.__getitem__, len(loop), whole[-1], room // 2)[0], len(loop) - 1)
-    sizes = (sum(min(entry.tokens, plan.tool_cap) for entry in step) for step in loop[:first_whole])
-    aged = list(accumulate(sizes, initial=0))
-    plan.first_step = 1 + step_back(aged.__getitem__, first_whole, aged[-1], room * 2 // 5)[0]
-    plan.first_whole_step = 1 + first_whole

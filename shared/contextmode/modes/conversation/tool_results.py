@@ -6,21 +6,30 @@ So every recent result first gets room for its bare identifiers, and only then f
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from contextmode.assemble.shrink import identifiers_in, mark
+from contextmode.assemble.shrink import identifiers_in, shortened_note
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import call_of, message_block
 from contextmode.modes.request import BuildRequest
 from contextmode.text.outlines import listing
 from contextmode.text.quoting import spoken_line
+from contextmode.view.history import CacheKey
 
 _LATEST = 24
 _MOST_TOKENS = 900
 _SHARE = 0.6
 _MOST_IDENTIFIERS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class _Listed(CacheKey[list[Block]]):
+    form: str
+    first: int
+    bound: int
+    language: str
 
 
 def offer_tool_results(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
@@ -38,11 +47,11 @@ def offer_tool_results(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     ):
         positions = results[max(first, stop - _LATEST) : stop][::-1]
         blocks = history.cached(
-            (section, first, stop, wording), partial(_bare_blocks, request, positions, section)
+            _Listed(section, first, stop, wording), partial(_bare_blocks, request, positions, section)
         )
         yield Offer(PackOrder.CRITICAL, blocks, reason, limit, section)
     described = history.cached(
-        ("described", in_window, limit, wording), partial(_described, request, positions, limit)
+        _Listed("described", in_window, limit, wording), partial(_described, request, positions, limit)
     )
     yield Offer(PackOrder.STABLE, described, "an earlier tool result", limit, "tool results")
 
@@ -53,7 +62,7 @@ def _bare_blocks(request: BuildRequest, positions: Sequence[int], section: str) 
         entry, call = request.history.entries[position], call_of(request.history, position)
         found = list(dict.fromkeys(identifiers_in(entry)[: 20 * _MOST_IDENTIFIERS]))[:_MOST_IDENTIFIERS]
         if text := listing((pair for pair in found if pair[1] not in call), known):
-            line = spoken_line(call, f"{text} {mark(entry)}")
+            line = spoken_line(call, f"{text} {shortened_note(entry)}")
             block = Block(
                 "session", line, "critical", entry.scene, entry.message.at, request.tokenizer.count(line)
             )
