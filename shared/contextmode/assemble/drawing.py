@@ -5,7 +5,7 @@ from itertools import groupby
 
 from markupsafe import Markup
 
-from contextmode.assemble.trace import Row, Trace
+from contextmode.assemble.trace import Trace, TraceRow
 from contextmode.display import charts
 from contextmode.display.html import foldable, heading, tag
 
@@ -45,7 +45,7 @@ def _colour(section: str) -> str:
     return _COLOURS.get(section, charts.GREY)
 
 
-def _table(rows: Sequence[Row]) -> Markup:
+def _table(rows: Sequence[TraceRow]) -> Markup:
     head = [tag("th", "Section"), tag("th", "Source"), tag("th", "Text"), tag("th.number", "Tokens")]
     lines = []
     for section, members in groupby(rows, lambda row: row.section):
@@ -57,7 +57,7 @@ def _table(rows: Sequence[Row]) -> Markup:
     )
 
 
-def _cells(row: Row) -> list[Markup]:
+def _cells(row: TraceRow) -> list[Markup]:
     badge = tag("span.badge", row.outcome) if row.outcome in ("shortened", "summarised") else ""
     return [
         tag("td.source.faint", row.source),

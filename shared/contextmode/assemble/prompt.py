@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
-from contextmode.assemble.pack import Decision, Packing
-from contextmode.assemble.trace import Row, Trace
+from contextmode.assemble.pack import ALREADY_SHOWN, Decision, Packing
+from contextmode.assemble.trace import Trace, TraceRow
 from contextmode.blocks import Block, MessageKey
 from contextmode.display.plain import MASKED_CHARS
 from contextmode.messages import Message
 
 Verdict = Literal["here", "outranked", "masked", "retired", "another scene", "never stored"]
 
+# How many dropped background blocks a trace lists: enough to see what came next, and still one screen.
 _SHOWN_DROPS = 12
 
 
@@ -57,9 +57,9 @@ class Prompt:
     @property
     def verbatim(self) -> bool:
         """Whether the conversation went through whole, with nothing put into it."""
-        if any(map(attrgetter("preface"), self.messages)):
+        if any(message.preface for message in self.messages):
             return False
-        shown = sum([len(block.covers) for block in self.blocks if block.outcome == "kept"])
+        shown = sum(len(block.covers) for block in self.blocks if block.outcome == "kept")
         return shown >= self._conversation_length
 
     @cached_property
@@ -84,7 +84,7 @@ class Prompt:
         finding, key = self._locate(text)
         if finding.verdict in ("outranked", "never stored"):
             for block, outcome, reason in self.decisions:
-                if outcome == "dropped" and reason != "already shown" and wanted in block.content.casefold():
+                if outcome == "dropped" and reason != ALREADY_SHOWN and wanted in block.content.casefold():
                     return Finding("outranked", f"{block.source} was offered as {block.section}; {reason}")
             for block in self.blocks:
                 if key and block.outcome == "shortened" and key in (block.quotes, *block.covers):
@@ -94,7 +94,7 @@ class Prompt:
     def trace(self) -> Trace:
         """What `explain` prints and a notebook draws, with secrets masked."""
         by_block = {decision.block: decision for decision in self.decisions}
-        dropped = [d for d in self.decisions if d.outcome == "dropped" and d.reason != "already shown"]
+        dropped = [d for d in self.decisions if d.outcome == "dropped" and d.reason != ALREADY_SHOWN]
         # Every constraint that was left out is listed; a long tail of weak matches is only counted.
         listed = [d for d in dropped if d.block.priority != "background"]
         listed += [d for d in dropped if d.block.priority == "background"][:_SHOWN_DROPS]
@@ -113,10 +113,10 @@ class Prompt:
         """The trace as text: tokens by section, then what was kept and what was left out."""
         return str(self.trace())
 
-    def _row(self, decision: Decision) -> Row:
+    def _row(self, decision: Decision) -> TraceRow:
         block, outcome, reason = decision
         text = "\n".join(map(self._spoken, block.messages)) or self._masked(block.content)
-        return Row(block.section, self._masked(block.source), outcome, reason, block.tokens, text)
+        return TraceRow(block.section, self._masked(block.source), outcome, reason, block.tokens, text)
 
     def _spoken(self, message: Message) -> str:
         calls = [call.written(self._masked) for call in message.tool_calls]

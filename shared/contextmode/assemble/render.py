@@ -1,10 +1,8 @@
 """Packed blocks as messages."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, groupby
-from operator import attrgetter
 from typing import NamedTuple
 
 from contextmode.blocks import SECTIONS, Block, Zone
@@ -13,10 +11,9 @@ from contextmode.text.quoting import LABELS, Labels, closing, instructions, open
 from contextmode.text.tokens import MESSAGE_OVERHEAD, REPLY_OVERHEAD, Tokenizer
 
 _TAGS = {Zone.MEMORY: "memory", Zone.CONTEXT: "context"}
-_ORDER, _SECTION, _HEADING = attrgetter("order"), attrgetter("section"), attrgetter("heading")
-_TOKENS, _CONTENT, _MESSAGES = attrgetter("tokens"), attrgetter("content"), attrgetter("messages")
 # In the order that their text is put in front of a message.
 _TEXT_ZONES = (Zone.CONTEXT, Zone.MEMORY, Zone.SYSTEM)
+# The `front` layout has one zone of text, which opens with what binds the model most.
 _FRONT_ORDER = ["task", "pins", "constraints", "inherited constraints", "relevant constraints"]
 _FRONT_ORDER += ["parameters", "state"]
 _FRONT_ORDER += [section for section in SECTIONS if section not in _FRONT_ORDER]
@@ -28,6 +25,8 @@ _JOINT = 1
 
 
 class Rendered(NamedTuple):
+    """The messages to send, their blocks in the prompt's order, and their exact size."""
+
     messages: list[Message]
     blocks: list[Block]
     tokens: int
@@ -40,7 +39,9 @@ class Layout:
     tokenizer: Tokenizer
     labels: Labels
     headings: dict[str, str]
+    """Each section's heading, by the section's name."""
     front: bool
+    """Whether all quoted text goes before the recent turns, and none beside the question."""
     system_role: bool
     """False where the host owns the system message, so task text goes in the first user turn."""
     sends_question: bool
@@ -52,7 +53,9 @@ class Layout:
             return REPLY_OVERHEAD
         return REPLY_OVERHEAD + 2 * MESSAGE_OVERHEAD + _count(self.tokenizer, self.labels["noted"])
 
-    def frame_cost(self, section: str, heading: str, already: set[object]) -> tuple[int, tuple[object, ...]]:
+    def frame_cost(
+        self, section: str, heading: str, already: set[Hashable]
+    ) -> tuple[int, tuple[Hashable, ...]]:
         """The cost of the frames around a block that are not open yet, and those frames."""
         zone = self._zones[section]
         cost = _count(self.tokenizer, f"{heading}\n") if heading else 0
@@ -63,20 +66,21 @@ class Layout:
         return cost, (zone, section, (section, heading))
 
     def render(self, blocks: Iterable[Block]) -> Rendered:
-        sections = _grouped(blocks, _SECTION, {})
+        """Write the kept blocks as messages, each section in its zone and under its heading."""
+        sections = _grouped(blocks, lambda block: block.section)
         ordered: list[Block] = []
         lines: dict[Zone, list[str]] = {}
         messages: list[Message] = []
         tokens = REPLY_OVERHEAD
         for section in filter(sections.__contains__, _FRONT_ORDER if self.front else SECTIONS):
-            members = sections[section]
-            members.sort(key=_ORDER)
+            members = sorted(sections[section], key=lambda block: block.order)
             ordered += members
             if (zone := self._zones[section]) in _TEXT_ZONES:
                 tokens += self._write(section, members, lines.setdefault(zone, []))
             elif section != "question" or self.sends_question:
-                messages += chain.from_iterable(map(_MESSAGES, members))
-        tokens += sum(map(_TOKENS, ordered))
+                messages += [message for block in members for message in block.messages]
+        tokens += sum(block.tokens for block in ordered)
+        # Counting the messages again is most of a build's time, so the parts are summed where that is exact.
         exact = self.tokenizer.additive
         for zone in filter(lines.__contains__, _TEXT_ZONES):
             added, joins_cleanly = self._place(zone, lines[zone], messages)
@@ -91,24 +95,20 @@ class Layout:
     def _write(self, section: str, blocks: list[Block], lines: list[str]) -> int:
         """Add a section's lines, and return what its headings and blank lines cost."""
         if section not in self.headings:
-            lines += map(_CONTENT, blocks)
+            lines += [block.content for block in blocks]
             return 0
-        cost, tokenizer = 0, self.tokenizer
-        for heading, members in _grouped(blocks, _HEADING, {"": []}).items():
+        cost = 0
+        by_heading = _grouped(blocks, lambda block: block.heading)
+        for heading in dict.fromkeys(["", *by_heading]):
+            members = by_heading.get(heading, [])
             lines.append(f"{heading or self.headings[section]}\n")
-            cost += _count(tokenizer, lines[-1])
-            if section != "recalled" or not members:
-                lines += map(_CONTENT, members)
-                continue
-            adjacent = members[0].order
-            for block in members:
+            cost += _count(self.tokenizer, lines[-1])
+            for number, block in enumerate(members):
                 # Unmarked, two recalled messages would read as a question and its answer.
-                if block.order != adjacent:
-                    added = _blank_line_after_word(tokenizer, lines[-1][-3:])
-                    cost += _blank_line_cost(tokenizer, lines[-1]) if added is None else added
+                if section == "recalled" and number and block.order != members[number - 1].order + 1:
+                    cost += _blank_line_cost(self.tokenizer, lines[-1])
                     lines.append("\n")
                 lines.append(block.content)
-                adjacent = block.order + 1
         return cost
 
     def _place(self, zone: Zone, lines: list[str], messages: list[Message]) -> tuple[int, bool]:
@@ -144,23 +144,20 @@ class Layout:
         return MESSAGE_OVERHEAD if self.system_role else _count(self.tokenizer, instructions("")) + 2 * _JOINT
 
 
-def _grouped(
-    blocks: Iterable[Block], key: Callable[[Block], str], groups: dict[str, list[Block]]
-) -> dict[str, list[Block]]:
-    for name, run in groupby(blocks, key):
-        groups.setdefault(name, []).extend(run)
+def _grouped(blocks: Iterable[Block], key: Callable[[Block], str]) -> dict[str, list[Block]]:
+    groups: dict[str, list[Block]] = {}
+    for block in blocks:
+        groups.setdefault(key(block), []).append(block)
     return groups
 
 
 def _blank_line_cost(tokenizer: Tokenizer, line: str) -> int:
-    """Mostly nothing, since a second line break joins the token of the first."""
+    """What a blank line after `line` adds: mostly nothing, as a second line break joins the token of the first."""
+    # Only the signs after the last letter or digit can join it.
+    ending = line[-3:]
+    if any(map(str.isalnum, ending)):
+        return _count(tokenizer, f"{ending}\n") - _count(tokenizer, ending)
     return tokenizer.count(f"{line}\n") - tokenizer.count(line)
-
-
-@lru_cache(maxsize=4096)
-def _blank_line_after_word(tokenizer: Tokenizer, ending: str) -> int | None:
-    """`_blank_line_cost` from a line's last characters, or None if its closing signs may start before them."""
-    return _blank_line_cost(tokenizer, ending) if any(map(str.isalnum, ending)) else None
 
 
 @lru_cache(maxsize=64)

@@ -11,7 +11,7 @@ _PREVIEW_CHARS = 70
 _BAR_CELLS = 30
 
 
-class Row(NamedTuple):
+class TraceRow(NamedTuple):
     """What became of one block."""
 
     section: str
@@ -24,13 +24,15 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Trace:
+    """A prompt's tokens by section, and what was kept and left out, with the reasons."""
+
     tokens: int
     max_tokens: int
     reserved: int
     sections: dict[str, int]
     notes: list[str]
-    kept: list[Row]
-    left_out: list[Row]
+    kept: list[TraceRow]
+    left_out: list[TraceRow]
     unlisted: int
     """How many more were left out."""
 
@@ -49,9 +51,9 @@ class Trace:
         return "\n".join(lines)
 
 
-def _grouped(rows: Iterable[Row]) -> Iterator[str]:
+def _grouped(rows: Iterable[TraceRow]) -> Iterator[str]:
     """Rows under their section and reason, which would otherwise fill each line."""
-    groups: dict[tuple[str, str], list[Row]] = {}
+    groups: dict[tuple[str, str], list[TraceRow]] = {}
     for row in rows:
         groups.setdefault((row.section, row.reason), []).append(row)
     for (section, reason), group in groups.items():

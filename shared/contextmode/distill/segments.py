@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+# A change of topic closes a segment of this many turns, if the new turn has enough terms to tell by.
 _TOPIC_TURNS = 3
 _TOPIC_TERMS = 4
 

@@ -1,6 +1,6 @@
 """One build, from a request to a prompt: modes offer, scope is checked, the packer chooses."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from contextmode.assemble.pack import NoRoom, Packing, pack
 from contextmode.assemble.render import Layout, Rendered
@@ -18,11 +18,14 @@ from contextmode.modes.task import offer_task, system_block
 def compose(
     request: BuildRequest, registry: Registry, switches: Mapping[str, bool], layout: Layout, outside: int
 ) -> tuple[Rendered, Packing]:
-    """`outside` is what the request holds besides messages: tool schemas and the reserve."""
+    """Run the modes that `switches` leaves on, and return the rendered prompt with the packer's decisions.
+
+    `outside` is the tokens that the request holds besides messages: tool schemas and the reserve.
+    """
     ceiling = request.policy.max_tokens - outside
     budget = ceiling - layout.fixed_cost()
     offers = _insisted(request, switches)
-    opened: set[object] = set()
+    opened: set[Hashable] = set()
     insisted = 0
     for block in (block for offer in offers for block in offer.blocks):
         is_open = (block.section, block.heading) in opened
@@ -60,6 +63,7 @@ def compose(
 
 
 def _insisted(request: BuildRequest, switches: Mapping[str, bool]) -> list[Offer]:
+    """What the application insists on in every prompt: instructions, pins and parameters."""
     if switches.get("task", True):
         return [*offer_task(request), *(offer_pinned(request) if request.history.flagged else ())]
     blocks = [system_block(request, request.host_system, "task", "the host")] if request.host_system else []

@@ -9,11 +9,14 @@ from contextmode.modes.request import BuildRequest
 from contextmode.recall.rank import rank
 from contextmode.text.quoting import label
 
+# Another scene's last two turns say where it stands, whatever the question is.
 _LAST_MESSAGES = 4
+# More of its facts or matches than this seldom fit in its share.
 _MATCHES = 20
 
 
 def offer_other_scenes(request: BuildRequest) -> Iterator[Offer]:
+    """Offer the promoted facts, and from each named scene its facts, best matches and last messages."""
     timeline = request.user if request.user and request.inherits else request.view
     if timeline.promoted.facts:
         promoted = distinct(fact for fact in reversed(timeline.promoted.facts) if fact.status == "current")

@@ -19,6 +19,7 @@ from contextmode.view.history import CacheKey, SceneHistory
 from contextmode.view.session_view import SessionView
 from contextmode.view.timeline import Timeline
 
+# "It" seldom means something from before the last two turns, or from deep in a long message.
 _MESSAGES_WITH_MENTIONS = 4
 _MENTION_CHARS = 1000
 

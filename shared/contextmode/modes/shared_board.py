@@ -13,10 +13,12 @@ _PACK_ORDERS = {
     "critical": PackOrder.CRITICAL,
     "background": PackOrder.STEPS,
 }
+# More posts of one priority than this seldom fit, and each costs a count of its tokens.
 _NEWEST = 200
 
 
 def offer_posts(request: BuildRequest) -> Iterator[Offer]:
+    """Offer the boards' posts by priority, newest first."""
     if not request.posts:
         return
     for priority, pack_order in _PACK_ORDERS.items():

@@ -2,14 +2,21 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.quotations import text_block
 from contextmode.modes.request import BuildRequest
 from contextmode.text.quoting import label
+from contextmode.view.history import CacheKey
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+@dataclass(frozen=True, slots=True)
+class _TokenCount(CacheKey[int]):
+    text: str
 
 
 def fill(text: str, params: Mapping[str, Any]) -> str:
@@ -18,6 +25,7 @@ def fill(text: str, params: Mapping[str, Any]) -> str:
 
 
 def offer_task(request: BuildRequest) -> Iterator[Offer]:
+    """Offer the instructions and pins, each text once, and this call's parameters."""
     view = request.view
     if request.host_system or view.task or view.system or view.pins:
         texts = {request.host_system: "the host", fill(view.task, view.task_params): "set_task"}
@@ -34,5 +42,6 @@ def offer_task(request: BuildRequest) -> Iterator[Offer]:
 
 
 def system_block(request: BuildRequest, text: str, section: str, source: str) -> Block:
-    tokens = request.history.cached(("system", text), lambda: request.tokenizer.count(text))
+    """A part of the system message. It is the application's own text, so it is not quoted."""
+    tokens = request.history.cached(_TokenCount(text), lambda: request.tokenizer.count(text))
     return Block("task", text, "constraint", None, None, tokens, source, section)

@@ -15,8 +15,11 @@ from contextmode.view.entry import Entry
 
 T = TypeVar("T")
 
+# A longer silence than this starts a new sitting, as it starts a new visit in web analytics.
 SITTING_BREAK_SECONDS = 30 * 60
+# A long history is indexed in batches, which bounds the memory that loading it takes.
 _INDEXED_AT_ONCE = 10_000
+# The cache holds a few prompts' worth of blocks, and is emptied when it has more.
 _CACHED_ITEMS = 2000
 _PERSONAL = ("preference", "constraint")
 
@@ -31,7 +34,11 @@ class CacheKey(Generic[T]):
 
 
 class SceneHistory:
-    """It only grows. When messages are retired, the view builds a new one."""
+    """A scene's messages and the facts and summaries drawn from them.
+
+    A message's position is its index in `entries`. The history only grows: when messages are retired, the view
+    builds a new one.
+    """
 
     def __init__(self, scene: str) -> None:
         self.scene = scene
@@ -212,6 +219,7 @@ class SceneHistory:
 
 
 def starts_sitting(previous: Entry, entry: Entry) -> bool:
+    """Whether a message comes after a long silence, or from another session than the one before it."""
     before, now = previous.message.at, entry.message.at
     if previous.key[0] != entry.key[0]:
         return True

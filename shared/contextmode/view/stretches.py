@@ -15,7 +15,7 @@ _MESSAGES_READ = 6
 
 
 def segments(history: SceneHistory, start: int, stop: int, policy: Policy) -> Iterator[int]:
-    """Where the closed segments between two places end."""
+    """Where the closed segments between two positions end."""
     return segment_ends(_turns(history.entries, start, stop), policy.segment_turns, policy.segment_tokens)
 
 
@@ -45,7 +45,7 @@ def summarise(
 
 
 def span(history: SceneHistory, summary: Record) -> tuple[int, int] | None:
-    """The places that a stored summary covers, if its messages are all still there and together."""
+    """The positions that a stored summary covers, if its messages are all still there and together."""
     first = history.positions.get((summary.session_id, summary.sources[0]))
     last = history.positions.get((summary.session_id, summary.sources[-1]))
     if first is None or last is None or last - first + 1 != len(summary.sources):
