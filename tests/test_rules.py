@@ -379,18 +379,18 @@ def test_a_file_adds_words_and_rules(tmp_path):
     [
         (None, "Cannot read"),
         ("= broken", "TOML"),
-        ("[rules]", "unknown section"),
+        ("[rules]", "rules: Extra inputs"),
         ("[words]\ndiet = 3", "words.diet"),
         ("[fragments]\nloop = '{loop}'", "refers to itself"),
         ("[fragments]\nrest = '('", "unterminated"),
-        ("[[rule]]\nkind = 'fact'", "needs a pattern"),
-        ("[[rule]]\nkind = 'wish'\npattern = 'a'", "kind must be one of"),
+        ("[[rule]]\nkind = 'fact'", "rule.0.pattern: Field required"),
+        ("[[rule]]\nkind = 'wish'\npattern = 'a'", "kind: Input should be .constraint."),
         ("[[rule]]\nkind = 'fact'\npattern = '('", "unterminated"),
         ("[[rule]]\nkind = 'fact'\npattern = '{nothing}'", "nothing"),
         ("[[rule]]\nkind = 'fact'\npattern = 'a'\nwhen = '{nothing}'", "nothing"),
         ("[[rule]]\nkind = 'fact'\npattern = 'a'\nkey = '{who}'", "not a group"),
-        ("[[rule]]\nkind = 'fact'\npattern = 'a'\ncolour = 'red'", "unknown setting"),
-        ("[[cue]]\nname = 'doubt'\npattern = 'a'\ncased = 'yes'", "true or false"),
+        ("[[rule]]\nkind = 'fact'\npattern = 'a'\ncolour = 'red'", "colour: Extra inputs"),
+        ("[[cue]]\nname = 'doubt'\npattern = 'a'\ncased = 'yes'", "cased: Input should be a valid boolean"),
     ],
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):

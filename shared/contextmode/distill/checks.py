@@ -6,30 +6,28 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
+from contextmode.distill.wording import wording
 from contextmode.records import Record
 from contextmode.text.sentences import split_sentences
 from contextmode.text.terms import has_unspaced_script, terms
 
 _NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
-_CLAUSE_END = re.compile(r"[.;!?\n。；！？]|, (?=but|and)|，")
-_REFUSED = re.compile(
-    r"(?:\b(?:no|without|(?:n['’]t|not|never) (?:eat|drink|like|want)) |不[吃喝要能想]吃?|不喜欢|别放)"
-    r"(?P<what>[a-z]+|\w{1,2})",
-    re.IGNORECASE,
-)
-_NEGATIVE = re.compile(
-    r"\b(?:no|non|not|cannot|never|nor|without|free|avoid|dislike|hate|refus|reject|exclud|allerg|intoleran)"
-    r"(?:e?[sd]|ing|ic|y|t|ce)?\b|n['’]t\b|[不没无别勿忌免]|过敏|讨厌|拒绝",
-    re.IGNORECASE,
-)
-_REACTION = re.compile(
-    r"\b(?:ask|agree|admire|congratulat|encourag|prais|thank|compliment)|[问夸]|同意|祝贺|鼓励|称赞|感谢"
-)
+_REFUSED_THING = r"(?P<what>[a-z]+|\w{1,2})"
 _LEAST_TERMS = 3
+"""A summary with fewer distinct search terms says nothing."""
 _LEAST_GROUNDED = 0.5
+"""The share of a summary's terms that must be in its source. A paraphrase needs words of its own."""
 _LEAST_VARIED = 0.4
+"""The share of a summary's terms that must be distinct. Weak models fall into loops."""
+_LEAST_OWN_TERMS = 1 / 3
+"""Of the terms in a sentence about one speaker, the share that this speaker must have brought up."""
+_CHINESE_SHARE = 0.6
+"""The share of terms from which a text counts as Chinese. Such text often holds English names."""
 _MOST_FACTS = 12
+"""From one reply. A longer list comes from a model that is reporting every sentence."""
 _LONGEST_QUOTE = 400
+"""Characters in a sentence that is kept as a fact."""
+_LONGEST_KEY = 60
 
 
 class Rejected(Exception):
@@ -46,7 +44,10 @@ class _Claimed(BaseModel):
 
 
 def check_summary(summary: str, source: str, tokens: int, limit: int, speakers: Collection[str] = ()) -> None:
-    """`speakers` are the names of those who took part, where they have any."""
+    """Raise `Rejected` unless a summary of `tokens` tokens is within `limit` and true to its source.
+
+    `speakers` are the names of those who took part, where they have any.
+    """
     if not summary:
         raise Rejected("the summary was empty")
     if tokens > limit:
@@ -83,6 +84,7 @@ def checked_facts(reply: str, said: Sequence[Sequence[str]]) -> tuple[list[tuple
 
 
 def _support(claim: _Claimed, said: Sequence[Sequence[str]]) -> tuple[int, Record] | None:
+    """Return the latest message that holds the claim's quotation, by number, and a record of it."""
     for number, sentences in reversed(list(enumerate(said))):
         # The whole sentence is kept, so that a quote cannot leave out its "not".
         for sentence in sentences:
@@ -90,14 +92,15 @@ def _support(claim: _Claimed, said: Sequence[Sequence[str]]) -> tuple[int, Recor
                 if not _numbers(f"{claim.key} {claim.value}") <= _numbers(sentence):
                     return None
                 value = claim.value if claim.value and claim.value.casefold() in sentence.casefold() else None
-                key = claim.key[:60] if claim.key and value else None
+                key = claim.key[:_LONGEST_KEY] if claim.key and value else None
                 return number, Record(claim.kind, sentence, key, value, origin="llm")
     return None
 
 
 def _drops_a_negation(summary: str, source: str) -> bool:
     """Whether the summary plainly affirms something that its source only ever refuses."""
-    refused = {term for found in _REFUSED.finditer(source) for term in terms(found["what"])}
+    refusals = wording("refusal", _REFUSED_THING).finditer(source)
+    refused = {term for found in refusals for term in terms(found["what"])}
     return bool(refused and (refused - _affirmed(source)) & _affirmed(summary))
 
 
@@ -110,9 +113,9 @@ def _confuses_speakers(summary: str, source: str, speakers: Collection[str]) -> 
     for name, words in _by_speaker(summary, speakers):
         claim = next(iter(split_sentences(words)), "")
         is_quoted = (name + claim).strip() in source
-        if not (is_quoted or _REACTION.search(claim) or any(other in claim for other in speakers)):
+        if not (is_quoted or wording("reaction").search(claim) or any(other in claim for other in speakers)):
             owners = [brought_up[term] for term in set(terms(claim)) if term in brought_up]
-            if 3 * owners.count(name) < len(owners):
+            if owners.count(name) < _LEAST_OWN_TERMS * len(owners):
                 return True
     return False
 
@@ -125,7 +128,9 @@ def _by_speaker(text: str, speakers: Collection[str]) -> Iterator[tuple[str, str
 
 
 def _affirmed(text: str) -> set[str]:
-    clauses = (clause for clause in _CLAUSE_END.split(text) if not _NEGATIVE.search(clause))
+    clauses = (
+        clause for clause in wording("clause_end").split(text) if not wording("negative").search(clause)
+    )
     return set(terms(" ".join(clauses)))
 
 
@@ -135,4 +140,4 @@ def _numbers(text: str) -> set[str]:
 
 def _is_chinese(text: str) -> bool:
     found = terms(text)
-    return sum(map(has_unspaced_script, found)) > 0.6 * len(found)
+    return sum(map(has_unspaced_script, found)) > _CHINESE_SHARE * len(found)

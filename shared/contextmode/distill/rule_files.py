@@ -8,9 +8,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from string import Formatter
-from typing import Any, Literal, get_args
+from typing import Annotated, Literal
 
+from pydantic import BaseModel, ConfigDict, PrivateAttr, StringConstraints, ValidationError
+
+from contextmode.distill.wording import LANGUAGES_FOLDER
 from contextmode.errors import InputError
+from contextmode.policy import describe_invalid
 from contextmode.records import Action, Kind
 
 Voice = Literal["own", "instruction", "any"]
@@ -33,21 +37,16 @@ CueName = Literal[
     "signals_error",
 ]
 
-_BUILT_IN = [Path(__file__).parents[1] / "text" / "languages" / f"{name}.toml" for name in ("en", "zh")]
+_BUILT_IN = [LANGUAGES_FOLDER / f"{name}.toml" for name in ("en", "zh")]
 _REFERENCE = re.compile(r"\{([a-z_]+)\}")
 _GROUP = re.compile(r"\(\?P<\w+")
 _LINE_BREAK = re.compile(r"\s*\n\s*")
 _DEEPEST_REFERENCE = 12
-_CHOICES = {
-    "kind": get_args(Kind),
-    "action": get_args(Action),
-    "voice": get_args(Voice),
-    "role": get_args(Role),
-    "name": get_args(CueName),
-}
-_VALUES = ("identifier", "amount", "date", "quantity", "contact")
-_FLAGS = ("cased", "standing", "safety")
-_SECTIONS = {"language": str, "words": dict, "fragments": dict, "keys": dict, "rule": list, "cue": list}
+"""Fragments nested deeper than this are taken to refer to themselves."""
+_VALUE_KINDS = ("identifier", "amount", "date", "quantity", "contact")
+
+_Text = Annotated[str, StringConstraints(pattern=r"\S")]
+_STRICT = ConfigDict(extra="forbid", strict=True)
 
 
 @dataclass
@@ -84,16 +83,18 @@ class Language:
         return f"(?:{'|'.join(choices)})"
 
 
-@dataclass(kw_only=True, eq=False)
-class Pattern:
+class Pattern(BaseModel):
     """A regular expression that is compiled, and run, only once its trigger words have been seen."""
 
-    language: Language
-    pattern: str
+    model_config = _STRICT
+
+    pattern: _Text
     when: str = ""
     also: str = ""
     unless: str = ""
     cased: bool = False
+    _language: Language = PrivateAttr()
+    """Set when the file is merged with the others of its language."""
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
@@ -103,9 +104,13 @@ class Pattern:
     def veto(self) -> re.Pattern[str] | None:
         return self._compile(self.unless) if self.unless else None
 
+    def triggers(self, listed: str) -> list[str]:
+        """Return the words of this pattern's `when` or `also`, with references to word lists filled in."""
+        return self._language.triggers(listed)
+
     def check(self) -> None:
         """Compile now, so that a mistake surfaces when its file is loaded."""
-        self.language.triggers(f"{self.when} {self.also}")
+        self.triggers(f"{self.when} {self.also}")
         _ = self.regex, self.veto
 
     def _compile(self, pattern: str) -> re.Pattern[str]:
@@ -118,18 +123,17 @@ class Pattern:
 
         # With re.ASCII, \b also falls between a Chinese character and a Latin letter or digit.
         return re.compile(
-            _GROUP.sub(rename, self.language.expand(pattern)), re.ASCII | (re.IGNORECASE if self.cased else 0)
+            _GROUP.sub(rename, self._language.expand(pattern)),
+            re.ASCII | (re.IGNORECASE if self.cased else 0),
         )
 
 
-@dataclass(kw_only=True, eq=False)
 class Cue(Pattern):
     """Wording that says how to read a sentence, such as "what if"."""
 
     name: CueName
 
 
-@dataclass(kw_only=True, eq=False)
 class Rule(Pattern):
     """Wording that gives a record."""
 
@@ -154,6 +158,19 @@ class Rule(Pattern):
                 raise ValueError(f"the key {self.key!r} names something that is not a group of its pattern")
 
 
+class RuleFile(BaseModel):
+    """All that one TOML file may hold."""
+
+    model_config = _STRICT
+
+    language: str = "en"
+    words: dict[str, _Text] = {}
+    fragments: dict[str, _Text] = {}
+    keys: dict[str, _Text] = {}
+    rule: list[Rule] = []
+    cue: list[Cue] = []
+
+
 @dataclass
 class RuleBook:
     """The built-in rule files and the application's, merged."""
@@ -172,73 +189,50 @@ class RuleBook:
 
 
 def read_rule_files(extra_files: Iterable[Path]) -> RuleBook:
-    """Merge the files. The application's rules go first, so they get the first claim on a value."""
+    """Merge the built-in files with the application's, whose rules go first and so get the first claim on a value.
+
+    Raises `InputError`, with the file's name and the cause, for a file that cannot be used.
+    """
     book = RuleBook()
     for path in _BUILT_IN:
-        book.rules += _merge(book, tomllib.loads(path.read_text("utf-8")))
+        book.rules += _merge(book, _read(path))
     # One language's bare amount must not claim the value of another language's budget.
-    book.rules.sort(key=lambda rule: rule.kind in _VALUES and not rule.key and rule.action != "withdraw")
+    book.rules.sort(key=lambda rule: rule.kind in _VALUE_KINDS and not rule.key and rule.action != "withdraw")
     for path in extra_files:
-        try:
-            data = tomllib.loads(Path(path).read_text("utf-8-sig"))
-        except (OSError, ValueError, RecursionError) as error:
-            raise InputError(f"Cannot read {path} as UTF-8 TOML: {error}") from None
-        try:
-            _validate(data)
-            book.rules[:0] = _merge(book, data)
-            _check(book, data)
-        except (ValueError, re.error, OverflowError, RecursionError) as error:
-            raise InputError(f"{path} is not a valid rule file: {error}") from None
+        file = _read(path)
+        book.rules[:0] = _merge(book, file)
+        # Only what the file added is compiled now: compiling every built-in rule takes too long.
+        fragments = [Pattern(pattern=f"{{{name}}}") for name in file.fragments]
+        for pattern in (*fragments, *file.rule, *file.cue):
+            pattern._language = book.languages[file.language]
+            try:
+                pattern.check()
+            except (ValueError, re.error, OverflowError, RecursionError) as error:
+                raise InputError(
+                    f"{path} is not a valid rule file: {error}, in the entry with pattern {pattern.pattern!r}"
+                ) from None
     return book
 
 
-def _merge(book: RuleBook, data: dict[str, Any]) -> list[Rule]:
-    language = book.languages[data.get("language", "en")]
-    for name, words in data.get("words", {}).items():
+def _read(path: Path) -> RuleFile:
+    try:
+        return RuleFile.model_validate(tomllib.loads(Path(path).read_text("utf-8-sig")))
+    except ValidationError as error:
+        raise InputError(f"{path} is not a valid rule file: {describe_invalid(error)}") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {path} as UTF-8 TOML: {error}") from None
+
+
+def _merge(book: RuleBook, file: RuleFile) -> list[Rule]:
+    """Add a file's words, fragments, keys and cues to the book, and return its rules for the caller to place."""
+    language = book.languages[file.language]
+    for name, words in file.words.items():
         language.words[name] += words.lower().split()
-    for name, fragment in data.get("fragments", {}).items():
+    for name, fragment in file.fragments.items():
         language.fragments[name].append(fragment)
-    for name, words in data.get("keys", {}).items():
+    for name, words in file.keys.items():
         book.keys.update(dict.fromkeys((word.replace("_", " ") for word in words.lower().split()), name))
-    book.cues += [Cue(language=language, **table) for table in data.get("cue", ())]
-    return [Rule(language=language, **table) for table in data.get("rule", ())]
-
-
-def _validate(data: dict[str, Any]) -> None:
-    for section, content in data.items():
-        if section not in _SECTIONS:
-            raise ValueError(f"unknown section {section!r}; use {', '.join(_SECTIONS)}")
-        if not isinstance(content, _SECTIONS[section]):
-            raise ValueError(f"{section!r} must be a {_SECTIONS[section].__name__}")
-        if isinstance(content, dict):
-            for name, text in content.items():
-                if not isinstance(text, str) or not text.strip():
-                    raise ValueError(f"{section}.{name} must be a string that is not empty")
-    for section, shape, required in (("rule", Rule, "kind"), ("cue", Cue, "name")):
-        for number, table in enumerate(data.get(section, ()), 1):
-            if not isinstance(table, dict) or not table.get("pattern") or required not in table:
-                raise ValueError(f"{section} {number} needs a pattern and a {required}")
-            for name, setting in table.items():
-                _validate_setting(f"{section} {number}", shape, name, setting)
-
-
-def _validate_setting(where: str, shape: type[Pattern], name: str, setting: object) -> None:
-    if name == "language" or name not in shape.__dataclass_fields__:
-        raise ValueError(f"{where} has an unknown setting {name!r}")
-    if not isinstance(setting, bool if name in _FLAGS else str):
-        raise ValueError(f"{where}: {name} must be {'true or false' if name in _FLAGS else 'a string'}")
-    if name in _CHOICES and setting not in _CHOICES[name]:
-        raise ValueError(f"{where}: {name} must be one of {', '.join(_CHOICES[name])}")
-
-
-def _check(book: RuleBook, data: dict[str, Any]) -> None:
-    """Compile what a file added, and nothing else: compiling every built-in rule takes too long."""
-    language = book.languages[data.get("language", "en")]
-    added = [Pattern(language=language, pattern=f"{{{name}}}") for name in data.get("fragments", {})]
-    added += book.rules[: len(data.get("rule", ()))]
-    added += book.cues[len(book.cues) - len(data.get("cue", ())) :]
-    for pattern in added:
-        try:
-            pattern.check()
-        except re.error as error:
-            raise ValueError(f"{error.msg} in the entry with pattern {pattern.pattern!r}") from None
+    for pattern in (*file.rule, *file.cue):
+        pattern._language = language
+    book.cues += file.cue
+    return file.rule

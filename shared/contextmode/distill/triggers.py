@@ -29,11 +29,11 @@ class Triggers:
             for listed, bit in ((pattern.when, 1 << position), (pattern.also, 1 << position + self._count)):
                 if not listed:
                     self._always |= bit
-                for word in pattern.language.triggers(listed):
+                for word in pattern.triggers(listed):
                     self._register(word, bit)
 
     def find(self, text: str) -> int:
-        """The patterns whose triggers occur in a lower-case text."""
+        """Return the set of patterns whose `when` and `also` both have a trigger in this lower-case text."""
         data = text.encode(errors="ignore")
         found: list[bytes | str] = [*data.translate(_ONLY_LETTERS).split()]
         if signs := data.translate(_DIGITS_AS_ZERO, _NOT_SIGNS):

@@ -3,15 +3,13 @@
 import re
 import unicodedata
 
-_IGNORED = re.compile(r"\b(?:the|an?|any|all) |(?<=[a-z]{2})(?:e?s|e)\b|[\s,#'’\"-]|[.!。！]+$")
+from contextmode.distill.wording import wording
+
+_PUNCTUATION = re.compile(r"[\s,#'’\"-]|[.!。！]+$")
 _DIGITS = re.compile(r"(\d[\d,]{0,24}(?:\.\d{1,6})?) ?(k\b|grand|thousand|m\b|million)?")
 _SCALES = {"k": 1e3, "grand": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6}
-_CLOCK = re.compile(r"\d:\d|\d ?[ap]\.?m|noon|midnight|clock|[点點]", re.IGNORECASE)
 _PLAUSIBLE_RATIO = 20
-_DEFINITE = re.compile(
-    r"(?i)\d|(?:mon|tues|wednes|thurs|fri|satur|sun)day|(?:周|星期|礼拜)[一二三四五六日天]|[号点]"
-)
-_PAST = re.compile(r"(?i)\b(?:last|ago|yesterday|past)\b|上个?[周星礼月]|昨|去年|[天周月年]前")
+"""People do not correct a number by more than this factor."""
 
 
 def normal_key(key: str) -> str:
@@ -21,16 +19,18 @@ def normal_key(key: str) -> str:
 
 def normal_value(value: str) -> str:
     """A form in which "Peanuts" equals "peanut" and "5,000" equals "5000". Never shown."""
-    return _IGNORED.sub("", unicodedata.normalize("NFKC", value).casefold())
+    return _PUNCTUATION.sub(
+        "", wording("inflection").sub("", unicodedata.normalize("NFKC", value).casefold())
+    )
 
 
 def is_appointment(value: str) -> bool:
     """Whether a date names a day or time that is not plainly past, unlike "last week" or "today"."""
-    return _DEFINITE.search(value) is not None and _PAST.search(value) is None
+    return wording("definite_day").search(value) is not None and wording("past").search(value) is None
 
 
 def is_clock_time(value: str) -> bool:
-    return _CLOCK.search(value) is not None
+    return wording("clock_time").search(value) is not None
 
 
 def magnitude(value: str) -> float | None:

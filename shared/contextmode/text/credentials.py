@@ -8,6 +8,9 @@ from contextmode.text.cues import any_of, pattern, words
 
 _LABELS = {"password": "PASSWORD", "pin": "PASSWORD", "key": "KEY"}
 
+_SHORTEST_KEY = 16
+"""No provider issues a shorter key, so a shorter value needs a word such as "is" to tie it to its cue."""
+
 _KNOWN_KEY = r"""(?x)(?<![\w-])(?:
     sk-(?=[\w-]{0,80}[A-Z\d])[\w-]{20,}+            # OpenAI, Anthropic and their imitators
   | (?:[sr]k_(?:live|test)|whsec)_\w{16,}+          # Stripe
@@ -34,6 +37,7 @@ _CLAUSE_END = r" *(?:[^\w ]|\Z|and\b|but\b|so\b)"
 
 
 def find_credentials(text: str) -> Iterator[tuple[int, int, str]]:
+    """Yield the start, end and label of each private key, password and API key."""
     if "-----BEGIN" in text:
         for match in pattern(_PRIVATE_KEY).finditer(text):
             yield *match.span(), "PRIVATE_KEY"
@@ -42,8 +46,7 @@ def find_credentials(text: str) -> Iterator[tuple[int, int, str]]:
             if not pattern(_BLANK).match(match[1]):
                 yield *match.span(1), "PASSWORD"
     # Plain searches rule out most text far faster than the full patterns can.
-    stripped = text.encode("ascii", "replace").translate(_key_characters())
-    if b"k" * 16 in stripped:
+    if pattern(rf"[\w-]{{{_SHORTEST_KEY}}}").search(text):
         for match in pattern(_KNOWN_KEY).finditer(text):
             yield *match.span(), "KEY"
     if any(map(text.lower().__contains__, _triggers())):
@@ -86,7 +89,7 @@ def _value_span(kind: str, match: re.Match[str]) -> tuple[int, int] | None:
     value = _trim(match["bare"])
     if not _is_credential(kind, value) or pattern(_BLANK).match(value) or pattern(_CODE).match(value):
         return None
-    if kind == "key" and not match["link"] and len(value) < 16:
+    if kind == "key" and not match["link"] and len(value) < _SHORTEST_KEY:
         return None
     if kind == "password" and not _reads_as_password(value, match["link"] or "", text, start + len(value)):
         return None
@@ -144,9 +147,3 @@ def _triggers() -> tuple[str, ...]:
     """The fewest substrings of which every cue holds one."""
     ends = {word.rpartition("_")[2] for kind in _LABELS for word in words(kind)} - {"number"}
     return tuple(end for end in ends if not any(other in end for other in ends - {end}))
-
-
-@cache
-def _key_characters() -> bytes:
-    """A table that turns every character a key may hold into "k"."""
-    return bytes(ord("k" if chr(code).isalnum() or chr(code) in "_-" else " ") for code in range(256))

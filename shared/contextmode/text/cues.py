@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 _REACH = 48
+"""How many characters before a value are searched for a word that says what it is."""
 _NUMBER_KINDS = ("national_id", "card", "neutral", "phone", "ordinary", "version")
 
 
@@ -17,6 +18,7 @@ def pattern(source: str) -> re.Pattern[str]:
 
 @cache
 def words(kind: str) -> frozenset[str]:
+    """Return the word list of this name, from all languages."""
     return frozenset(word for language in _languages().values() for word in language[kind].split())
 
 
@@ -43,6 +45,7 @@ def is_named_ordinary(text: str, start: int) -> bool:
 
 
 def is_followed_by(kind: str, text: str, end: int) -> bool:
+    """Whether a word of this kind comes right after the value that stops at `end`."""
     return _suffix(kind).match(text, end) is not None
 
 

@@ -11,6 +11,10 @@ from contextmode.text.cues import cue_before, is_followed_by, is_named_ordinary,
 
 Found = Iterator[tuple[int, int, str]]
 
+# The lengths that ISO/IEC 7812 allows a card number, and that a local or an international phone number has.
+_FEWEST_CARD_DIGITS, _MOST_CARD_DIGITS = 12, 19
+_PHONE_DIGITS = range(7, 16)
+
 # Not a piece of a decimal, a UUID or a code such as "INV-2024-001".
 _START = r"(?<![\w+])(?<!\d\.)(?<!\w-)"
 _END = r"(?!\w|[.-]\d)"
@@ -63,12 +67,14 @@ _IPV6 = (
 
 
 def find_secret_numbers(text: str) -> Found:
+    """Yield the start, end and label of each national id and payment card number."""
     if pattern(_LONG_NUMBER).search(text):
         yield from _national_ids(text)
         yield from _cards(text)
 
 
 def find_personal_details(text: str) -> Found:
+    """Yield the start, end and label of each e-mail address, IBAN, IP address and phone number."""
     if "@" in text:
         yield from _emails(text)
     if pattern(r"\d").search(text):
@@ -91,8 +97,12 @@ def _cards(text: str) -> Found:
         if start < done:
             continue
         # An expiry date or a security code may have been read as further groups.
-        while len(digits := _digits(value)) >= 12:
-            if len(digits) <= 19 and luhn.is_valid(digits) and _is_card(digits, cue_before(text, start)):
+        while len(digits := _digits(value)) >= _FEWEST_CARD_DIGITS:
+            if (
+                len(digits) <= _MOST_CARD_DIGITS
+                and luhn.is_valid(digits)
+                and _is_card(digits, cue_before(text, start))
+            ):
                 done = start + len(value)
                 yield start, done, "CARD"
                 break
@@ -130,7 +140,7 @@ def _phones(text: str) -> Found:
     for match in pattern(_PHONE).finditer(text):
         number = match["number"]
         start, end = match.span()
-        if not 7 <= len(_digits(number)) <= 15 or pattern(_NOT_A_PHONE).fullmatch(number):
+        if len(_digits(number)) not in _PHONE_DIGITS or pattern(_NOT_A_PHONE).fullmatch(number):
             continue
         if pattern(_UNMISTAKABLE_PHONE).fullmatch(number):
             is_phone = number[0] in "+(" or not is_named_ordinary(text, start)

@@ -14,6 +14,8 @@ from contextmode.text.detectors import find_personal_details, find_secret_number
 
 
 class Span(NamedTuple):
+    """A piece of text to mask, and the label that its placeholder starts with."""
+
     start: int
     end: int
     label: str
@@ -28,9 +30,11 @@ _BUILT_IN: dict[str, tuple[Detector, ...]] = {
     "personal": (find_credentials, find_secret_numbers, find_personal_details),
 }
 _MAX_PASSES = 4
+"""How often a text is searched again after masking. Real text settles in two."""
 _MAX_ENCODINGS = 8
 """How deep JSON within JSON strings is followed. Below that it is masked as plain text."""
 _FIELD_LENGTH = 40
+"""How much of the end of a JSON key is read as a cue for its value."""
 
 # Detectors see these as a run of `_HIDDEN`, so that nothing in them is masked or taken for a cue.
 _UNTOUCHABLE = r"\[[A-Z\d_]{1,40}_[\da-f]{6}\]|data:[\w.+/=;-]{0,100};base64,[A-Za-z\d+/=]*+"
@@ -45,6 +49,7 @@ _NARROW = (
 _JSON_TOKEN = r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*+:)?|(?P<number>-?\d[\d.eE+-]*+)|[\[\]{}]'
 _BASE64 = r"[A-Za-z\d+/_-]++={0,2}"
 _MEDIA_LENGTH = 512
+"""Unbroken base64 of this many characters is an attachment, which masking would corrupt."""
 _CALL_ID_KEYS = frozenset({"tool_call_id", "tool_use_id", "call_id", "message_id"})
 _SIGNED_KEYS = frozenset(
     {"signature", "thought_signature", "thoughtSignature", "encrypted_content", "base64"}

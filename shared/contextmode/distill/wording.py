@@ -1,0 +1,16 @@
+"""The named patterns of `text/languages/wording.toml`."""
+
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+
+LANGUAGES_FOLDER = Path(__file__).parents[1] / "text" / "languages"
+_LANGUAGES = tomllib.loads((LANGUAGES_FOLDER / "wording.toml").read_text("utf-8"))
+
+
+@cache
+def wording(name: str, followed_by: str = "") -> re.Pattern[str]:
+    """Compile the pattern of this name in every language, with an optional expression after it."""
+    choices = "|".join(patterns[name] for patterns in _LANGUAGES.values() if name in patterns)
+    return re.compile(f"(?:{choices}){followed_by}", re.IGNORECASE)
