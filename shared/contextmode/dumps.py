@@ -1,19 +1,18 @@
 """A session as versioned JSON, and back."""
 
 import json
-from datetime import datetime
-from functools import cache
+from dataclasses import replace
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, create_model
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from contextmode.errors import InputError
-from contextmode.messages import Priority, check_nesting, to_json
+from contextmode.messages import check_nesting, to_json
 from contextmode.policy import describe_invalid
-from contextmode.records import Action, Kind
 from contextmode.store.address import Address, as_name
-from contextmode.store.log import Event, EventKind
+from contextmode.store.log import Event
+from contextmode.store.payloads import PAYLOADS, MessageData, Payload, RecordData, SetState, SetTask, Vectors
 from contextmode.store.schema import FORMAT
 from contextmode.text.redact import Redactor
 from contextmode.text.tokens import Tokenizer
@@ -29,51 +28,12 @@ from contextmode.view.session_view import SessionView
 from contextmode.write.batch import check_size
 
 _DERIVED = ("tokens", "analysis")
-_IN_A_SCENE = ("message", "record", "state", "helped")
-
-
-def _shape(**fields: Any) -> type[BaseModel]:
-    """A type for a field that must be there, or a type and None for one that may be."""
-    specified: dict[str, Any] = {k: v if isinstance(v, tuple) else (v, ...) for k, v in fields.items()}
-    return create_model("data", __config__=ConfigDict(strict=True), **specified)
-
-
-@cache
-def _shapes() -> dict[str, type[BaseModel]]:
-    """What each kind's data must be. One of another shape might replay, and then fail every build."""
-    text, seqs = (str, None), (list[int], None)
-    return {
-        "message": _shape(
-            role=Literal["user", "assistant", "tool"],
-            text=str,
-            priority=(Priority, None),
-            tool_calls=(list[list[str]], None),
-            parts=(list[dict[str, Any]], None),
-            **dict.fromkeys(("name", "id", "at", "tool_call_id", "reasoning", "framework"), text),
-        ),
-        "record": _shape(
-            kind=Kind,
-            text=str,
-            action=(Action, None),
-            sources=seqs,
-            **dict.fromkeys(("key", "value", "speaker", "at"), text),
-        ),
-        "retire": _shape(seqs=list[int]),
-        "restore": _shape(seqs=list[int]),
-        "task": _shape(text=str, params=dict[str, str]),
-        "system": _shape(texts=list[str]),
-        "pin": _shape(text=str),
-        "unpin": _shape(text=text, seqs=seqs),
-        "modes": _shape(),
-        "state": _shape(),
-        "helped": _shape(job=str, calls=int, through=(int, None), failure=text),
-        "erased": _shape(expired=seqs),
-    }
+"""What the loading store works out again, with its own tokenizer."""
 
 
 class _DumpedEvent(BaseModel):
     seq: Annotated[int, Field(gt=0, lt=2**53)]
-    kind: EventKind
+    kind: str
     scene: str | None = None
     time: FiniteFloat | None = None
     data: dict[str, Any]
@@ -89,6 +49,7 @@ class Dump(BaseModel):
 
 
 def dump(address: Address, scene: str, events: list[Event]) -> dict[str, Any]:
+    """A session's events as JSON data. `scene` is its recorded one."""
     return {
         "format": FORMAT,
         "session_id": address.session_id,
@@ -99,6 +60,7 @@ def dump(address: Address, scene: str, events: list[Event]) -> dict[str, Any]:
 
 
 def parse_dump(data: object) -> Dump:
+    """Read a dump from its data or its JSON text. `restored_events` checks what each event holds."""
     try:
         data = json.loads(data) if isinstance(data, str | bytes) else data
         if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
@@ -167,40 +129,33 @@ def _dumped(event: Event) -> dict[str, Any]:
     return {**dumped, "native": json.loads(event.native)} if event.native else dumped
 
 
-def _check(event: _DumpedEvent) -> None:
+def _checked(event: _DumpedEvent) -> Payload:
+    """The event's data. Data of another shape might replay, and then fail every build."""
     for value in (*event.data.values(), event.native):
         check_nesting(value)
-    _shapes()[event.kind].model_validate(event.data)
+    data = PAYLOADS[event.kind].validate(event.data)
     # Without these, `clear` and retention would pass it by.
-    if {event.scene is None, event.time is None} != {event.kind not in _IN_A_SCENE}:
+    if isinstance(data, Vectors) or {event.scene is not None, event.time is not None} != {data.in_scene}:
         raise ValueError(f"event {event.seq} has the wrong scene or time for its kind")
     if event.scene is not None:
         as_name(event.scene, "A scene")
-    at = event.data.get("at") if event.kind in ("message", "record") else None
-    if at and datetime.fromisoformat(at).tzinfo is None:
-        raise ValueError(f"event {event.seq} has a time with no zone")
+    return data
 
 
 def _restored(event: _DumpedEvent, tokenizer: Tokenizer, redactor: Redactor | None) -> Event:
-    _check(event)
-    data, blob = event.data, None
+    data, blob = _checked(event), None
     native = None if event.native is None else to_json(event.native)
-    if event.kind == "message":
+    if isinstance(data, MessageData):
         message = check_size(decode_message(data, native))
         if redactor:
             message = redactor.mask_message(message)
             native = to_json(message.native.data()) if message.native else None
         counts, blob = measure(message, tokenizer)
-        data = {
-            **data,
-            **encode_message(message),
-            "tokens": counts,
-            "analysis": analysis_name(tokenizer),
-        }
-    elif event.kind in ("record", "state") and redactor:
-        data = redactor.mask_data(data)
-    elif event.kind == "task" and redactor:
-        data = {**data, "params": redactor.mask_data(data["params"])}
-    if event.kind == "record":
+        data = replace(encode_message(message, data), tokens=counts, analysis=analysis_name(tokenizer))
+    elif isinstance(data, RecordData | SetState) and redactor:
+        data = data.from_data(redactor.mask_data(data.to_data()))
+    elif isinstance(data, SetTask) and redactor:
+        data.params = redactor.mask_data(data.params)
+    if isinstance(data, RecordData):
         blob = record_terms(decode_record(data, "", event.scene, event.seq))
-    return Event(event.seq, event.kind, event.scene, event.time, to_json(data), native, blob)
+    return Event(event.seq, event.kind, event.scene, event.time, to_json(data.to_data()), native, blob)

@@ -15,6 +15,7 @@ from contextmode.helpers.models import Embedder, Reranker, describe, settled, st
 from contextmode.metrics import Meter
 from contextmode.policy import Policy
 from contextmode.store.address import Address
+from contextmode.store.payloads import Vectors
 from contextmode.write.batch import Batch
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ class Semantics:
         def store(batch: Batch) -> None:
             if batch.view.clock.epoch == epoch:
                 seqs = [entry.seq for entry in entries]
-                batch.add_to_scene("vectors", {"seqs": seqs}, seqs, blob)
+                batch.add(Vectors(seqs), seqs, blob)
 
         views.write(address, scene, store)
         return True

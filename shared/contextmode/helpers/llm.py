@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from contextmode.cache.views import ViewCache
 from contextmode.distill.checks import Rejected, check_summary, checked_facts
@@ -14,6 +13,7 @@ from contextmode.policy import Policy
 from contextmode.records import Record
 from contextmode.store.address import Address
 from contextmode.store.leases import lease
+from contextmode.store.payloads import Helped
 from contextmode.text.excerpts import Excerpts
 from contextmode.text.quoting import defuse, spoken_line
 from contextmode.text.tokens import Tokenizer
@@ -66,12 +66,12 @@ class Helper:
             return False
         self._calls = 0
         records: list[Record] | None = None
-        note: dict[str, Any] = {"job": job.kind}
+        note = Helped(job.kind, calls=0)
         is_final = True
         try:
             records = self._summarise(job) if job.kind == "summary" else self._extract(job)
         except (Rejected, _Unavailable) as error:
-            note["failure"] = str(error)
+            note.failure = str(error)
             self.meter.helper_failed(f"{job.kind}: {error}")
             is_final = isinstance(error, Rejected) or failures + 1 >= _ATTEMPTS
             wait = _TURNS_BEFORE_RETRY if isinstance(error, _Unavailable) else 0
@@ -82,11 +82,11 @@ class Helper:
         else:
             view.unstored.retries.pop(self.scene, None)
         if is_final and job.kind == "extraction":
-            note["through"] = job.entries[-1].seq
+            note.through = job.entries[-1].seq
 
         def store(batch: Batch) -> None:
             if self._still_wanted(batch.view, job, epoch):
-                batch.add_to_scene("helped", {**note, "calls": self._calls})
+                batch.add(replace(note, calls=self._calls))
                 for record in (
                     records if records is not None else self._fallback(batch.view, job) if is_final else ()
                 ):

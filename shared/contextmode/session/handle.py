@@ -25,6 +25,7 @@ from contextmode.session.overview import scene_names, session_tables
 from contextmode.session.state import State
 from contextmode.store import log
 from contextmode.store.address import as_name
+from contextmode.store.payloads import Pin, SetModes, SetTask, Unpin
 from contextmode.write.batch import Batch
 
 Content = str | list[Any] | None
@@ -152,7 +153,7 @@ class Session:
 
         def decide(batch: Batch) -> None:
             if (batch.view.task, batch.view.task_params) != (text or "", values):
-                batch.add_setting("task", {"text": text or "", "params": values})
+                batch.add(SetTask(text or "", values))
 
         self._scope.write(decide)
 
@@ -162,7 +163,7 @@ class Session:
 
         def decide(batch: Batch) -> None:
             if text not in batch.view.pins:
-                batch.add_setting("pin", {"text": text})
+                batch.add(Pin(text))
 
         self._scope.write(decide)
 
@@ -172,9 +173,9 @@ class Session:
         def decide(batch: Batch) -> None:
             flagged = batch.view.history(self.scene).flagged
             if text in batch.view.pins:
-                batch.add_setting("unpin", {"text": text})
+                batch.add(Unpin(text))
             if seqs := [entry.seq for entry in flagged if entry.message.text == self._scope.admit_data(text)]:
-                batch.add_setting("unpin", {"seqs": seqs})
+                batch.add(Unpin(seqs=seqs))
 
         self._scope.write(decide)
 
@@ -184,7 +185,7 @@ class Session:
 
         def decide(batch: Batch) -> None:
             if not on_off.items() <= batch.view.modes.items():
-                batch.add_setting("modes", on_off)
+                batch.add(SetModes(on_off))
 
         self._scope.write(decide)
 

@@ -11,6 +11,7 @@ from contextmode.errors import InputError, StateError
 from contextmode.messages import check_nesting
 from contextmode.runtime import Scope
 from contextmode.session.overview import state_table
+from contextmode.store.payloads import SetState
 from contextmode.write.batch import Batch
 
 
@@ -63,7 +64,7 @@ class State(MutableMapping[str, Any]):
             before = batch.view.states.get(batch.scene, {})
             change(after := dict(before))
             if after != before:
-                batch.add_to_scene("state", after)
+                batch.add(SetState(after))
 
         self._scope.write(decide)
 

@@ -11,6 +11,7 @@ from contextmode.messages import Message, MessageLike, as_message
 from contextmode.modes.task import fill
 from contextmode.records import Fact, Record
 from contextmode.runtime import Scope
+from contextmode.store.payloads import Retire, SetSystem
 from contextmode.write import reconcile as reconciling
 from contextmode.write.align import Intent
 from contextmode.write.batch import Batch, analyse
@@ -45,7 +46,7 @@ def append(scope: Scope, messages: Sequence[Message], *, learn: bool = True) -> 
 
     def decide(batch: Batch) -> None:
         if system and (texts := list(dict.fromkeys([*batch.view.system, *system]))) != batch.view.system:
-            batch.add_setting("system", {"texts": texts})
+            batch.add(SetSystem(texts))
         for item in analysed:
             batch.add_message(item)
 
@@ -67,7 +68,7 @@ def reconcile(scope: Scope, messages: Sequence[Message], intent: Intent, *, lear
             ours = {fill(view.task, view.task_params), *view.pins} - {""}
             texts = list(dict.fromkeys(filter(None, (_without(text, ours) for text in system))))
             if "\n\n".join(texts) != "\n\n".join(view.system):
-                batch.add_setting("system", {"texts": texts})
+                batch.add(SetSystem(texts))
         masked = [_masked(scope, batch, m) for m in sent] if scope.policy.redact == "personal" else sent
         new[:] = reconciling.reconcile(batch, masked, intent, scope.admit, analysed)
 
@@ -86,7 +87,7 @@ def rewind(scope: Scope, turns: int) -> None:
         history = batch.view.history(batch.scene)
         if turns and history.entries:
             start = history.turn_starts[max(0, len(history.turn_starts) - turns)]
-            batch.add_setting("retire", {"seqs": [entry.seq for entry in history.entries[start:]]})
+            batch.add(Retire([entry.seq for entry in history.entries[start:]]))
 
     scope.write(decide)
 

@@ -14,6 +14,7 @@ from contextmode.store.address import Address
 from contextmode.store.connection import Connection
 from contextmode.store.database import Database
 from contextmode.store.log import Clock, Event, append, new_epoch, recorded_scene
+from contextmode.store.payloads import PAYLOADS, Erased, MessageData
 from contextmode.store.schema import board_authors as authors
 from contextmode.store.schema import events, leases, owners, sessions
 from contextmode.store.tombstones import TOMBSTONES, tombstone
@@ -33,7 +34,12 @@ def erase_scene(database: Database, address: Address, scene: str) -> None:
     with database.transaction() as connection:
         recorded_scene(connection, address)  # Raises if another owner has taken the id.
         if _lock(connection, address.owner, address.session) and _erase_part(
-            connection, address.owner, address.session, events.c.scene == scene, authors.c.scene == scene, {}
+            connection,
+            address.owner,
+            address.session,
+            events.c.scene == scene,
+            authors.c.scene == scene,
+            Erased(),
         ):
             settings.note_erasure(connection)
 
@@ -85,7 +91,7 @@ def _expire_session(connection: Connection, owner: str, session: str, cutoff: fl
         events.c.session == session, is_marker | (is_old & (events.c.kind == "message"))
     )
     rows = connection.run(newest.order_by(is_marker, events.c.seq.desc()))
-    note = {"expired": _tombstones(rows)}
+    note = Erased(_tombstones(rows))
     _erase_part(connection, owner, session, is_old | is_marker, authors.c.time < cutoff, note)
     # The ids are personal data too. The keys, which are digests, still keep the session its owner's.
     connection.run(
@@ -97,12 +103,11 @@ def _expire_session(connection: Connection, owner: str, session: str, cutoff: fl
 def _tombstones(newest_first: Sequence[Sequence[Any]]) -> list[int]:
     found: list[int] = []
     for kind, text in newest_first:
-        data = json.loads(text)
-        if "amends" in data:
-            continue
-        found += (
-            [tombstone(data["role"], data["text"])] if kind == "message" else data.get("expired", [])[::-1]
-        )
+        match PAYLOADS[kind].from_data(json.loads(text)):
+            case MessageData(amends=None) as message:
+                found.append(tombstone(message.role, message.text))
+            case Erased(expired=[*earlier]):
+                found += reversed(earlier)
         if len(found) >= TOMBSTONES:
             break
     return found[:TOMBSTONES][::-1]
@@ -114,7 +119,7 @@ def _erase_part(
     session: str,
     rows: ColumnElement[bool],
     posts: ColumnElement[bool],
-    note: dict[str, Any],
+    note: Erased,
 ) -> bool:
     """Returns whether there was anything to erase."""
     mine = events.c.session == session
@@ -123,7 +128,13 @@ def _erase_part(
     had_posts = boards.remove_written_by(connection, (authors.c.session == session) & posts)
     if clock := _new_epoch(connection, owner):
         # The marker keeps sequence numbers from being used twice.
-        append(connection, owner, session, clock, [Event(head + 1, "erased", None, None, json.dumps(note))])
+        append(
+            connection,
+            owner,
+            session,
+            clock,
+            [Event(head + 1, "erased", None, None, json.dumps(note.to_data()))],
+        )
     return bool(had_rows) or had_posts
 
 

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, func, select
 
@@ -12,15 +12,11 @@ from contextmode.store.address import DEFAULT_SCENE, Address, owner_key
 from contextmode.store.connection import Backend, Connection, insert_if_absent
 from contextmode.store.schema import events, owners, sessions
 
-EventKind = Literal[
-    "message", "record", "retire", "restore", "task", "system", "pin", "unpin", "modes", "state",
-    "helped", "vectors", "erased",
-]  # fmt: skip
-
 
 class Event(NamedTuple):
     seq: int
-    kind: EventKind
+    kind: str
+    """Which class of `payloads` describes `data`."""
     scene: str | None
     """The scene whose erasure removes it. None for what belongs to the whole session."""
     time: float | None

@@ -1,8 +1,8 @@
-"""Messages and records as the JSON that the log holds. Fields at their default are left out."""
+"""Turning messages and records into the payloads of events and back, and what is worked out on the way in."""
 
 import json
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -11,17 +11,17 @@ from contextmode.messages import Message, Native, ToolCall
 from contextmode.recall.index import pack_terms
 from contextmode.recall.marks import marks_of
 from contextmode.records import Record
+from contextmode.store.payloads import MessageData, RecordData
 from contextmode.text.quoting import spoken_line
 from contextmode.text.terms import TERMS_VERSION, term_ids
 from contextmode.text.tokens import Tokenizer
 
-_LONGEST_LINE = 4000
-_MESSAGE_FIELDS = ("name", "id", "tool_calls", "tool_call_id", "parts", "reasoning")
-_RECORD_DEFAULTS = {
-    field.name: field.default
-    for field in fields(Record)
-    if field.name not in ("at", "session_id", "scene", "seq")
-}
+_LONGEST_QUOTATION = 4000
+"""In characters. A longer message is never quoted whole, so it is not worth counting a second time."""
+_RECORD_FIELDS = [
+    each.name for each in fields(Record) if each.name not in ("at", "session_id", "scene", "seq")
+]
+"""Those that are stored as they are. The event's own columns give a record's session, scene and position."""
 
 
 def analysis_name(tokenizer: Tokenizer) -> str:
@@ -32,7 +32,7 @@ def analysis_name(tokenizer: Tokenizer) -> str:
 def measure(message: Message, tokenizer: Tokenizer) -> tuple[tuple[int, int, int], bytes]:
     """A message's tokens, its tokens as a quoted line and its marks; and its search terms."""
     text = message.text
-    is_quotable = message.role != "tool" and not message.tool_calls and 0 < len(text) <= _LONGEST_LINE
+    is_quotable = message.role != "tool" and not message.tool_calls and 0 < len(text) <= _LONGEST_QUOTATION
     line_tokens = tokenizer.count(spoken_line(message.speaker, text)) if is_quotable else 0
     for call in message.tool_calls:
         text += f" {call.name} {call.arguments}"
@@ -45,71 +45,57 @@ def record_terms(record: Record) -> bytes:
     return pack_terms(term_ids(f"{record.key or ''} {record.text}"))
 
 
-def encode_message(message: Message) -> dict[str, Any]:
-    data: dict[str, Any] = {"role": message.role, "text": message.text}
-    for name in _MESSAGE_FIELDS:
-        if value := getattr(message, name):
-            data[name] = value
-    if message.at:
-        data["at"] = message.at.isoformat()
-    if message.priority != "background":
-        data["priority"] = message.priority
-    if message.native:
-        data["framework"] = message.native.framework
-    return data
+def encode_message(message: Message, like: MessageData | None = None) -> MessageData:
+    """The payload for a message. `like` gives the fields that say how it came, such as `resent`."""
+    assert message.role != "system", "System text is stored by `SetSystem`."
+    return replace(
+        like or MessageData(message.role, ""),
+        role=message.role,
+        text=message.text,
+        name=message.name or None,
+        id=message.id or None,
+        at=message.at.isoformat() if message.at else None,
+        priority=message.priority,
+        tool_calls=message.tool_calls or (),
+        tool_call_id=message.tool_call_id or None,
+        parts=message.parts or (),
+        reasoning=message.reasoning or "",
+        framework=message.native.framework if message.native else None,
+    )
 
 
-def decode_message(data: dict[str, Any], native: str | None) -> Message:
-    get = data.get
-    role: Any = sys.intern(data["role"])
-    at, calls, parts = get("at"), get("tool_calls"), get("parts")
+def decode_message(data: MessageData, native: str | None) -> Message:
+    """The stored message. Its `native` JSON is parsed only if a plugin asks for it."""
+    role: Any = sys.intern(data.role)
     return Message(
-        role,
-        data["text"],
-        get("name"),
-        get("id"),
-        datetime.fromisoformat(at) if at else None,
-        get("priority", "background"),
-        tuple(map(ToolCall._make, calls)) if calls else (),
-        get("tool_call_id"),
-        tuple(parts) if parts else (),
-        get("reasoning", ""),
-        Native(data["framework"], partial(json.loads, native)) if native else None,
+        role=role,
+        text=data.text,
+        name=data.name,
+        id=data.id,
+        at=datetime.fromisoformat(data.at) if data.at else None,
+        priority=data.priority,
+        tool_calls=tuple(map(ToolCall._make, data.tool_calls)),
+        tool_call_id=data.tool_call_id,
+        parts=tuple(data.parts),
+        reasoning=data.reasoning,
+        native=Native(data.framework, partial(json.loads, native)) if native and data.framework else None,
     )
 
 
-def encode_record(record: Record) -> dict[str, Any]:
-    data = {
-        name: value
-        for name, default in _RECORD_DEFAULTS.items()
-        if (value := getattr(record, name)) != default
-    }
-    if record.at:
-        data["at"] = record.at.isoformat()
-    if record.scene is None:
-        data["promoted"] = True
-    return data
-
-
-def decode_record(data: dict[str, Any], session_id: str, scene: str | None, seq: int) -> Record:
-    get = data.get
-    at = get("at")
-    return Record(
-        data["kind"],
-        data["text"],
-        get("key"),
-        get("value"),
-        get("action", "state"),
-        get("standing", False),
-        get("safety", False),
-        get("origin", "rule"),
-        get("speaker", "user"),
-        datetime.fromisoformat(at) if at else None,
-        session_id,
-        None if get("promoted") else scene,
-        tuple(get("sources", ())),
-        seq,
+def encode_record(record: Record) -> RecordData:
+    return RecordData(
+        **{name: getattr(record, name) for name in _RECORD_FIELDS},
+        at=record.at.isoformat() if record.at else None,
+        promoted=record.scene is None,
     )
+
+
+def decode_record(data: RecordData, session_id: str, scene: str | None, seq: int) -> Record:
+    record = Record(**{name: getattr(data, name) for name in _RECORD_FIELDS}, session_id=session_id, seq=seq)
+    record.at = datetime.fromisoformat(data.at) if data.at else None
+    record.scene = None if data.promoted else scene
+    record.sources = tuple(data.sources)
+    return record
 
 
 def _unescaped(text: str) -> str:

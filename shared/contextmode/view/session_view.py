@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from contextmode.store import payloads
 from contextmode.store.log import Event
 from contextmode.view.timeline import Timeline
 from contextmode.view.unstored import Unstored
@@ -34,40 +35,40 @@ class SessionView(Timeline):
         """Traces of the last messages that expired."""
         self.unstored = Unstored()
 
-    def apply(self, session_ids: Sequence[str], events: Sequence[Event]) -> None:
-        super().apply(session_ids, events)
-        if events:
-            self.head = events[-1].seq
+    def apply(self, session_ids: Sequence[str], new: Sequence[Event]) -> None:
+        super().apply(session_ids, new)
+        if new:
+            self.head = new[-1].seq
 
-    def _apply(self, session_id: str, event: Event, data: dict[str, Any]) -> None:
-        match event.kind:
-            case "task":
-                self.task, self.task_params = data["text"], data["params"]
-            case "system":
-                self.system = data["texts"]
-            case "pin":
-                self.pins.append(data["text"])
-            case "unpin":
-                self.pins = [pin for pin in self.pins if pin != data.get("text")]
-                self.unpinned.update(data.get("seqs", ()))
-            case "modes":
-                self.modes.update(data)
-            case "state":
-                self.states[str(event.scene)] = data
-            case "helped":
+    def _apply(self, session_id: str, event: Event, data: payloads.Payload) -> None:
+        match data:
+            case payloads.SetTask():
+                self.task, self.task_params = data.text, data.params
+            case payloads.SetSystem():
+                self.system = data.texts
+            case payloads.Pin():
+                self.pins.append(data.text)
+            case payloads.Unpin():
+                self.pins = [pin for pin in self.pins if pin != data.text]
+                self.unpinned.update(data.seqs)
+            case payloads.SetModes():
+                self.modes.update(data.values)
+            case payloads.SetState():
+                self.states[str(event.scene)] = data.values
+            case payloads.Helped():
                 self._note_help(str(event.scene), data)
-            case "erased":
+            case payloads.Erased():
                 self.erased_at = event.seq
-                self.tombstones = data.get("expired", self.tombstones)
+                self.tombstones = self.tombstones if data.expired is None else data.expired
             case _:
                 super()._apply(session_id, event, data)
 
-    def _note_help(self, scene: str, data: dict[str, Any]) -> None:
-        self.helper_calls[scene] += data["calls"]
-        if "through" in data:
-            self.extracted[scene] = data["through"]
+    def _note_help(self, scene: str, data: payloads.Helped) -> None:
+        self.helper_calls[scene] += data.calls
+        if data.through is not None:
+            self.extracted[scene] = data.through
         failures = self.helper_failures.setdefault(scene, {})
-        if "failure" in data:
-            failures[data["job"]] = data["failure"]
+        if data.failure is None:
+            failures.pop(data.job, None)
         else:
-            failures.pop(data["job"], None)
+            failures[data.job] = data.failure

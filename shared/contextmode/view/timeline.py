@@ -4,7 +4,6 @@ import json
 import math
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,19 +12,22 @@ from contextmode.blocks import MessageKey
 from contextmode.distill.ledger import Ledger
 from contextmode.records import Record
 from contextmode.store.log import NEVER_WRITTEN, Event
+from contextmode.store.payloads import PAYLOADS, MessageData, Payload, RecordData, Restore, Retire, Vectors
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.codec import analysis_name, decode_message, decode_record, measure, record_terms
 from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 
 _OBJECT_BYTES = 700
+"""What the objects made from one event take, apart from their text."""
 _SAME_MODEL = 0.05
+"""Two embeddings of the probe sentence that are closer than this came from one model."""
 _DECODED_AT_ONCE = 2000
-_decode = json.JSONDecoder().raw_decode
+"""Events parsed as one JSON array, which is much quicker than a call for each."""
 
 
 class Timeline:
-    """Hold `lock` while using it."""
+    """The messages and records that a log's events add up to, scene by scene. Hold `lock` while using it."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.lock = threading.RLock()
@@ -34,10 +36,12 @@ class Timeline:
         self.reset()
 
     def reset(self) -> None:
+        """Drop all that was replayed, so that it is read from the store again."""
         self.clock = NEVER_WRITTEN
         self.size = 0
         """Roughly the bytes it holds."""
         self.oldest = math.inf
+        """When the retention period of its oldest event started."""
         self.items: dict[MessageKey, Entry | Record] = {}
         """Every message and record, retired ones too. A restored message moves to the end."""
         self.retired: set[MessageKey] = set()
@@ -54,21 +58,18 @@ class Timeline:
         item = self.items.get(key)
         return item if isinstance(item, Entry) else None
 
-    def apply(self, session_ids: Sequence[str], events: Sequence[Event]) -> None:
+    def apply(self, session_ids: Sequence[str], new: Sequence[Event]) -> None:
         """Replay events, each of the session named beside it."""
         self._reordered = False
-        for start in range(0, len(events), _DECODED_AT_ONCE):
-            batch = events[start : start + _DECODED_AT_ONCE]
+        for start in range(0, len(new), _DECODED_AT_ONCE):
+            batch = new[start : start + _DECODED_AT_ONCE]
             text = f"[{','.join([event.data for event in batch])}]"
             self.size += 2 * len(text) + _OBJECT_BYTES * len(batch)
             ids = session_ids[start : start + _DECODED_AT_ONCE]
-            for session_id, event, data in zip(ids, batch, _decode(text)[0], strict=True):
+            for session_id, event, data in zip(ids, batch, json.loads(text), strict=True):
                 if event.time is not None and event.time < self.oldest:
                     self.oldest = event.time
-                if event.kind == "message":
-                    self._apply_message(session_id, event, data)
-                else:
-                    self._apply(session_id, event, data)
+                self._apply(session_id, event, PAYLOADS[event.kind].from_data(data))
         if self._reordered:
             self._rebuild()
 
@@ -85,43 +86,41 @@ class Timeline:
                         self.history(entry.scene).add_vector(entry)
         self._vector_batches.clear()
 
-    def _apply_message(self, session_id: str, event: Event, data: dict[str, Any]) -> None:
-        seq, _, scene, time, _, native, blob = event
-        if scene is None:
-            return
-        if history := self.histories.get(scene):
-            scene = history.scene  # Or each message would keep its row's copy of the name.
-        key, message = (session_id, seq), decode_message(data, native)
-        if blob is not None and data.get("analysis") == self._analysis:
-            tokens, line_tokens, marks = data["tokens"]
+    def _apply(self, session_id: str, event: Event, data: Payload) -> None:
+        match data:
+            case MessageData():
+                self._apply_message(session_id, event, data)
+            case RecordData():
+                key = (session_id, event.seq)
+                record = self.items[key] = decode_record(data, session_id, event.scene, event.seq)
+                self._record_terms[key] = record_terms(record) if event.blob is None else event.blob
+                self._place_record(record)
+            case Retire():
+                self.retired.update((session_id, seq) for seq in data.seqs)
+                self._reordered = True
+            case Restore():
+                self._restore(session_id, data.seqs)
+            case Vectors() if event.blob:
+                self.size += 2 * len(event.blob)
+                self._vector_batches.append(([(session_id, seq) for seq in data.seqs], event.blob))
+
+    def _apply_message(self, session_id: str, event: Event, data: MessageData) -> None:
+        key, message = (session_id, event.seq), decode_message(data, event.native)
+        if event.blob is not None and data.analysis == self._analysis:
+            (tokens, line_tokens, marks), terms = data.tokens, event.blob
         else:
-            (tokens, line_tokens, marks), blob = measure(message, self._tokenizer)
-        entry = Entry(key, message, scene, tokens, line_tokens, marks, blob, "resent" in data, time)
-        if native:
-            self.size += len(native)
-        if "learn" in data:
-            entry.learn = data["learn"]
-        if "amends" in data:
-            self._amend(self.entry((session_id, data["amends"])), entry)
-        else:
+            (tokens, line_tokens, marks), terms = measure(message, self._tokenizer)
+        # The history's copy of the name, or each message would keep its own row's.
+        scene = self.history(str(event.scene)).scene
+        entry = Entry(
+            key, message, scene, tokens, line_tokens, marks, terms, data.resent, event.time, learn=data.learn
+        )
+        self.size += len(event.native or "")
+        if data.amends is None:
             self.items[key] = entry
             self._place_entry(entry)
-
-    def _apply(self, session_id: str, event: Event, data: dict[str, Any]) -> None:
-        seq, kind, scene, _, _, _, blob = event
-        key = (session_id, seq)
-        if kind == "record":
-            record = self.items[key] = decode_record(data, session_id, scene, seq)
-            self._record_terms[key] = record_terms(record) if blob is None else blob
-            self._place_record(record)
-        elif kind == "retire":
-            self.retired.update((session_id, seq) for seq in data["seqs"])
-            self._reordered = True
-        elif kind == "restore":
-            self._restore(session_id, data["seqs"])
-        elif kind == "vectors" and blob:
-            self.size += 2 * len(blob)
-            self._vector_batches.append(([(session_id, seq) for seq in data["seqs"]], blob))
+        else:
+            self._amend(self.entry((session_id, data.amends)), entry)
 
     def _amend(self, entry: Entry | None, newer: Entry) -> None:
         if entry is None:

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import groupby, islice
 
 from contextmode.messages import Message, is_text_part, to_json
+from contextmode.store.payloads import Restore, Retire
 from contextmode.store.tombstones import after_expired
 from contextmode.text.quoting import LABELS, strip_injected
 from contextmode.view.entry import Entry
@@ -66,11 +67,11 @@ def reconcile(
             batch.add_message(analyse(admit(message)))
         return new
     if left_over:
-        batch.add_setting("retire", {"seqs": [entry.seq for entry in left_over]})
+        batch.add(Retire([entry.seq for entry in left_over]))
     placed = zip(new, _scenes(rest, known, matched[1], left_over, batch.scene), strict=True)
     for is_known, group in groupby(known, key=bool):
         if is_known:
-            batch.add_setting("restore", {"seqs": [entry.seq for entry in group if entry]})
+            batch.add(Restore([entry.seq for entry in group if entry]))
         else:
             for message, scene in islice(placed, len(list(group))):
                 batch.add_message(analyse(admit(message)), scene)
