@@ -1,6 +1,7 @@
 """The blocks that several modes make: a quoted fact, a quoted message, a line of text."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import date, datetime
 from functools import lru_cache
 
@@ -11,9 +12,20 @@ from contextmode.modes import annotations
 from contextmode.modes.request import BuildRequest
 from contextmode.records import Fact
 from contextmode.text.quoting import LABELS, Labels, label, quote, spoken_line
-from contextmode.view.history import SceneHistory
+from contextmode.view.history import CacheKey, SceneHistory
 
 _CALL_CHARS = 200
+"""A call's arguments are written beside its result only up to this length."""
+
+
+@dataclass(frozen=True, slots=True)
+class _FactBlock(CacheKey[Block]):
+    fact: Fact
+    section: str
+    priority: Priority
+    revision: int
+    confirm_keys: tuple[str, ...]
+    language: str
 
 
 def day_name(day: date, labels: Labels) -> str:
@@ -74,8 +86,8 @@ def fact_block(
 
 def cached_fact_block(request: BuildRequest, fact: Fact, section: str, priority: Priority) -> Block:
     """`fact_block` for a fact of this scene that is quoted turn after turn."""
-    history, wording = request.history, (request.policy.confirm_keys, request.labels["language"])
-    key = (section, fact, priority, history.revision, wording)
+    history, language = request.history, request.labels["language"]
+    key = _FactBlock(fact, section, priority, history.revision, request.policy.confirm_keys, language)
     return history.cached(key, lambda: fact_block(request, fact, section, priority))
 
 

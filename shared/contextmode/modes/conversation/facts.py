@@ -1,6 +1,7 @@
 """Entity memory, and the messages marked critical."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice, zip_longest
 
@@ -12,7 +13,7 @@ from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import cached_fact_block, distinct, fact_block, message_block, text_block
 from contextmode.modes.request import BuildRequest
 from contextmode.records import Fact
-from contextmode.view.history import SceneHistory
+from contextmode.view.history import CacheKey, SceneHistory
 
 # Kinds that are held outside compaction when they have a key, and when they have none.
 _HELD_BY_KEY = ("amount", "date", "quantity", "identity", "contact", "identifier", "promise", "fact")
@@ -31,6 +32,24 @@ _PASTED_TOKENS = 150
 _LATEST_CHANGES = 5
 _RELEVANT = 8
 _LATEST_FLAGGED = 30
+
+
+@dataclass(frozen=True, slots=True)
+class _CriticalMessage(CacheKey[Block]):
+    position: int
+    share: int
+    revision: int
+    language: str
+
+
+@dataclass(frozen=True, slots=True)
+class _StableFacts(CacheKey[tuple[list[Block], ...]]):
+    window_start: int
+    revision: int
+    limit: int
+    from_messages: bool
+    confirm_keys: tuple[str, ...]
+    language: str
 
 
 def offer_facts(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
@@ -82,7 +101,7 @@ def offer_flagged(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         stop = history.positions.get(plan.steps[first_step][0].key, len(history.entries))
     blocks = [
         history.cached(
-            ("critical", position, share, history.revision, request.labels["language"]),
+            _CriticalMessage(position, share, history.revision, request.labels["language"]),
             partial(message_block, request, history, position, "critical", share // 2),
         )
         for position in positions[:_LATEST_FLAGGED]
@@ -98,7 +117,7 @@ def _limit(request: BuildRequest, plan: Plan) -> int:
 def _stable(request: BuildRequest, plan: Plan) -> tuple[list[Block], ...]:
     """The application's facts, those held outside compaction, and the rest."""
     limit, wording = _limit(request, plan), (request.policy.confirm_keys, request.labels["language"])
-    key = ("facts", plan.start, request.history.revision, limit, bool(plan.facts), wording)
+    key = _StableFacts(plan.start, request.history.revision, limit, bool(plan.facts), *wording)
     return request.history.cached(key, lambda: _stable_blocks(request, plan, limit))
 
 
