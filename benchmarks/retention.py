@@ -7,6 +7,8 @@ import argparse
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice, product
 from pathlib import Path
 from statistics import fmean
 
@@ -41,9 +43,10 @@ def main() -> None:
     policy = Policy.from_toml(options.policy) if options.policy else Policy()
     print(_ROW.format("suite", "form", "system", "budget", "probes", *_FIGURES))
     for suite in options.suite:
-        budget = SUITES[suite].budget
-        cases = list(SUITES[suite].load(options.data, options.split))
-        for form, name in _pairings(suite, options.form, options.system):
+        cases = list(islice(SUITES[suite].load(options.data, options.split), options.cases))
+        cases = [replace(case, probes=case.probes[:: options.every]) for case in cases]
+        budgets = options.budget or [SUITES[suite].budget]
+        for budget, (form, name) in product(budgets, _pairings(suite, options.form, options.system)):
             started = time.perf_counter()
             system = SYSTEMS[name].make(Setup(policy.replace(max_tokens=budget), embedder, form))
             results = list(measure(system, cases, form))
@@ -94,6 +97,9 @@ def _parse_arguments() -> argparse.Namespace:
         "--form", nargs="+", choices=FORMS, default=["single"], help="how sittings are stored"
     )
     parser.add_argument("--split", choices=SPLITS, default="all")
+    parser.add_argument("--budget", nargs="+", type=int, help="in place of each suite's own")
+    parser.add_argument("--cases", type=int, help="use only the first so many histories")
+    parser.add_argument("--every", type=int, default=1, help="ask only one probe in so many")
     parser.add_argument("--policy", type=Path, help="a TOML file to use in place of the default policy")
     parser.add_argument("--cache", type=Path, help="a folder that keeps embeddings between runs")
     parser.add_argument("--labels", action="store_true", help="also give the figures by kind of question")

@@ -1,16 +1,19 @@
-"""The five retention suites, read from a folder of public data sets.
+"""The retention suites, read from a folder of public data sets.
 
 LoCoMo is by Snap Research, LongMemEval by Wu et al., PrefEval by Amazon Science, CrossWOZ by Tsinghua's
-CoAI group and tau-bench by Sierra Research. The evidence labels are their authors'.
+CoAI group, tau-bench by Sierra Research, BEAM by Tavakoli et al., LoCoMo-Plus by Li et al. and XQuAD by
+Google DeepMind. The evidence labels are their authors'.
 """
 
 import gzip
 import json
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache, partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +25,12 @@ Messages = list[dict[str, Any]]
 
 SPLITS = ("tune", "confirm", "all")
 TAU_BUDGET = 2500
+XQUAD_LANGUAGES = ("en", "de", "ru", "ar", "hi", "th")
 _OPENING_CHARS = 40
+_BEAM_WITHOUT_EVIDENCE = ("abstention", "summarization", "event_ordering")
+_BEAM_MOST_EVIDENCE = 2000
+_CUES_A_HISTORY = 25
+_AROUND_ANSWER = 15
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class Suite:
     """From the data folder and a split to the cases."""
 
 
+@cache
 def read(folder: Path, name: str) -> Any:
     path = folder / f"{name}.json.gz"
     if not path.is_file():
@@ -202,19 +211,91 @@ def _tool_call_probes(messages: Messages) -> Iterator[Probe]:
         earlier = "\n".join(text_of(m) for m in messages[:position] if m["role"] != "system")
         values = [
             value
-            for value in dict.fromkeys(_strings([json.loads(call["arguments"]) for call in calls]))
+            for value in dict.fromkeys(_leaves([json.loads(call["arguments"]) for call in calls], str))
             if len(value) >= 5 and " " not in value and re.search(r"\d", value) and value in earlier
         ]
         if values:
             yield Probe(None, values, after=position, label=calls[0]["name"])
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
+def beam_chat(item: dict[str, Any]) -> Messages:
+    """One chat, dated, and without the generator's notes."""
+    messages, at = [], None
+    for message in (m for batch in item["chat"] for turn in batch["turns"] for m in turn):
+        at = _utc(message["time_anchor"], "%B-%d-%Y") if message.get("time_anchor") else at
+        content = message["content"].partition("->->")[0].rstrip()
+        messages.append({"role": message["role"], "content": content, "at": at})
+    return messages
+
+
+def beam(folder: Path, split: str) -> Iterator[Case]:
+    for number, item in enumerate(read(folder, "beam")):
+        if not in_split(number, split):
+            continue
+        messages, probes = beam_chat(item), []
+        ids = [m["id"] for batch in item["chat"] for turn in batch["turns"] for m in turn]
+        prose = {id: m["content"].partition("```")[0] for id, m in zip(ids, messages, strict=True)}
+        for kind, questions in item["questions"].items():
+            for asked in questions if kind not in _BEAM_WITHOUT_EVIDENCE else ():
+                sources = list(dict.fromkeys(_leaves(asked.get("source_chat_ids"), int)))
+                sources = sources[:1] if kind == "instruction_following" else sources
+                evidence = [prose[id] for id in sources if comparable(prose.get(id, ""))]
+                if evidence and count_tokens([{"content": "\n".join(evidence)}]) <= _BEAM_MOST_EVIDENCE:
+                    probes.append(Probe(asked["question"], evidence, label=kind))
+        yield Case(f"chat {number}", messages, probes)
+
+
+def locomo_plus(folder: Path, split: str) -> Iterator[Case]:
+    """Remarks that depend on a cue, with which they share few words, planted in LoCoMo's conversations."""
+    for number, case in enumerate(locomo(folder, "all")):
+        if not in_split(number, split):
+            continue
+        cues = read(folder, "locomo_plus")[number::5][:_CUES_A_HISTORY]
+        starts = [position for position, m in enumerate(case.messages) if m["role"] == "user"]
+        planted = {starts[len(starts) * order // (len(cues) + 1)]: cue for order, cue in enumerate(cues, 1)}
+        messages = []
+        for position, message in enumerate(case.messages):
+            if cue := planted.get(position):
+                said = zip(cycle(("user", "assistant")), _spoken(cue["cue_dialogue"]))
+                messages += [{"role": role, "content": text, "at": message["at"]} for role, text in said]
+            messages.append({key: message[key] for key in ("role", "content", "at")})
+        probes = [
+            Probe(
+                _spoken(cue["trigger_query"])[0], _spoken(cue["cue_dialogue"])[0], label=cue["relation_type"]
+            )
+            for cue in cues
+        ]
+        yield Case(case.name, messages, probes)
+
+
+def _spoken(dialogue: str) -> list[str]:
+    """What each speaker says. Some of the data's line breaks are written as a backslash and an n."""
+    return [re.sub(r"^[AB]:\s*", "", said.strip()) for said in re.split(r"\n|\\n", dialogue) if said.strip()]
+
+
+def xquad(language: str, folder: Path, split: str) -> Iterator[Case]:
+    """The history holds all the articles; a split asks about its own."""
+    messages, probes = [], []
+    for number, article in enumerate(read(folder, "xquad")[language]):
+        for paragraph in article["paragraphs"]:
+            text = paragraph["context"]
+            messages.append({"role": "user", "content": article["title"].replace("_", " ") + "?"})
+            messages.append({"role": "assistant", "content": text})
+            for asked in paragraph["qas"][:2] if in_split(number, split) else ():
+                start, answer = asked["answers"][0]["answer_start"], asked["answers"][0]["text"]
+                evidence = text[max(0, start - _AROUND_ANSWER) : start + len(answer) + _AROUND_ANSWER]
+                probes.append(Probe(asked["question"], evidence, label=article["title"]))
+    messages += [{"role": "user", "content": "Thanks."}, {"role": "assistant", "content": "You're welcome."}]
+    yield Case(language, messages, probes)
+
+
+def _leaves(value: Any, kind: type) -> Iterator[Any]:
+    """The values of one type in JSON data."""
+    if isinstance(value, kind):
         yield value
-    elif isinstance(value, dict | Sequence):
+    elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+            yield from _leaves(item, kind)
 
 
 def _utc(text: str, layout: str) -> datetime:
@@ -227,4 +308,7 @@ SUITES = {
     "prefeval": Suite(2000, prefeval),
     "crosswoz": Suite(1000, crosswoz),
     "tau": Suite(TAU_BUDGET, tau),
+    "beam": Suite(4000, beam),
+    "locomo-plus": Suite(2000, locomo_plus),
+    **{f"xquad-{language}": Suite(1000, partial(xquad, language)) for language in XQUAD_LANGUAGES},
 }

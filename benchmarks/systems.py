@@ -1,6 +1,6 @@
 """Every system that the benchmarks compare, by name.
 
-The peers are imported on use, so that a run of contextmode alone needs none of their packages.
+The peers and plugins are imported on use, so that a run of contextmode alone needs none of their packages.
 """
 
 from collections.abc import Callable
@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from benchmarks.embeddings import MiniLM
 from benchmarks.ours import contextmode
-from benchmarks.plugins import Hosted, chain, chat_engine, middleware
+from benchmarks.suites import SUITES
 from contextmode import Policy
 from contextmode.evaluate import System
 
-CHATS = ("locomo", "longmemeval", "prefeval", "crosswoz")
+CHATS = tuple(name for name in SUITES if name != "tau")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,12 @@ class Entry:
     """The suites that it runs on."""
     has_sessions: bool = False
     """Whether it can hold each sitting in a session of its own."""
+
+
+def _hosted(setup: Setup, host: str) -> System:
+    from benchmarks import plugins
+
+    return plugins.Hosted(setup.policy, getattr(plugins, host))
 
 
 def _trim(setup: Setup, keep_tool_results: int | None = None) -> System:
@@ -55,9 +61,9 @@ SYSTEMS = {
     "contextmode+minilm": Entry(
         lambda setup: contextmode(setup.policy, setup.form, setup.embedder), has_sessions=True
     ),
-    "middleware": Entry(lambda setup: Hosted(setup.policy, middleware), CHATS),
-    "with_context": Entry(lambda setup: Hosted(setup.policy, chain), CHATS),
-    "chat_engine": Entry(lambda setup: Hosted(setup.policy, chat_engine), CHATS),
+    "middleware": Entry(lambda setup: _hosted(setup, "middleware"), CHATS),
+    "with_context": Entry(lambda setup: _hosted(setup, "chain"), CHATS),
+    "chat_engine": Entry(lambda setup: _hosted(setup, "chat_engine"), CHATS),
     "trim_messages": Entry(_trim),
     # Keeping two results does best, of zero to four.
     "clear_tool_uses": Entry(lambda setup: _trim(setup, keep_tool_results=2), ("tau",)),

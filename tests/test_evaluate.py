@@ -217,9 +217,9 @@ def test_cost_discounts_a_repeated_prefix_that_is_long_enough():
     assert found.cost == pytest.approx(150)
 
 
-def test_a_prefix_ends_inside_the_first_message_that_changed():
+def test_a_prefix_ends_before_the_first_message_that_changed():
     system = Scripted(lambda messages: [user(f"one two {len(messages)} four"), *messages[1:]])
-    assert only(small_talk(2), system, tokenizer=words).turns[1].repeated_tokens == 3 + 2
+    assert only(small_talk(2), system, tokenizer=words).turns[1].repeated_tokens == 0
 
 
 def test_files_progress_and_default_names(tmp_path):

@@ -1,8 +1,10 @@
 """Measure what a policy remembers and costs, on your own conversations and with your own model."""
 
+from contextmode.evaluate.baselines import Clearing, Window
 from contextmode.evaluate.checks import count_tokens, validity_problems
 from contextmode.evaluate.comparison import replay
 from contextmode.evaluate.cost import Pricing
+from contextmode.evaluate.measures import Scores
 from contextmode.evaluate.position import PositionReport, Trial, probe_positions
 from contextmode.evaluate.probe_files import read_probes
 from contextmode.evaluate.probes import Probe, derive_probes
@@ -13,6 +15,7 @@ from contextmode.evaluate.transcripts import read_transcript
 
 __all__ = [
     "Built",
+    "Clearing",
     "Conversation",
     "Miss",
     "PolicySystem",
@@ -22,9 +25,11 @@ __all__ = [
     "ProbeOutcome",
     "Report",
     "Result",
+    "Scores",
     "System",
     "Trial",
     "Turn",
+    "Window",
     "count_tokens",
     "derive_probes",
     "probe_positions",

@@ -66,6 +66,11 @@ def text_of(message: ChatMessage) -> str:
     return "\n".join(_texts(message))
 
 
+def content_of(message: ChatMessage) -> str:
+    """A message's text, without its tool calls."""
+    return "\n".join(_texts({"content": message.get("content")}))
+
+
 def _parts(message: ChatMessage) -> list[Mapping[str, Any]]:
     content = message.get("content") or ()
     parts = [content] if isinstance(content, str) else content

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from contextmode.errors import InputError
-from contextmode.evaluate.checks import ChatMessage, Count, Tools, count_tokens, text_of
+from contextmode.evaluate.checks import ChatMessage, Count, Tools, count_tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,20 +42,8 @@ class Pricing:
 def repeated_prefix(
     previous: Sequence[ChatMessage], current: Sequence[ChatMessage], *, tools: Tools, count: Count
 ) -> int:
-    """The tokens at the start of a request that repeat the start of the one before it."""
+    """The tokens of the whole messages at the start of a request that repeat the one before it."""
     if not previous or not current:
         return 0
-    shared: list[ChatMessage] = []
-    for old, new in zip(previous, current, strict=False):
-        if old != new:
-            same_speaker = (old["role"], old.get("name")) == (new["role"], new.get("name"))
-            if same_speaker and (opening := _common_opening(text_of(old), text_of(new))):
-                shared.append({"role": new["role"], "content": opening})
-            break
-        shared.append(new)
-    return min(count_tokens(part, tools=tools, count=count) for part in (shared, current))
-
-
-def _common_opening(old: str, new: str) -> str:
-    differences = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    return new[: next(differences, len(old))]
+    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(previous, current, strict=False))
+    return count_tokens([message for message, _ in pairs], tools=tools, count=count)

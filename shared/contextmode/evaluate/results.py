@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from contextmode.evaluate.checks import ChatMessage
 from contextmode.evaluate.cost import Pricing
+from contextmode.evaluate.measures import Scores, mean_scores
 from contextmode.evaluate.probes import Probe
 
 _MOST_LISTED = 10
@@ -54,6 +55,8 @@ class Turn:
     history_tokens: int
     """What sending the whole history would have taken."""
     problems: tuple[str, ...]
+    scores: Scores | None = None
+    """How well the prompt served the real reply; None while the whole history fits the budget."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +74,11 @@ class Result:
     def retention(self) -> float | None:
         """The share of probes that passed; None if there were none."""
         return fmean(outcome.passed for outcome in self.outcomes) if self.outcomes else None
+
+    @property
+    def scores(self) -> Scores:
+        """The mean of each measure, over the turns whose history was over the budget."""
+        return mean_scores([turn.scores for turn in self.turns if turn.scores])
 
     @property
     def failures(self) -> list[ProbeOutcome]:

@@ -1,6 +1,6 @@
 """The one loop that feeds a transcript to a system, asks it for prompts and judges them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -9,6 +9,7 @@ from functools import cache
 from contextmode.errors import BudgetError, InputError
 from contextmode.evaluate.checks import ChatMessage, Count, Tools, count_tokens, text_of, validity_problems
 from contextmode.evaluate.cost import repeated_prefix
+from contextmode.evaluate.measures import Scorer, is_agent_run
 from contextmode.evaluate.probes import Probe, comparable, missing_sentences
 from contextmode.evaluate.results import Miss, ProbeOutcome, Turn
 from contextmode.evaluate.systems import Built, Conversation, System
@@ -24,7 +25,8 @@ def run(
     transcript: Sequence[ChatMessage],
     probes: Sequence[Probe] = (),
     *,
-    turns: bool = False,
+    turns: bool | Iterable[int] = False,
+    agent: bool | None = None,
     tools: Tools = (),
     count: Count | None = None,
 ) -> Iterator[Step]:
@@ -34,20 +36,28 @@ def run(
         system: What is measured.
         transcript: Well-formed OpenAI-style dicts, which may carry `at`.
         probes: Each is asked at its place in the transcript, and leaves no trace there.
-        turns: Also build the prompt for each of the transcript's own model calls.
+        turns: Also build the prompt for each of the transcript's own model calls, or for those
+            that follow these numbers of messages.
+        agent: Whether to score the turns as an agent run's. By default, if tools speak more than the user.
         tools: The tool schemas sent with every request.
         count: From text to its number of tokens; `o200k_base` by default.
     """
-    stops: list[tuple[int, Probe | None]] = [(after, None) for after in model_calls(transcript) if turns]
+    if isinstance(turns, bool):
+        turns = model_calls(transcript) if turns else ()
+    stops: list[tuple[int, Probe | None]] = [(after, None) for after in turns]
     for probe in probes:
         if (probe.after or 0) > len(transcript):
             raise InputError(
                 f"A probe comes after message {probe.after}, but there are only {len(transcript)}."
             )
         stops.append((probe.after or len(transcript), probe))
+    # Successive prompts repeat most of their messages.
+    count = cache(count or load_tokenizer().count)
+    scorer = Scorer(
+        transcript, system.max_tokens, is_agent_run(transcript) if agent is None else agent, count
+    )
     with closing(system.start()) as conversation:
-        # Successive prompts repeat most of their messages.
-        judge = _Judge(conversation, system.max_tokens, tools, cache(count or load_tokenizer().count))
+        judge = _Judge(conversation, system.max_tokens, tools, count, scorer)
         for after, asked in sorted(stops, key=lambda stop: stop[0]):
             judge.load(transcript[len(judge.history) : after])
             yield judge.ask(asked) if asked else judge.take_turn()
@@ -70,6 +80,7 @@ class _Judge:
     max_tokens: int
     tools: Tools
     count: Count
+    scorer: Scorer
 
     def __post_init__(self) -> None:
         self.history: list[ChatMessage] = []
@@ -92,7 +103,9 @@ class _Judge:
         self.previous_prompt = built.messages
         self.history_tokens += count_tokens(self.history[self.counted :], count=self.count)
         self.counted = len(self.history)
-        return Turn(len(self.history), tokens, repeated, self.history_tokens, problems), built.messages
+        after = len(self.history)
+        scores = self.scorer.score(after, built.messages) if self.history_tokens > self.max_tokens else None
+        return Turn(after, tokens, repeated, self.history_tokens, problems, scores), built.messages
 
     def ask(self, probe: Probe) -> Step:
         built, tokens, problems = self._build(probe.question)

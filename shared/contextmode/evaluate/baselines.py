@@ -1,0 +1,92 @@
+"""What people do without contextmode: keep the latest messages, or first clear old tool results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cache
+
+from contextmode.evaluate.checks import ChatMessage, Count, Tools, count_tokens
+from contextmode.evaluate.systems import Built, Conversation
+from contextmode.text.tokens import load_tokenizer
+
+_CLEARED = "[cleared]"
+_OPENING = {"role": "user", "content": "…"}
+"""Goes before a window that starts with the assistant, which some providers refuse."""
+_SENT_FIELDS = ("role", "content", "name", "tool_calls", "tool_call_id")
+
+
+@dataclass(frozen=True)
+class Window:
+    """The system message, and the latest messages that fit."""
+
+    max_tokens: int
+    count: Count | None = field(default=None, repr=False)
+    """From text to its number of tokens; `o200k_base` by default."""
+
+    def start(self) -> Conversation:
+        return _Trimmed(self.max_tokens, self.count, clears=False)
+
+
+@dataclass(frozen=True)
+class Clearing(Window):
+    """The system message, the task and every step, with the oldest results cleared until they fit.
+
+    Only when that is not enough do the oldest steps go. In a run with no tool messages, the user messages
+    after the first are the results.
+    """
+
+    def start(self) -> Conversation:
+        return _Trimmed(self.max_tokens, self.count, clears=True)
+
+
+class _Trimmed:
+    def __init__(self, max_tokens: int, count: Count | None, *, clears: bool) -> None:
+        self._max_tokens, self._clears = max_tokens, clears
+        self._count = cache(count or load_tokenizer().count)
+        self._history: list[ChatMessage] = []
+
+    def extend(self, messages: Sequence[ChatMessage]) -> None:
+        self._history += ({key: m[key] for key in _SENT_FIELDS if key in m} for m in messages)
+
+    def build(self, question: str | None, *, tools: Tools, now: datetime | None) -> Built:
+        rest = [message for message in self._history if message["role"] != "system"]
+        rest += [{"role": "user", "content": question}] if question else []
+        fixed = [message for message in self._history if message["role"] == "system"][-1:]
+        if self._clears:
+            task = next((index for index, message in enumerate(rest) if message["role"] == "user"), -1)
+            fixed, rest = fixed + rest[task : task + 1], rest[task + 1 :]
+        room = self._max_tokens - count_tokens(fixed, tools=tools, count=self._count)
+        kept = self._latest(self._cleared(rest, room) if self._clears else rest, room)
+        if not self._clears and kept and kept[0]["role"] != "user":
+            kept = self._latest(kept, room - self._size(_OPENING))
+            kept = kept if kept and kept[0]["role"] == "user" else [_OPENING, *kept]
+        return Built(fixed + kept, lambda _: "It was cleared, or is older than the window.")
+
+    def close(self) -> None:
+        self._history.clear()
+
+    def _size(self, message: ChatMessage) -> int:
+        return count_tokens([message], count=self._count)
+
+    def _cleared(self, steps: list[ChatMessage], room: int) -> list[ChatMessage]:
+        result_role = "tool" if any(message["role"] == "tool" for message in steps) else "user"
+        excess = sum(map(self._size, steps)) - room
+        cleared: list[ChatMessage] = []
+        for message in steps:
+            if excess > 0 and message["role"] == result_role:
+                cleared.append({**message, "content": _CLEARED})
+                excess -= self._size(message) - self._size(cleared[-1])
+            else:
+                cleared.append(message)
+        return cleared
+
+    def _latest(self, messages: list[ChatMessage], room: int) -> list[ChatMessage]:
+        """The latest messages that fit, less any results whose calls do not."""
+        start = len(messages)
+        for index in reversed(range(len(messages))):
+            room -= self._size(messages[index])
+            if room < 0:
+                break
+            if messages[index]["role"] != "tool":
+                start = index
+        return messages[start:]
