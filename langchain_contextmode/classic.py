@@ -6,7 +6,7 @@ from langchain_classic.base_memory import BaseMemory
 from langchain_core.messages import get_buffer_string
 
 from contextmode import ContextMode, InputError, Session
-from contextmode.aio import to_async
+from contextmode.adapters import to_async
 from langchain_contextmode.history import ContextModeChatMessageHistory
 from langchain_contextmode.inbound import to_core
 from langchain_contextmode.outbound import shown_turn

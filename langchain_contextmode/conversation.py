@@ -12,13 +12,10 @@ from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from contextmode import Document, Host, Message, Prompt, ScopeError, Session
-from contextmode.adapters import scene_of, scratch_memory
-from contextmode.store.address import nested_id
-from contextmode.write.align import last_question
+from contextmode.adapters import Setup, last_question, nested_id, scene_of, scratch_memory
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.identity import Identify, Identity, current_caller, nesting, read_identity
 from langchain_contextmode.inbound import as_langchain, said_now, to_core
-from langchain_contextmode.options import Setup
 from langchain_contextmode.outbound import Originals, from_prompt, with_host_system
 
 _NO_ID = "Nothing is stored: this call names no conversation. Pass {'configurable': {'thread_id': '...'}}."
@@ -169,7 +166,7 @@ class Conversation:
             lock = _locks.setdefault((id(memory), name), threading.RLock())
         with lock:
             session = self.session or scratch_memory(memory).session(
-                name, state_model=self._setup.state_model
+                name, policy=self._setup.policy, state_model=self._setup.state_model
             )
             try:
                 session.reconcile(self._sent, learn=self._learn)
@@ -180,7 +177,7 @@ class Conversation:
 
     def _recent(self, count: int) -> Originals:
         """The caller's own objects are the most current, but they are not masked."""
-        if self._setup.memory.policy.redact == "personal":
+        if self._setup.policy.redact == "personal":
             return {}
         pairs = zip(self._sent[-count:], self._originals[-count:], strict=True)
         return {pair[0].id: pair for pair in pairs if pair[0].id}

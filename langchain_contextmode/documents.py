@@ -1,6 +1,6 @@
 """LangChain's documents and retrievers as the core's `documents`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -8,19 +8,12 @@ from langchain_core.documents import Document
 from langchain_core.runnables import Runnable
 
 import contextmode
-from contextmode.helpers.models import settled
+from contextmode.adapters import convert_documents
 
 
-def to_core_documents(
-    given: Any, extra: Sequence[contextmode.Document] = ()
-) -> list[Any] | Callable[[str], Any]:
-    """From a list, a retriever or a function of the question. `extra` goes in front."""
-    fetch = given.invoke if isinstance(given, Runnable) else given
-    if callable(fetch):
-        return lambda question: to_core_documents(settled(fetch(question)) if question else (), extra)
-    is_one = isinstance(given, str | Mapping | Document) or not isinstance(given, Iterable)
-    items = () if given is None else [given] if is_one else given
-    return [*extra, *map(to_core_document, items)]
+def to_core_documents(given: Any, extra: Sequence[contextmode.Document] = ()) -> Any:
+    """Return the core's `documents` for a list, a retriever or a function. `extra` goes in front."""
+    return convert_documents(given.invoke if isinstance(given, Runnable) else given, to_core_document, extra)
 
 
 def to_core_document(item: Any) -> Any:

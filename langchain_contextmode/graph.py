@@ -7,12 +7,11 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
 
 from contextmode import ContextMode
-from contextmode.aio import to_async
+from contextmode.adapters import Setup, to_async
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.conversation import Conversation
-from langchain_contextmode.identity import Identify
+from langchain_contextmode.identity import Identify, call_options
 from langchain_contextmode.inbound import split_system
-from langchain_contextmode.options import Setup
 from langchain_contextmode.schemas import bound_schemas, tool_schemas
 
 
@@ -41,7 +40,9 @@ def prepare(
     system, rest = split_system(messages)
     bound = model.kwargs if isinstance(model, RunnableBinding) else {}
     schemas = bound_schemas(model) if tools is None else tool_schemas(tools)
-    result, _ = Conversation(setup, rest, config, identify).build(system, schemas, **setup.for_call(config))
+    result, _ = Conversation(setup, rest, config, identify).build(
+        system, schemas, **setup.build_options(call_options(config))
+    )
     return for_anthropic(result, [*schemas, bound]) if is_anthropic(model) else result
 
 

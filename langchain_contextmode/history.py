@@ -8,12 +8,10 @@ from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import BaseMessage
 
 from contextmode import Host, InputError, Prompt, Session
-from contextmode.aio import to_async
-from contextmode.text.quoting import LABELS
+from contextmode.adapters import LABELS, open_session, room_left, take_build_options, to_async
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.inbound import as_langchain, said_now, to_core
-from langchain_contextmode.options import bind, take_build_options
 from langchain_contextmode.outbound import from_core, from_prompt
 
 TEMPLATE_HOST = Host(owns_system=True, adds_question=True)
@@ -41,7 +39,8 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
         **options: Any,
     ) -> None:
         self.build_options = take_build_options(options)
-        self.session, self.memory = bind(session, options)
+        self.session, self.memory = open_session(session, options)
+        room_left(self.session.policy.max_tokens, self.build_options.get("reserve", 0))
         self._question = question
         self._is_anthropic = is_anthropic(model)
 

@@ -1,4 +1,4 @@
-"""Which session a call belongs to."""
+"""What a call's config says: which session it belongs to, and its own options."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 
-from contextmode import ContextMode, InputError
+from contextmode import InputError
+from contextmode.adapters import Setup
 
 Identify = Callable[[RunnableConfig], Mapping[str, Any] | str | None]
 """From a call's config to a session id, or to a dict of `session_id`, `user_id` and `scene`."""
@@ -37,6 +38,11 @@ def read_identity(
     return Identity(*(None if value is None else str(value) for value in found.values()))
 
 
+def call_options(config: RunnableConfig) -> object:
+    """Return the build options that the caller gave for this call alone."""
+    return config.get("configurable", {}).get("contextmode") or {}
+
+
 def nesting(config: RunnableConfig) -> list[str]:
     """The nodes of enclosing graphs that this node runs inside, outermost first, as "name:run"."""
     return str(config.get("configurable", {}).get("checkpoint_ns") or "").split("|")[:-1]
@@ -45,7 +51,7 @@ def nesting(config: RunnableConfig) -> list[str]:
 class Caller(NamedTuple):
     """The agent whose tool is running."""
 
-    memory: ContextMode
+    setup: Setup
     identity: Identity
     thread_id: str | None
 
@@ -54,9 +60,9 @@ _caller: ContextVar[Caller | None] = ContextVar("contextmode_caller", default=No
 
 
 @contextmanager
-def acting_as(memory: ContextMode, identity: Identity, config: RunnableConfig) -> Iterator[None]:
+def acting_as(setup: Setup, identity: Identity, config: RunnableConfig) -> Iterator[None]:
     """Let the tools and nested agents that run inside know whose they are, which a resume's config does not say."""
-    token = _caller.set(Caller(memory, identity, _thread_id(config)))
+    token = _caller.set(Caller(setup, identity, _thread_id(config)))
     try:
         yield
     finally:

@@ -20,8 +20,8 @@ from langchain_core.messages import (
 )
 
 from contextmode import InputError, Message
-from contextmode.messages import Native, Role, ToolCall, as_role, is_text_part
-from langchain_contextmode.payloads import FRAMEWORK, as_json, is_reasoning, reasoning_text, to_payload
+from contextmode.adapters import Native, Role, ToolCall, as_json, as_role, is_text_part
+from langchain_contextmode.payloads import FRAMEWORK, is_reasoning, reasoning_text, to_payload
 
 _ROLES: dict[type[BaseMessage], Role] = {
     HumanMessage: "user",

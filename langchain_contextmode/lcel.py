@@ -11,12 +11,11 @@ from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
 from langchain_core.runnables.utils import get_unique_config_specs
 
 from contextmode import ContextMode, Host, InputError, Message, Session
-from contextmode.aio import to_async
+from contextmode.adapters import Setup, to_async
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.documents import to_core_documents
-from langchain_contextmode.identity import Identify, read_identity
+from langchain_contextmode.identity import Identify, call_options, read_identity
 from langchain_contextmode.inbound import said_now, split_system, to_core
-from langchain_contextmode.options import Setup
 from langchain_contextmode.outbound import from_prompt, shown_turn, with_host_system
 from langchain_contextmode.schemas import bound_schemas
 from langchain_contextmode.shapes import Templates, input_key_of, input_messages, is_content, output_messages
@@ -82,7 +81,9 @@ class RunnableWithContext(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         def run(value: Any, run_manager: object, config: RunnableConfig) -> Any:
-            session, new, filled = self._enter(value, config, **self._setup.for_call(config))
+            session, new, filled = self._enter(
+                value, config, **self._setup.build_options(call_options(config))
+            )
             output = self.bound.invoke(filled, config, **kwargs)
             self._exit(session, new, output)
             return output
@@ -91,7 +92,9 @@ class RunnableWithContext(Runnable[Any, Any]):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         async def run(value: Any, run_manager: object, config: RunnableConfig) -> Any:
-            session, new, filled = await to_async(self._enter)(value, config, **self._setup.for_call(config))
+            session, new, filled = await to_async(self._enter)(
+                value, config, **self._setup.build_options(call_options(config))
+            )
             output = await self.bound.ainvoke(filled, config, **kwargs)
             await asyncio.to_thread(self._exit, session, new, output)
             return output
@@ -101,7 +104,9 @@ class RunnableWithContext(Runnable[Any, Any]):
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
         def run(values: Iterator[Any], run_manager: object, config: RunnableConfig) -> Iterator[Any]:
             for value in values:
-                session, new, filled = self._enter(value, config, **self._setup.for_call(config))
+                session, new, filled = self._enter(
+                    value, config, **self._setup.build_options(call_options(config))
+                )
                 output = None
                 for chunk in self.bound.stream(filled, config, **kwargs):
                     output = _joined(output, chunk)
@@ -121,7 +126,7 @@ class RunnableWithContext(Runnable[Any, Any]):
         ) -> AsyncIterator[Any]:
             async for value in values:
                 session, new, filled = await to_async(self._enter)(
-                    value, config, **self._setup.for_call(config)
+                    value, config, **self._setup.build_options(call_options(config))
                 )
                 output = None
                 async for chunk in self.bound.astream(filled, config, **kwargs):

@@ -19,12 +19,11 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.types import Command
 
 from contextmode import BudgetError, ContextMode
-from contextmode.aio import to_async
+from contextmode.adapters import Setup, to_async
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.conversation import Conversation
-from langchain_contextmode.identity import Identify, Identity, acting_as
+from langchain_contextmode.identity import Identify, Identity, acting_as, call_options
 from langchain_contextmode.inbound import said_now, split_system
-from langchain_contextmode.options import Setup
 from langchain_contextmode.schemas import output_schemas, tool_schemas
 
 ToolResult = ToolMessage | Command[Any]
@@ -62,7 +61,7 @@ class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ExtendedModelResponse[Any]:
         config = ensure_config()
-        options = self._setup.for_call(config)
+        options = self._setup.build_options(call_options(config))
         call = _ModelCall(self._setup, request, config, self._identify, **options)
         try:
             response = handler(call.request)
@@ -78,7 +77,7 @@ class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ExtendedModelResponse[Any]:
         config = ensure_config()
-        options = self._setup.for_call(config)
+        options = self._setup.build_options(call_options(config))
         call = await to_async(_ModelCall)(self._setup, request, config, self._identify, **options)
         try:
             response = await handler(call.request)
@@ -91,7 +90,7 @@ class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
     ) -> ToolResult:
-        with acting_as(self.memory, _identity(request), ensure_config()):
+        with acting_as(self._setup, _identity(request), ensure_config()):
             result = handler(request)
         if _ends_the_run(request):
             self._store(request, result)
@@ -100,7 +99,7 @@ class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
     ) -> ToolResult:
-        with acting_as(self.memory, _identity(request), ensure_config()):
+        with acting_as(self._setup, _identity(request), ensure_config()):
             result = await handler(request)
         if _ends_the_run(request):
             await asyncio.to_thread(self._store, request, result)

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 
 from contextmode import InputError
-from contextmode.helpers.models import LLM, Embedder
+from contextmode.adapters import LLM, Embedder
 
 
 def as_llm(model: object) -> LLM:

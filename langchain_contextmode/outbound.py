@@ -1,7 +1,6 @@
 """The core's messages as LangChain's."""
 
 import copy
-import json
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
@@ -17,7 +16,7 @@ from langchain_core.messages import (
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from contextmode import Message, Prompt
-from contextmode.write.align import last_question
+from contextmode.adapters import last_question
 from langchain_contextmode.payloads import FRAMEWORK, is_signed, stored_fields
 
 Originals = Mapping[str | None, tuple[Message, BaseMessage]]
@@ -134,13 +133,11 @@ def _shortened(fields: dict[str, Any], message: Message) -> dict[str, Any]:
 
 def _calls(message: Message) -> dict[str, list[Any]]:
     calls: dict[str, list[Any]] = {"tool_calls": [], "invalid_tool_calls": []}
-    for id, name, arguments in message.tool_calls:
-        try:
-            parsed = json.loads(arguments)
-        except ValueError:
-            parsed = None
-        if isinstance(parsed, dict):
-            calls["tool_calls"].append(tool_call(name=name, args=parsed, id=id))
+    for call in message.tool_calls:
+        if (parsed := call.parsed()) is not None:
+            calls["tool_calls"].append(tool_call(name=call.name, args=parsed, id=call.id))
         else:
-            calls["invalid_tool_calls"].append(invalid_tool_call(name=name, args=arguments, id=id))
+            calls["invalid_tool_calls"].append(
+                invalid_tool_call(name=call.name, args=call.arguments, id=call.id)
+            )
     return calls

@@ -1,17 +1,16 @@
 """What is stored of a LangChain message beyond the core's own fields, as JSON."""
 
-import base64
 from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from pydantic import BaseModel
+
+from contextmode.adapters import as_json, with_bytes
 
 FRAMEWORK = "langchain"
 
 _FIELDS = ("additional_kwargs", "response_metadata", "usage_metadata", "tool_calls", "invalid_tool_calls")
 _REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
-_DEEPEST = 50
 
 
 def to_payload(message: BaseMessage) -> dict[str, Any]:
@@ -33,7 +32,7 @@ def to_payload(message: BaseMessage) -> dict[str, Any]:
 
 def stored_fields(payload: Mapping[str, Any]) -> dict[str, Any]:
     """A payload as constructor arguments, less any signed reasoning that masking has changed."""
-    fields = dict(payload)
+    fields: dict[str, Any] = with_bytes(payload)
     if outlines := fields.pop("outlines", None):
         remaining = iter(outlines)
         fields["content"] = [
@@ -62,21 +61,6 @@ def reasoning_text(block: Mapping[str, Any]) -> str:
     """Never empty, since the core takes a message with no reasoning text to have no reasoning."""
     text = block.get(block["type"]) or block.get("data") or block.get("summary") or "[hidden reasoning]"
     return text if isinstance(text, str) else str(text)
-
-
-def as_json(value: Any, depth: int = 0) -> Any:
-    """Artifacts can be any object. One that JSON cannot hold is stored as its data or its repr."""
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if depth > _DEEPEST:
-        return "…"
-    if isinstance(value, Mapping):
-        return {str(key): as_json(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_json(item, depth + 1) for item in value]
-    if isinstance(value, BaseModel):
-        return as_json(dict(value), depth + 1)
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else repr(value)
 
 
 def _outline(block: Any) -> list[int]:

@@ -11,12 +11,11 @@ from langchain_core.callbacks import (
 )
 from langchain_core.documents import BaseDocumentCompressor, Document
 from langchain_core.retrievers import BaseRetriever
-from pydantic import ConfigDict, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, PositiveInt
 
-from contextmode import BudgetError, ContextMode, Session
-from contextmode.adapters import select_passages
+from contextmode import ContextMode, Policy, Session
+from contextmode.adapters import open_memory, open_session, room_left, search_within_budget, select_passages
 from langchain_contextmode.documents import to_core_document
-from langchain_contextmode.options import bind, open_memory
 
 
 class ContextModeCompressor(BaseDocumentCompressor):
@@ -30,18 +29,22 @@ class ContextModeCompressor(BaseDocumentCompressor):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     memory: ContextMode
-    reserve: NonNegativeInt = 0
+    policy: Policy
+    reserve: int = 0
 
     def __init__(self, memory: ContextMode | None = None, *, reserve: int = 0, **options: Any) -> None:
-        fields: dict[str, Any] = {"memory": open_memory(memory, options), "reserve": reserve}
+        memory, policy = open_memory(memory, options)
+        room_left(policy.max_tokens, reserve)
+        fields: dict[str, Any] = {"memory": memory, "policy": policy, "reserve": reserve}
         super().__init__(**fields)
-        _room(self.memory.policy.max_tokens, self.reserve)
 
     def compress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
     ) -> Sequence[Document]:
-        room = _room(self.memory.policy.max_tokens, self.reserve)
-        passages = select_passages(self.memory, map(to_core_document, documents), query, max_tokens=room)
+        room = room_left(self.policy.max_tokens, self.reserve)
+        passages = select_passages(
+            self.memory, map(to_core_document, documents), query, max_tokens=room, policy=self.policy
+        )
         return [documents[place].model_copy(update={"page_content": text}) for place, text in passages]
 
 
@@ -57,14 +60,14 @@ class ContextModeRetriever(BaseRetriever):
     session: Session
     memory: ContextMode | None = None
     k: PositiveInt = 4
-    reserve: NonNegativeInt = 0
+    reserve: int = 0
 
     def __init__(self, session: Session | object = None, **options: Any) -> None:
         own = options.keys() & (type(self).model_fields.keys() - {"memory"})
         fields = {name: options.pop(name) for name in own}
-        fields["session"], fields["memory"] = bind(session, options)
+        fields["session"], fields["memory"] = open_session(session, options)
+        room_left(fields["session"].policy.max_tokens, fields.get("reserve", 0))
         super().__init__(**fields)
-        _room(self.session.policy.max_tokens, self.reserve)
 
     def _get_relevant_documents(
         self, query: str, *, run_manager: CallbackManagerForRetrieverRun, k: int | None = None
@@ -77,17 +80,15 @@ class ContextModeRetriever(BaseRetriever):
         return await asyncio.to_thread(self._search, query, k)
 
     def _search(self, query: str, k: int | None) -> list[Document]:
-        room = _room(self.session.policy.max_tokens, self.reserve)
-        documents = []
-        for hit in self.session.search(query, limit=self.k if k is None else k):
-            text = hit.pop("content")
-            if (tokens := self.session.tokenizer.count(text)) <= room:
-                room -= tokens
-                documents.append(Document(text, metadata={**hit, "at": hit["at"] and hit["at"].isoformat()}))
-        return documents
+        return search_within_budget(
+            self.session,
+            query,
+            limit=self.k if k is None else k,
+            reserve=self.reserve,
+            convert=_as_document,
+            as_shown=lambda document: document.page_content,
+        )
 
 
-def _room(max_tokens: int, reserve: int) -> int:
-    if reserve >= max_tokens:
-        raise BudgetError(f"reserve={reserve} leaves nothing of max_tokens={max_tokens}. Lower it.")
-    return max_tokens - reserve
+def _as_document(hit: dict[str, Any]) -> Document:
+    return Document(hit.pop("content"), metadata={**hit, "at": hit["at"] and hit["at"].isoformat()})

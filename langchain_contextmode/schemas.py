@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.runnables import RunnableBinding
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from langchain_contextmode.payloads import as_json
+from contextmode.adapters import as_json
 from langchain_contextmode.runnables import parts_of
 
 _CACHED_TOOLS = 1000

@@ -10,8 +10,8 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.prompts import BasePromptTemplate, ChatPromptTemplate, MessagesPlaceholder
 
 from contextmode import InputError
+from contextmode.adapters import as_json
 from langchain_contextmode.inbound import as_langchain
-from langchain_contextmode.payloads import as_json
 from langchain_contextmode.runnables import parts_of
 
 _INPUT_KEYS = ("input", "question", "query", "messages")

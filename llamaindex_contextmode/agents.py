@@ -13,8 +13,7 @@ from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 from llama_index.core.memory import BaseMemory
 
 from contextmode import Host, InputError, Message, Session
-from contextmode.aio import to_async
-from contextmode.text.tokens import MESSAGE_OVERHEAD
+from contextmode.adapters import MESSAGE_OVERHEAD, to_async
 from llamaindex_contextmode.inbound import as_tool_step, to_messages
 from llamaindex_contextmode.memory import ContextModeMemory
 from llamaindex_contextmode.outbound import from_prompt, to_chat_message

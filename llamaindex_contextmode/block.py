@@ -8,16 +8,14 @@ from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 from llama_index.core.memory import BaseMemoryBlock
 from pydantic import PrivateAttr
 
-from contextmode import ContextMode, Host, InputError, Policy, Prompt, Session
-from contextmode.aio import to_async
-from contextmode.text.quoting import spoken_line
+from contextmode import ContextMode, Host, InputError, Prompt, Session
+from contextmode.adapters import Setup, spoken_line, take_build_options, to_async
 from llamaindex_contextmode.documents import as_documents
 from llamaindex_contextmode.inbound import to_messages
-from llamaindex_contextmode.options import check_reserve, in_our_terms, with_policy
+from llamaindex_contextmode.options import in_our_terms
 from llamaindex_contextmode.outbound import from_prompt
 
 _SESSION_KEY = "session_id"
-_BUILD_OPTIONS = ("documents", "params", "modes", "include_scenes")
 _FIELDS = ("name", "description", "priority", "accept_short_term_memory")
 
 
@@ -37,10 +35,8 @@ class ContextModeMemoryBlock(BaseMemoryBlock[Any]):
     name: str = "contextmode"
     reserve: int = 0
 
-    _memory: ContextMode = PrivateAttr()
-    _policy: Policy = PrivateAttr()
+    _setup: Setup = PrivateAttr()
     _identify: Callable[[str], Mapping[str, Any]] | None = PrivateAttr()
-    _build_options: dict[str, Any] = PrivateAttr()
 
     def __init__(
         self,
@@ -57,21 +53,20 @@ class ContextModeMemoryBlock(BaseMemoryBlock[Any]):
                 "session_id; for the rest, give identify=lambda session_id: {'user_id': ...}."
             )
         super().__init__(**{name: options.pop(name) for name in _FIELDS if name in options})
-        self._build_options = {name: options.pop(name) for name in _BUILD_OPTIONS if name in options}
-        self._memory, self._policy = with_policy(memory, options)
+        self._setup = Setup.of(memory, {**options, "reserve": reserve})
         self._identify = identify
-        self.reserve = check_reserve(reserve, self._policy.max_tokens)
+        self.reserve = reserve
 
     def session(self, session_id: str | None) -> Session:
         """The session behind a `Memory`. `Memory.reset()` tells no block, so `clear()` this as well."""
         if session_id is None:
             raise InputError("This block needs a session_id with each call. A Memory passes its own.")
         scope = self._identify(session_id) if self._identify else {}
-        return self._memory.session(session_id, **{"policy": self._policy, **scope})
+        return self._setup.memory.session(session_id, **{"policy": self._setup.policy, **scope})
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> Any:
-        options = {name: block_kwargs.get(name, self._build_options.get(name)) for name in _BUILD_OPTIONS}
-        options["documents"] = as_documents(options["documents"])
+        options = self._setup.build_options({"reserve": self.reserve, **take_build_options(block_kwargs)})
+        options["documents"] = as_documents(options.get("documents"))
         return await to_async(self._recall)(block_kwargs.get(_SESSION_KEY), messages or [], **options)
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
@@ -81,7 +76,7 @@ class ContextModeMemoryBlock(BaseMemoryBlock[Any]):
         session = self.session(session_id)
         question = next((m.content for m in reversed(window) if m.role == MessageRole.USER), None)
         host = Host(owns_system=True, adds_question=True)
-        prompt = session.build(question, reserve=self.reserve, host=host, **options)
+        prompt = session.build(question, host=host, **options)
         if window and window[0].role == MessageRole.SYSTEM:
             # Messages would go in front of this one, which must stay first.
             return _as_text(prompt, session)

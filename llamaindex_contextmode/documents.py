@@ -6,26 +6,17 @@ from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
 
 from contextmode import Document
-from contextmode.aio import is_async
+from contextmode.adapters import convert_documents
 
 _SOURCE_KEYS = ("source", "file_name", "title", "url")
 
 
 def as_documents(given: Any) -> Any:
     """What `Session.build` takes, from that or from nodes, a retriever or a function that returns nodes."""
-    if isinstance(given, BaseRetriever):
-        given = given.retrieve
-    if is_async(given):
-
-        async def fetch(question: str) -> Any:
-            return as_documents(await given(question))
-
-        return fetch
-    if callable(given):
-        return lambda question: as_documents(given(question))
-    if isinstance(given, list | tuple):
-        return [as_document(item) if isinstance(item, NodeWithScore | BaseNode) else item for item in given]
-    return given
+    return convert_documents(
+        given.retrieve if isinstance(given, BaseRetriever) else given,
+        lambda item: as_document(item) if isinstance(item, NodeWithScore | BaseNode) else item,
+    )
 
 
 def as_document(item: NodeWithScore | BaseNode) -> Document:

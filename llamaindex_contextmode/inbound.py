@@ -17,7 +17,7 @@ from llama_index.core.base.llms.types import (
 )
 
 from contextmode import InputError, Message
-from contextmode.messages import Native, ToolCall, as_role, is_text_part, to_json
+from contextmode.adapters import Native, ToolCall, as_role, is_text_part, to_json
 from llamaindex_contextmode import payload
 from llamaindex_contextmode.media import Media, inlined, to_part
 

@@ -1,5 +1,6 @@
 """`ContextModeMemory`: the memory of any chat engine or agent."""
 
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Self, Unpack
@@ -9,18 +10,24 @@ from llama_index.core.memory import BaseMemory
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from contextmode import ContextMode, Host, InputError, Message, Session
-from contextmode.adapters import is_unanswered, open_turn
-from contextmode.aio import to_async
-from contextmode.messages import to_json
-from contextmode.session.build import BuildOptions
-from contextmode.text.tokens import MESSAGE_OVERHEAD
+from contextmode.adapters import (
+    BUILD_OPTIONS,
+    MESSAGE_OVERHEAD,
+    BuildOptions,
+    is_unanswered,
+    open_session,
+    open_turn,
+    room_left,
+    take_build_options,
+    to_async,
+    to_json,
+)
 from llamaindex_contextmode import saving
 from llamaindex_contextmode.documents import as_documents
 from llamaindex_contextmode.inbound import quotes_a_tool, to_message, to_messages
-from llamaindex_contextmode.options import check_reserve, in_our_terms, open_session
+from llamaindex_contextmode.options import in_our_terms
 from llamaindex_contextmode.outbound import from_prompt, to_chat_message
 
-_BUILD_FIELDS = ("reserve", "documents", "params", "modes", "include_scenes")
 _STORED_LATE = "llamaindex:stored-after-get:"
 """Starts the id of a question whose host sends it to the model by itself."""
 
@@ -40,6 +47,7 @@ class ContextModeMemory(BaseMemory):
     """Values that change on each call. They sit beside the question."""
     modes: Mapping[str, bool] | None = None
     include_scenes: Sequence[str] | None = None
+    now: datetime | None = None
 
     _origin: saving.Origin | None = PrivateAttr(default=None)
     _opened: Session | None = PrivateAttr(default=None)
@@ -62,7 +70,7 @@ class ContextModeMemory(BaseMemory):
         """The memory of a session that you opened. `fields` are this class's, such as `reserve`."""
         if not isinstance(session, Session):
             raise InputError(f"Give a Session, from ContextMode.session(), not {type(session).__name__}.")
-        check_reserve(fields.get("reserve", 0), session.policy.max_tokens)
+        room_left(session.policy.max_tokens, fields.get("reserve", 0))
         return cls(session=session, **fields)
 
     @classmethod
@@ -83,9 +91,12 @@ class ContextModeMemory(BaseMemory):
             options: This class's fields, and the options of `ContextMode`, `ContextMode.session` and
                 `Policy`. The built-in memories' `token_limit` means `max_tokens`.
         """
-        fields = {name: options.pop(name) for name in _BUILD_FIELDS if name in options}
+        fields = take_build_options(options)
         options = in_our_terms({"session_id": session_id, **options})
-        result = cls.from_session(open_session(memory, options), **fields)
+        session_id = options.pop("session_id", uuid.uuid4())
+        if isinstance(session_id, list | tuple):
+            raise InputError("The first argument is the session's id. Give messages as chat_history=.")
+        result = cls.from_session(open_session(session_id, {**options, "memory": memory})[0], **fields)
         result._origin, result._opened = None if memory else saving.origin_of(options), result.session
         if chat_history:
             result.session.import_history(to_messages(chat_history))
@@ -107,7 +118,7 @@ class ContextModeMemory(BaseMemory):
 
     def build_options(self, initial_token_count: int = 0, **overrides: Any) -> BuildOptions:
         """This memory's fields as options for `Session.build`."""
-        options: Any = {name: getattr(self, name) for name in _BUILD_FIELDS}
+        options: Any = {name: getattr(self, name) for name in BUILD_OPTIONS}
         options |= {name: value for name, value in overrides.items() if name in BuildOptions.__annotations__}
         options["documents"] = as_documents(options["documents"])
         if initial_token_count:
@@ -153,7 +164,8 @@ class ContextModeMemory(BaseMemory):
 
     def to_dict(self, **kwargs: Any) -> dict[str, Any]:
         """What `from_dict` needs. Raises `InputError` if that would not bring the memory back whole."""
-        fields = {name: getattr(self, name) for name in _BUILD_FIELDS}
+        fields = {name: getattr(self, name) for name in BUILD_OPTIONS}
+        fields["now"] = self.now and self.now.isoformat()
         to_json(fields)
         # A session that was assigned later may be in another store.
         saved = saving.save(self.session, self._origin if self.session is self._opened else None)

@@ -6,8 +6,7 @@ from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.core.base.llms.base import BaseLLM
 
 from contextmode import InputError
-from contextmode.helpers.models import LLM, Embedder
-from contextmode.messages import as_message
+from contextmode.adapters import LLM, Embedder, as_message
 from llamaindex_contextmode.outbound import to_chat_message
 
 

@@ -1,6 +1,5 @@
 """The core's messages as LlamaIndex's. Every call makes new objects, because hosts change what they get."""
 
-import json
 from typing import Any
 
 from llama_index.core.base.llms.types import (
@@ -12,8 +11,7 @@ from llama_index.core.base.llms.types import (
 )
 
 from contextmode import Message, Prompt
-from contextmode.messages import ToolCall, is_text_part
-from contextmode.write.align import last_question
+from contextmode.adapters import ToolCall, is_text_part, last_question
 from llamaindex_contextmode import payload
 from llamaindex_contextmode.media import from_part
 
@@ -103,9 +101,5 @@ def _content(message: Message) -> list[Any]:
 
 
 def _call_block(call: ToolCall) -> ToolCallBlock:
-    try:
-        arguments = json.loads(call.arguments)
-    except (ValueError, RecursionError):
-        arguments = None
-    kwargs = arguments if isinstance(arguments, dict) else call.arguments
+    kwargs = call.arguments if (parsed := call.parsed()) is None else parsed
     return ToolCallBlock(tool_call_id=call.id, tool_name=call.name, tool_kwargs=kwargs)

@@ -1,20 +1,16 @@
 """A `ChatMessage` as the JSON that is stored beside its neutral form, and back."""
 
-import base64
 import zlib
-from enum import Enum
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, ThinkingBlock
-from pydantic import BaseModel
 
-from contextmode.messages import check_nesting, to_json
+from contextmode.adapters import as_json, check_nesting, to_json, with_bytes
 
 FRAMEWORK = "llamaindex"
 REASONING_KEYS = ("reasoning_content", "thinking")
 """Where clients that make no `ThinkingBlock` put a model's reasoning, in `additional_kwargs`."""
 
-_BYTES = "$bytes"
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
@@ -32,22 +28,12 @@ def encode(message: ChatMessage) -> dict[str, Any]:
 def decode(payload: dict[str, Any]) -> ChatMessage:
     """Thinking that was masked in storage is left out, since its signature no longer matches."""
     blocks = [b for b in payload["blocks"] if b["block_type"] != "thinking" or b["seal"] == _seal(b)]
-    return ChatMessage(**_with_bytes({**payload, "blocks": blocks}))
+    return ChatMessage(**with_bytes({**payload, "blocks": blocks}))
 
 
 def plain(value: Any) -> Any:
-    """JSON data. Clients leave their own objects in messages, and some signatures are raw bytes."""
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    if isinstance(value, BaseModel):
-        return plain(value.model_dump(exclude_none=True, warnings=False))
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set):
-        return [plain(item) for item in value]
-    if isinstance(value, bytes):
-        return {_BYTES: base64.b64encode(value).decode()}
-    return plain(value.value) if isinstance(value, Enum) else str(value)
+    """Return JSON data, without the unset fields that some clients and older versions refuse to take back."""
+    return as_json(value, keep_none=False)
 
 
 def is_signed(block: object) -> bool:
@@ -56,14 +42,6 @@ def is_signed(block: object) -> bool:
         bool(block.additional_information.get("signature"))
         or block.additional_information.get("type") == "redacted_thinking"
     )
-
-
-def _with_bytes(value: Any) -> Any:
-    if isinstance(value, dict):
-        if value.keys() == {_BYTES}:
-            return base64.b64decode(value[_BYTES])
-        return {key: _with_bytes(item) for key, item in value.items()}
-    return [_with_bytes(item) for item in value] if isinstance(value, list) else value
 
 
 def _seal(thinking: dict[str, Any]) -> str:

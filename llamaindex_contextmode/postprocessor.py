@@ -6,13 +6,10 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 from pydantic import PrivateAttr
 
-from contextmode import ContextMode, InputError
-from contextmode.adapters import resolve, select_passages
-from contextmode.modes.retrieval import Passage
+from contextmode import ContextMode, Policy
+from contextmode.adapters import Passage, open_memory, room_left, select_passages
 from llamaindex_contextmode.documents import as_document
-from llamaindex_contextmode.options import check_reserve
-
-_JOINT_TOKENS = 2
+from llamaindex_contextmode.options import in_our_terms
 
 
 class ContextModePostprocessor(BaseNodePostprocessor):
@@ -29,21 +26,13 @@ class ContextModePostprocessor(BaseNodePostprocessor):
     reserve: int = 0
 
     _memory: ContextMode = PrivateAttr()
+    _policy: Policy = PrivateAttr()
 
-    def __init__(
-        self,
-        memory: ContextMode | None = None,
-        *,
-        max_tokens: int | None = None,
-        reserve: int = 0,
-        **options: Any,
-    ) -> None:
+    def __init__(self, memory: ContextMode | None = None, *, reserve: int = 0, **options: Any) -> None:
         super().__init__()
-        self._memory = resolve(memory, **options)
-        self.max_tokens = self._memory.policy.max_tokens if max_tokens is None else max_tokens
-        if not isinstance(self.max_tokens, int) or self.max_tokens < 1:
-            raise InputError(f"max_tokens must be a whole number above 0, not {max_tokens!r}.")
-        self.reserve = check_reserve(reserve, self.max_tokens)
+        self._memory, self._policy = open_memory(memory, in_our_terms(options))
+        room_left(self._policy.max_tokens, reserve)
+        self.max_tokens, self.reserve = self._policy.max_tokens, reserve
 
     @classmethod
     def class_name(cls) -> str:
@@ -58,21 +47,15 @@ class ContextModePostprocessor(BaseNodePostprocessor):
         return self._select(texts, query_bundle.query_str if query_bundle else "") + media
 
     def _select(self, nodes: list[NodeWithScore], question: str) -> list[NodeWithScore]:
-        documents = [as_document(node) for node in nodes]
-        room = ceiling = self.max_tokens - self.reserve
-        kept: list[NodeWithScore] = []
-        # What the metadata costs is known only once the passages are chosen.
-        while nodes and room > 0:
-            passages = select_passages(self._memory, documents, question, max_tokens=room)
-            if kept and not all(passage.text for passage in passages):
-                break
-            kept = [_with_text(nodes[passage.place], passage) for passage in passages]
-            sizes = [self._memory.tokenizer.count(node.get_content(MetadataMode.LLM)) for node in kept]
-            excess = sum(sizes) + _JOINT_TOKENS * (len(kept) - 1) - ceiling
-            if excess <= 0:
-                break
-            room -= min(excess, room // 2 + 1)
-        return kept
+        passages = select_passages(
+            self._memory,
+            map(as_document, nodes),
+            question,
+            max_tokens=room_left(self.max_tokens, self.reserve),
+            policy=self._policy,
+            as_shown=lambda passage: _with_text(nodes[passage.place], passage).get_content(MetadataMode.LLM),
+        )
+        return [_with_text(nodes[passage.place], passage) for passage in passages]
 
 
 def _with_text(scored: NodeWithScore, passage: Passage) -> NodeWithScore:

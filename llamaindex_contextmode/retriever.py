@@ -6,8 +6,7 @@ from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
 
 from contextmode import InputError
-from contextmode.aio import to_async
-from llamaindex_contextmode.options import check_reserve
+from contextmode.adapters import room_left, search_within_budget, to_async
 from llamaindex_contextmode.source import Source, session_getter
 
 
@@ -29,25 +28,25 @@ class ContextModeRetriever(BaseRetriever):
             raise InputError(f"similarity_top_k must be a whole number above 0, not {similarity_top_k!r}.")
         self._session = session_getter(source, options)
         self.similarity_top_k = similarity_top_k
-        self.reserve = check_reserve(reserve, self._session().policy.max_tokens)
+        room_left(self._session().policy.max_tokens, reserve)
+        self.reserve = reserve
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        session = self._session()
-        room = session.policy.max_tokens - self.reserve
-        nodes = []
-        for rank, hit in enumerate(session.search(query_bundle.query_str, limit=self.similarity_top_k), 1):
-            about = {
-                "role": hit["role"],
-                "name": hit["name"],
-                "at": hit["at"] and hit["at"].date().isoformat(),
-            }
-            metadata = {key: value for key, value in {**about, "handle": hit["handle"]}.items() if value}
-            node = TextNode(text=hit["content"], metadata=metadata, excluded_llm_metadata_keys=["handle"])
-            tokens = session.tokenizer.count(node.get_content(MetadataMode.LLM)) + 1
-            if tokens <= room:
-                nodes.append(NodeWithScore(node=node, score=1 / rank))
-                room -= tokens
-        return nodes
+        nodes = search_within_budget(
+            self._session(),
+            query_bundle.query_str,
+            limit=self.similarity_top_k,
+            reserve=self.reserve,
+            convert=_as_node,
+            as_shown=lambda node: node.get_content(MetadataMode.LLM),
+        )
+        return [NodeWithScore(node=node, score=1 / rank) for rank, node in enumerate(nodes, 1)]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return await to_async(self._retrieve)(query_bundle)
+
+
+def _as_node(hit: dict[str, Any]) -> TextNode:
+    about = {"role": hit["role"], "name": hit["name"], "at": hit["at"] and hit["at"].date().isoformat()}
+    metadata = {key: value for key, value in {**about, "handle": hit["handle"]}.items() if value}
+    return TextNode(text=hit["content"], metadata=metadata, excluded_llm_metadata_keys=["handle"])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from contextmode import ContextMode, InputError, Policy, Session, StoreError
 
-_DATA_OPTIONS = {"session_id", "user_id", "scene", "boards", "policy", "store", "namespace", "tokenizer"}
+_DATA_OPTIONS = {"user_id", "scene", "boards", "policy", "store", "namespace", "tokenizer"}
 
 
 class Origin(NamedTuple):

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from contextmode import ContextMode, InputError, Session
+from contextmode.adapters import open_session
 from llamaindex_contextmode.memory import ContextModeMemory, session_of
-from llamaindex_contextmode.options import in_our_terms, open_session
+from llamaindex_contextmode.options import in_our_terms
 
 Source = Session | ContextModeMemory | ContextMode | None
 
@@ -18,9 +19,8 @@ def session_getter(source: Source, options: dict[str, Any]) -> Callable[[], Sess
             raise InputError(
                 "Give a Session or a ContextModeMemory, or a session_id with the store it is in."
             )
-        session = open_session(source, options)
+        session_id = options.pop("session_id")
+        session, _ = open_session(session_id, {**options, "memory": source})
         return lambda: session
-    if options:
-        raise InputError(f"{min(options)} cannot be given with a session that is already open.")
-    session_of(source)
+    open_session(session_of(source), options)  # An open session takes no options.
     return lambda: session_of(source)

@@ -42,6 +42,14 @@ class ToolCall(NamedTuple):
     arguments: str
     """JSON text, as the model wrote it."""
 
+    def parsed(self) -> dict[str, Any] | None:
+        """Return the arguments as a dict, or None if the model did not write a JSON object."""
+        try:
+            arguments = json.loads(self.arguments)
+        except (ValueError, RecursionError):
+            return None
+        return arguments if isinstance(arguments, dict) else None
+
     def written(self, mask: Callable[[str], str] = str) -> str:
         """As `name(arguments)`."""
         return f"{self.name}({mask(self.arguments)})"

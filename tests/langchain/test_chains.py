@@ -170,7 +170,7 @@ def test_odd_messages_are_stored_and_come_back():
     history = ContextModeChatMessageHistory()
     history.add_messages([*messages, ToolMessage("", tool_call_id="b", artifact=[b"\xff", object, loop])])
     assert history.transcript()[:3] == history.messages == messages
-    assert history.transcript()[3].artifact[:2] == ["/w==", "<class 'object'>"]
+    assert history.transcript()[3].artifact[:2] == [b"\xff", "<class 'object'>"]
 
 
 def test_histories_made_for_each_request_share_one_memory_until_it_is_closed(tmp_path):
@@ -209,7 +209,7 @@ def test_the_classic_memory_in_one_line(model):
         (lambda: ContextModeChatMessageHistory(ContextMode().session("a"), max_tokens=9), "max_tokens"),
         (lambda: ContextModeChatMessageHistory(memory=ContextMode()), "which conversation"),
         (lambda: ContextModeMemory(chat_memory=InMemoryChatMessageHistory()), "import_history"),
-        (lambda: with_context(RunnableLambda(str), ContextMode(), max_tokens=9), "either a ContextMode"),
+        (lambda: with_context(RunnableLambda(str), ContextMode(), store="other.db"), "either a ContextMode"),
         (lambda: import_history(ContextMode().session("a"), "Hello."), "list of messages"),
         (lambda: import_history(ContextMode().session("a"), [("wizard", "Hello.")]), "wizard"),
     ],

@@ -121,7 +121,6 @@ def test_sessions_share_a_contextmode_under_their_own_budgets():
         ({"memory_blocks": []}, "ContextModeMemoryBlock"),
         ({"async_database_uri": "sqlite://"}, "store="),
         ({"reserve": -1}, "reserve"),
-        ({"max_tokens": 100, "reserve": 100}, "reserve"),
         ({"session_id": ""}, "id"),
         ({"session_id": OPENING}, "chat_history="),
         ({"chat_history": [{"role": "user", "content": "Hi"}]}, "ChatMessage"),

@@ -1,15 +1,73 @@
-"""What the plugins share. Besides the names in `contextmode` itself, they reach the core only through here."""
+"""The one door through which the plugins reach the core, besides the names in `contextmode` itself.
 
-from contextmode.adapters.fitting import select_passages
-from contextmode.adapters.options import resolve
-from contextmode.adapters.sessions import is_closed, is_unanswered, open_turn, scene_of, scratch_memory
+Whatever both plugins need is written here once, so that an option or a tool behaves the same in each.
+Applications have no use for it, and it may change with any release.
+"""
+
+from contextmode.adapters.conversion import as_json, convert_documents, with_bytes
+from contextmode.adapters.fitting import search_within_budget, select_passages
+from contextmode.adapters.options import (
+    BUILD_OPTIONS,
+    Setup,
+    open_memory,
+    open_session,
+    room_left,
+    take_build_options,
+)
+from contextmode.adapters.sessions import is_unanswered, open_turn, scene_of, scratch_memory
+from contextmode.adapters.tools import bound_tools
+from contextmode.aio import to_async
+from contextmode.helpers.models import LLM, Embedder
+from contextmode.messages import (
+    Native,
+    Role,
+    ToolCall,
+    as_message,
+    as_role,
+    check_nesting,
+    is_text_part,
+    to_json,
+)
+from contextmode.modes.retrieval import Passage
+from contextmode.session.build import BuildOptions
+from contextmode.store.address import nested_id
+from contextmode.text.quoting import LABELS, spoken_line
+from contextmode.text.tokens import MESSAGE_OVERHEAD
+from contextmode.write.align import last_question
 
 __all__ = [
-    "is_closed",
+    "BUILD_OPTIONS",
+    "LABELS",
+    "LLM",
+    "MESSAGE_OVERHEAD",
+    "BuildOptions",
+    "Embedder",
+    "Native",
+    "Passage",
+    "Role",
+    "Setup",
+    "ToolCall",
+    "as_json",
+    "as_message",
+    "as_role",
+    "bound_tools",
+    "check_nesting",
+    "convert_documents",
+    "is_text_part",
     "is_unanswered",
+    "last_question",
+    "nested_id",
+    "open_memory",
+    "open_session",
     "open_turn",
-    "resolve",
+    "room_left",
     "scene_of",
     "scratch_memory",
+    "search_within_budget",
     "select_passages",
+    "spoken_line",
+    "take_build_options",
+    "to_async",
+    "to_json",
+    "with_bytes",
 ]

@@ -46,7 +46,3 @@ def scratch_memory(memory: ContextMode) -> ContextMode:
         )
         _scratch_memories.setdefault(memory, scratch)
     return _scratch_memories[memory]
-
-
-def is_closed(memory: ContextMode) -> bool:
-    return memory._runtime.database.closed
