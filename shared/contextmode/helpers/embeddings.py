@@ -23,12 +23,17 @@ Vector = NDArray[np.float32]
 
 # Every stored batch begins with this sentence's vector, which tells apart models that have no name.
 _PROBE = "Which of the 12 green boats left the harbour first? 哪条船先离开港口？"
+# Messages embedded in one call, which is within every provider's limit.
 _BATCH = 64
+# Small models read no further than this, and hosted ones refuse very long input.
 _EMBEDDED_CHARS = 2000
+# How long background embedding pauses after a failure.
 _RETRY_SECONDS = 10
 
 
 class Semantics:
+    """Calls the embedder and the reranker with a time limit, and reports their failures instead of raising."""
+
     def __init__(self, embedder: Embedder | None, reranker: Reranker | None, meter: Meter) -> None:
         if reranker is not None and not callable(reranker):
             raise InputError("reranker must be a function from a question and texts to their scores.")
@@ -73,6 +78,8 @@ class Semantics:
         return True
 
     def embed_question(self, question: str, policy: Policy, notes: list[str]) -> Vector | None:
+        """The question's unit vector, or None with a line added to `notes` if the embedder failed."""
+
         def embed() -> Vector:
             assert self.embedder is not None
             self._learn_probe()
@@ -84,6 +91,8 @@ class Semantics:
     def rerank(
         self, question: str, texts: list[str], policy: Policy, notes: list[str]
     ) -> Sequence[float] | None:
+        """A score for each text, or None with a line added to `notes` if the reranker failed."""
+
         def score() -> list[float]:
             assert self.reranker is not None
             scores = np.asarray(
@@ -129,6 +138,7 @@ class Semantics:
 
 
 def _unit(vectors: Any, count: int) -> Vector:
+    """What an embedder returned as `count` rows of length 1. Raises ValueError if it is anything else."""
     matrix = np.asarray_chkfinite(vectors, np.float32)
     if matrix.ndim != 2 or len(matrix) != count or not matrix.size:
         raise ValueError("not one vector for each text")

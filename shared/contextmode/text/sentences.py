@@ -2,12 +2,15 @@
 
 import re
 
+from contextmode.text.terms import WORDS
+
 # A full stop ends a sentence only before a space, so "3.14" and "a.b@c.org" stay whole.
 _END = re.compile(r"""[。！？；][。！？”’」』）)"]*+\s*+|[.!?]["'”’)\]]{0,3}+\s++|\n\s*+""")
 _ABBREVIATION = re.compile(
-    r"(?:\b(?i:mr|mrs|ms|dr|prof|st|vs|approx|e\.g|i\.e|jan|feb|apr|aug|sept?|oct|nov|dec)"
+    rf"(?:\b(?i:{WORDS['en']['abbreviations']})"
     r"|(?<![\w'’-])[A-HJ-Z]|(?:^|\n) *\d{1,2})\Z"
 )
+_LONGEST_ABBREVIATION = len("approx")
 _NUMBER_SIGN = re.compile(r"\b[Nn]o\. \d")
 
 
@@ -27,4 +30,6 @@ def split_sentences(text: str) -> list[str]:
 
 
 def _continues(text: str, stop: int) -> bool:
-    return bool(_ABBREVIATION.search(text, max(0, stop - 6), stop) or _NUMBER_SIGN.match(text, stop - 2))
+    """Whether the full stop at `stop` belongs to an abbreviation, an initial or a list's number."""
+    start = max(0, stop - _LONGEST_ABBREVIATION)
+    return bool(_ABBREVIATION.search(text, start, stop) or _NUMBER_SIGN.match(text, stop - len("No")))
