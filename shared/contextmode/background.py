@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from contextmode.errors import ContextModeError
 
 _THREADS = 4
+"""Jobs mostly wait for a model, and more calls at once would meet its rate limit."""
 
 logger = logging.getLogger("contextmode")
 
@@ -38,10 +39,12 @@ class Background:
                 threading.Thread(target=self._work, name="contextmode-helper", daemon=True).start()
 
     def wait(self, timeout: float | None = None) -> bool:
+        """Wait until no job is left. False if `timeout` seconds passed first."""
         with self._changed:
             return self._changed.wait_for(lambda: not self._waiting and not self._running, timeout)
 
     def stop(self) -> None:
+        """Drop the jobs that have not started, and take no more."""
         with self._changed:
             self.stopped = True
             self._waiting.clear()

@@ -17,7 +17,9 @@ from contextmode.store.database import Database
 from contextmode.text.redact import Redactor
 
 _RETRY_SECONDS = 60
-_LONGEST_PAUSE = 0.5
+"""How long a write keeps trying while others change the same entry."""
+# Between tries it pauses for a random time, up to a limit in seconds that grows so that rivals spread out.
+_FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 0.001, 4, 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +94,7 @@ class Board:
         with self._database.transaction() as connection:
             boards.remove(connection, self._namespace, self.name, as_name(key, "A board's key"))
 
-    def _read(self, key: str | None = None) -> list[boards.Row]:
+    def _read(self, key: str | None = None) -> list[boards.StoredPost]:
         with self._database.read() as connection:
             return boards.read(connection, self._namespace, self.name, key)
 
@@ -112,7 +114,7 @@ class Board:
             source = self._redactor.mask(as_name(source, "A post's source"))
         elif self._author:
             source = self._author[0].session_id
-        deadline, pause = time.monotonic() + _RETRY_SECONDS, 0.001
+        deadline, pause = time.monotonic() + _RETRY_SECONDS, _FIRST_PAUSE
         while time.monotonic() < deadline:
             old = next(iter(self._read(key)), None) if name else None
             before = _as_post(old) if old else None
@@ -123,10 +125,10 @@ class Board:
                 "name": name,
             }
             version = old.version + 1 if old else 1
-            new = boards.Row(self._namespace, self.name, key, version, time.time(), to_json(data))
+            new = boards.StoredPost(self._namespace, self.name, key, version, time.time(), to_json(data))
             if self._swap(old, new, builds_on_old):
                 return _as_post(new)
-            time.sleep(random.uniform(0, pause := min(4 * pause, _LONGEST_PAUSE)))
+            time.sleep(random.uniform(0, pause := min(_PAUSE_GROWTH * pause, _LONGEST_PAUSE)))
         raise StoreError(
             f"Other writers kept changing {key!r} on board {self.name!r} for {_RETRY_SECONDS} s."
         )
@@ -137,12 +139,12 @@ class Board:
             raise InputError(f"A board's entry is over the limit of {MAX_TEXT_CHARS:,} characters as JSON.")
         return self._redactor.mask_data(content)
 
-    def _swap(self, old: boards.Row | None, new: boards.Row, builds_on_old: bool) -> bool:
+    def _swap(self, old: boards.StoredPost | None, new: boards.StoredPost, builds_on_old: bool) -> bool:
         with self._database.transaction() as connection:
             if self._author:
                 # The session must exist, or `forget` would not find what it posted.
                 log.advance_clock(connection, self._author[0])
-                log.claim_session(connection, self._author[0])
+                log.register_session(connection, self._author[0])
             if not boards.swap(connection, old, new):
                 return False
             if old and not builds_on_old:
@@ -152,6 +154,6 @@ class Board:
             return True
 
 
-def _as_post(row: boards.Row) -> Post:
+def _as_post(row: boards.StoredPost) -> Post:
     at = datetime.fromtimestamp(row.time, UTC)
     return Post(row.board, row.key, time=at, version=row.version, **json.loads(row.data))

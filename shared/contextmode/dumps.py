@@ -90,7 +90,7 @@ def restored_events(source: Dump, tokenizer: Tokenizer, redactor: Redactor | Non
     return events
 
 
-class Load(NamedTuple):
+class LoadPlan(NamedTuple):
     """How a dump goes on from what is stored."""
 
     head: int
@@ -104,7 +104,7 @@ class Load(NamedTuple):
         return [*self.new, *moved]
 
 
-def plan_load(events: list[Event], stored: list[Event]) -> Load:
+def plan_load(events: list[Event], stored: list[Event]) -> LoadPlan:
     """What the store lacks. Loading a dump twice, or an older one, changes nothing."""
     head = max((event.seq for event in stored if event.kind != "vectors"), default=0)
     known = {event.seq: event for event in stored if event.seq <= head}
@@ -118,7 +118,7 @@ def plan_load(events: list[Event], stored: list[Event]) -> Load:
             "The store has another version of this session. Forget it first, or load it elsewhere."
         )
     new = [event for event in events if event.seq > head]
-    return Load(head, new, [event for event in stored if event.seq > head] if new else [])
+    return LoadPlan(head, new, [event for event in stored if event.seq > head] if new else [])
 
 
 def _dumped(event: Event) -> dict[str, Any]:

@@ -29,6 +29,7 @@ from contextmode.text.tokens import TokenizerLike, load_tokenizer
 from contextmode.write.batch import Batch
 
 _CLOSING_SECONDS = 2
+"""How long `close` waits for background work."""
 
 
 class ContextMode:
@@ -185,7 +186,7 @@ class ContextMode:
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background work. False if `timeout` seconds passed first."""
         if retention := self._runtime.views.retention:
-            retention.settle()
+            retention.scrub_if_owed()
         return self._runtime.background.wait(timeout)
 
     def close(self) -> None:

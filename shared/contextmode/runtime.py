@@ -35,6 +35,8 @@ from contextmode.write.batch import Batch, check_size
 
 @dataclass(eq=False)
 class Runtime:
+    """The store, caches and models of one `ContextMode`."""
+
     database: Database
     views: ViewCache
     tokenizer: Tokenizer
@@ -67,9 +69,11 @@ class Scope:
         return self.runtime.redactor(self.policy, self.address.owner)
 
     def read(self) -> AbstractContextManager[SessionView]:
+        """The session's view, up to date, and locked until the block ends."""
         return self.runtime.views.read(self.address)
 
     def write(self, decide: Callable[[Batch], object], *, blind: bool = False) -> None:
+        """Store what `decide` adds to a batch. See `ViewCache.write`."""
         self.runtime.views.write(self.address, self.scene, decide, blind=blind)
 
     def admit(self, message: Message) -> Message:
@@ -80,6 +84,7 @@ class Scope:
         return self.redactor.mask_message(message)
 
     def admit_data(self, value: Any) -> Any:
+        """JSON data as it may be stored or sent."""
         return self.redactor.mask_data(value) if self.policy.redact == "personal" else value
 
     def app_record(self, record: Record) -> Record:
@@ -96,6 +101,7 @@ class Scope:
         return Board(self.runtime.database, self.address.namespace, name, self.redactor, author)
 
     def last_prompt(self) -> Prompt | None:
+        """The prompt last built for this scene in this process, unless something in it was erased."""
         with self.read() as view:
             prompt = view.unstored.last_prompts.get(self.scene)
             if prompt and self._may_quote_erased_post(prompt):
@@ -128,6 +134,7 @@ class Scope:
         }
 
     def wake_helpers(self, *, llm: bool = True) -> None:
+        """Have the `llm` and the embedder catch up with this scene in the background."""
         runtime, key = self.runtime, (self.address.session, self.scene)
         shared = (runtime.views, self.address, self.scene, self.policy)
         if runtime.llm and llm:
@@ -140,6 +147,7 @@ class Scope:
 
 
 def as_text(text: object, what: str) -> str:
+    """`text`, or an `InputError` that calls it `what`."""
     if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT_CHARS:
         raise InputError(f"{what} must be text, not blank, of at most {MAX_TEXT_CHARS:,} characters.")
     return text

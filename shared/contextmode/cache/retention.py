@@ -8,7 +8,9 @@ from contextmode.store.address import Address
 from contextmode.store.database import Database
 from contextmode.view.timeline import Timeline
 
+_SECONDS_PER_DAY = 86400
 _SWEEP_SECONDS = 3600
+"""How often sessions that nobody reads are checked."""
 # A long conversation loses a message on every turn, and each scrub rewrites a whole SQLite file.
 _REST_PER_SCRUB = 100
 
@@ -19,7 +21,7 @@ class Retention:
     def __init__(self, database: Database, namespace: str, days: float, background: Background) -> None:
         self._database = database
         self._namespace = namespace
-        self._seconds = days * 86400
+        self._seconds = days * _SECONDS_PER_DAY
         self._background = background
         self._next_scrub = 0.0
         self._owes_scrub = False
@@ -37,10 +39,10 @@ class Retention:
             self._next_sweep = now + _SWEEP_SECONDS
             self._background.submit("sweep", self._sweep)
         elif now >= self._next_scrub:
-            self.settle()
+            self.scrub_if_owed()
         return has_expired
 
-    def settle(self) -> None:
+    def scrub_if_owed(self) -> None:
         """Start the scrub that is owed, if one is."""
         if self._owes_scrub:
             self._owes_scrub = False

@@ -21,8 +21,13 @@ from contextmode.write.batch import Batch
 View = TypeVar("View", bound=Timeline)
 
 CACHED_VIEWS = 512
+"""The most sessions and user histories that are kept."""
 CACHED_BYTES = 200_000_000
+"""Roughly the most memory that they take together."""
 _PAGE = 4000
+"""Events read in one query."""
+_GROWTH_PER_CHECK = 0.02
+"""Adding up the sizes visits every view, so it waits until they have grown by this share of the cap."""
 
 
 class _NothingToWrite(Exception):
@@ -30,7 +35,10 @@ class _NothingToWrite(Exception):
 
 
 class ViewCache:
-    """Locks are taken in one order: a session's view, then its user's, then the database."""
+    """Reads and writes sessions through cached views, dropping those least recently used.
+
+    Locks are taken in one order: a session's view, then its user's, then the database.
+    """
 
     def __init__(self, database: Database, tokenizer: Tokenizer, retention: Retention | None) -> None:
         self.database = database
@@ -105,7 +113,7 @@ class ViewCache:
                 if not batch.events:
                     raise _NothingToWrite
                 if view.head == view.erased_at:  # It is new, or expiry may have taken its ids.
-                    log.claim_session(connection, address)
+                    log.register_session(connection, address)
                 log.append(connection, address.owner, address.session, clock, batch.events)
             self._apply(view, [address.session_id] * len(batch.events), batch.events, clock)
 
@@ -154,7 +162,7 @@ class ViewCache:
             raise
         view.clock = clock
         self._growth += view.size - size
-        if self._growth > CACHED_BYTES // 50:
+        if self._growth > CACHED_BYTES * _GROWTH_PER_CHECK:
             self._evict()
 
     def _view(self, owner: str, name: str, kind: type[View]) -> View:

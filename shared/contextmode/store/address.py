@@ -8,10 +8,13 @@ from contextmode.errors import InputError
 
 DEFAULT_SCENE = "default"
 MAX_NAME_CHARS = 500
+"""Names are parts of keys, whose size PostgreSQL limits."""
 
 
 @dataclass(frozen=True, slots=True)
 class Address:
+    """A session's ids, and the digests of them that its rows are stored under."""
+
     namespace: str
     session_id: str
     user_id: str | None

@@ -9,7 +9,9 @@ from contextmode.store.schema import board_authors as authors
 from contextmode.store.schema import board_entries as entries
 
 
-class Row(NamedTuple):
+class StoredPost(NamedTuple):
+    """A row of the entries table. `data` is JSON."""
+
     namespace: str
     board: str
     key: str
@@ -38,12 +40,13 @@ _REMOVE = entries.delete().where(*_at(entries))
 _REMOVE_AUTHORS = authors.delete().where(*_at(authors))
 
 
-def read(connection: Connection, namespace: str, board: str, key: str | None = None) -> list[Row]:
+def read(connection: Connection, namespace: str, board: str, key: str | None = None) -> list[StoredPost]:
+    """A board's entries, oldest first, or only the one under `key`."""
     found = connection.run(_BOARD if key is None else _ENTRY, _place(namespace, board, key))
-    return list(map(Row._make, found))
+    return list(map(StoredPost._make, found))
 
 
-def swap(connection: Connection, old: Row | None, new: Row) -> bool:
+def swap(connection: Connection, old: StoredPost | None, new: StoredPost) -> bool:
     """Write `new` if `old` is what is stored."""
     if old is None:
         return insert_if_absent(connection, entries, new._asdict())
@@ -52,7 +55,8 @@ def swap(connection: Connection, old: Row | None, new: Row) -> bool:
     return bool(connection.run(_SWAP, parameters))
 
 
-def add_author(connection: Connection, row: Row, session: str, scene: str) -> None:
+def add_author(connection: Connection, row: StoredPost, session: str, scene: str) -> None:
+    """Note that a session wrote to an entry, so that erasing the session erases the entry."""
     place = dict(zip(_PLACE, row, strict=False))
     insert_if_absent(connection, authors, {**place, "session": session, "scene": scene, "time": row.time})
 

@@ -15,6 +15,7 @@ Rows = Sequence[Sequence[Any]]
 
 NO_PARAMETERS: Parameters = {}
 LOCK_SECONDS = 15
+"""How long a writer waits for another."""
 
 
 class Connection(Protocol):
@@ -43,6 +44,7 @@ class Backend(Protocol):
 
 
 def insert_if_absent(connection: Connection, table: Table, row: Parameters) -> bool:
+    """Insert a row unless its key is taken. Returns whether it was inserted."""
     return bool(connection.run(_insert_if_absent(connection.dialect, table), row))
 
 

@@ -17,11 +17,14 @@ from contextmode.store.sqlite import SQLite
 StoreLike = str | os.PathLike[str] | URL | Engine | None
 
 _SCHEMA_LOCK = 0x636F6E74657874
+"""Any number would do. This one spells "context" in ASCII."""
 _ASYNC_DRIVER = re.compile(r"\+(?:aio|.*async)")
 _MEANT_AS_URL = re.compile(r"://|^(?:postgres|sqlite)[\w+]*:|\bpassword\s*=")
 
 
 class Database:
+    """An open store whose tables are ours and of a format that this version reads."""
+
     closed = False
 
     def __init__(self, store: StoreLike, *, create: bool = True) -> None:

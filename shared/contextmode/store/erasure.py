@@ -21,16 +21,19 @@ from contextmode.store.tombstones import TOMBSTONES, tombstone
 
 
 def erase_user(database: Database, owner: str) -> list[str]:
+    """Erase all of an owner's sessions. Returns their ids."""
     with database.transaction() as connection:
         return _erase_sessions(connection, owner, sessions.c.owner == owner)
 
 
 def erase_session(database: Database, owner: str, session: str) -> list[str]:
+    """Erase one of an owner's sessions. Returns its id, if it had one."""
     with database.transaction() as connection:
         return _erase_sessions(connection, owner, sessions.c.key == session)
 
 
 def erase_scene(database: Database, address: Address, scene: str) -> None:
+    """Erase a scene's events and posts. The session's task and pins stay."""
     with database.transaction() as connection:
         recorded_scene(connection, address)  # Raises if another owner has taken the id.
         if _lock(connection, address.owner, address.session) and _erase_part(

@@ -17,6 +17,7 @@ LEASE_SECONDS = 4.0
 """How long after its holder dies a lease is free. A living holder keeps renewing it."""
 
 _POLL_SECONDS = 0.2
+"""How long a worker that found the lease taken waits before it asks again."""
 
 _THIS = leases.c.session == bindparam("leased")
 _MINE = _THIS & (leases.c.holder == bindparam("me"))

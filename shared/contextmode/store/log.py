@@ -14,6 +14,8 @@ from contextmode.store.schema import events, owners, sessions
 
 
 class Event(NamedTuple):
+    """One row of the log. `seq` is its position in its session, from 1."""
+
     seq: int
     kind: str
     """Which class of `payloads` describes `data`."""
@@ -72,6 +74,7 @@ _LISTED = select(sessions.c.id, sessions.c.user_id).where(sessions.c.id.is_not(N
 
 
 def read_clock(connection: Connection, address: Address) -> Clock:
+    """The clock of the session's owner."""
     rows = connection.run(_CLOCK, {"owner": address.owner})
     return Clock._make(rows[0]) if rows else NEVER_WRITTEN
 
@@ -104,7 +107,8 @@ def owner_of(connection: Connection, session: str) -> str | None:
     return rows[0][0] if rows else None
 
 
-def claim_session(connection: Connection, address: Address) -> None:
+def register_session(connection: Connection, address: Address) -> None:
+    """Make the session's row, or give back the ids that expiry took. Raises if it is someone else's."""
     row = {
         "key": address.session,
         "owner": address.owner,
@@ -123,16 +127,18 @@ def claim_session(connection: Connection, address: Address) -> None:
 def record_scene(database: Backend, address: Address, scene: str) -> None:
     with database.transaction() as connection:
         advance_clock(connection, address)
-        claim_session(connection, address)
+        register_session(connection, address)
         connection.run(_SET_SCENE, {"session": address.session, "its_scene": scene})
 
 
 def append(connection: Connection, owner: str, session: str, clock: Clock, new: Sequence[Event]) -> None:
+    """Store events under the clock that `advance_clock` gave."""
     place = {"session": session, "owner": owner, "tick": clock.tick}
     connection.run_many(_APPEND, [place | event._asdict() for event in new])
 
 
 def read_session(connection: Connection, address: Address, after: int, most: int = 2**31 - 1) -> list[Event]:
+    """At most `most` of the events that follow position `after`. Raises if they are someone else's."""
     rows = connection.run(_SESSION_EVENTS, {"session": address.session, "after": after, "most": most})
     if rows and rows[0][-1] != address.owner:
         raise _not_yours(address)

@@ -50,6 +50,8 @@ class _Connection:
 
 
 class Postgres:
+    """The `Backend` for a PostgreSQL server."""
+
     def __init__(self, store: URL | Engine) -> None:
         self._url = store if isinstance(store, URL) else store.url
         self.name = self._url.set(query={}).render_as_string()

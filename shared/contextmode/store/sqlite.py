@@ -15,15 +15,28 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from contextmode.store import settings
 from contextmode.store.connection import LOCK_SECONDS, fail, fail_closed
-from contextmode.store.sqlite_lines import DIALECT, Line, SQLiteConnection, connect, connect_like, memory_line
+from contextmode.store.sqlite_connections import (
+    DIALECT,
+    SharedConnection,
+    SQLiteConnection,
+    connect,
+    connect_like,
+    shared_in_memory,
+)
 
 _OLDEST_VERSION = (3, 35)
+"""The first with RETURNING."""
 _LONGEST_SCRUB_SECONDS = 600
+"""After this long, a rewrite that has not finished is taken to have died."""
 # SQLite's own waiting backs off, so that a writer who has waited longest is the least likely to get in.
 _POLL_SECONDS = 0.05
+_RETRY_SECONDS = 0.002
+"""The pause before a statement that found the file locked is tried again."""
 
 
 class SQLite:
+    """The `Backend` for a SQLite file or an in-memory database."""
+
     def __init__(self, store: URL | Engine, *, create: bool) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
             fail(f"contextmode needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}.")
@@ -36,14 +49,16 @@ class SQLite:
             _check_path(self.name, create)
         try:
             (target,), options = DIALECT.create_connect_args(url)
-            self._patience: float = options.pop("timeout", LOCK_SECONDS)
+            self._timeout: float = options.pop("timeout", LOCK_SECONDS)
             if isinstance(store, Engine):
                 self._borrow(store)
             elif self.in_memory:
-                self._reader = self._writer = Line(partial(connect, target, **options), in_memory=True)
+                self._reader = self._writer = SharedConnection(
+                    partial(connect, target, **options), in_memory=True
+                )
             else:
-                self._reader = Line(partial(connect, target, timeout=self._patience, **options))
-                self._writer = Line(partial(connect, target, timeout=_POLL_SECONDS, **options))
+                self._reader = SharedConnection(partial(connect, target, timeout=self._timeout, **options))
+                self._writer = SharedConnection(partial(connect, target, timeout=_POLL_SECONDS, **options))
         except (sqlite3.Error, SQLAlchemyError, ValueError) as error:
             self._fail(error)
 
@@ -63,9 +78,9 @@ class SQLite:
                 connection = self._open(self._writer)
                 driver = connection.driver
                 try:
-                    self._insist(connection, "BEGIN IMMEDIATE", asked)
+                    self._run_when_free(connection, "BEGIN IMMEDIATE", asked)
                     yield connection
-                    self._insist(connection, "COMMIT", asked)
+                    self._run_when_free(connection, "COMMIT", asked)
                 finally:
                     if driver.in_transaction:
                         driver.execute("ROLLBACK")
@@ -75,7 +90,7 @@ class SQLite:
     def use_write_ahead_log(self) -> None:
         with self._writer.lock:
             try:
-                self._insist(self._open(self._writer), "PRAGMA journal_mode=WAL", time.monotonic())
+                self._run_when_free(self._open(self._writer), "PRAGMA journal_mode=WAL", time.monotonic())
             except sqlite3.Error as error:
                 if "readonly" not in str(error):  # A backup on a read-only disk can still be read.
                     self._fail(error)
@@ -91,7 +106,7 @@ class SQLite:
                 connection = self._open(self._writer)
                 if not (erased := settings.unscrubbed(connection)):
                     return
-                self._insist(connection, "VACUUM", time.monotonic())
+                self._run_when_free(connection, "VACUUM", time.monotonic())
                 self._empty_write_ahead_log(connection)
             except sqlite3.Error as error:
                 fail(f"The rows are deleted, but {self.name} could not be rewritten: {error}. Erase again.")
@@ -101,24 +116,24 @@ class SQLite:
     def close(self) -> None:
         self._closed = True
         if self.is_ours or not self.in_memory:
-            self._reader.hang_up()
-            self._writer.hang_up()
+            self._reader.close()
+            self._writer.close()
 
     def _borrow(self, engine: Engine) -> None:
         with engine.connect() as connection:
             # An engine with a `creator` has no path in its URL.
             self.in_memory = not connection.exec_driver_sql("PRAGMA database_list").all()[0].file
         if self.in_memory:
-            self._reader = self._writer = memory_line(engine)
+            self._reader = self._writer = shared_in_memory(engine)
         else:
-            self._reader, self._writer = (Line(partial(connect_like, engine)) for _ in range(2))
+            self._reader, self._writer = (SharedConnection(partial(connect_like, engine)) for _ in range(2))
 
-    def _open(self, line: Line) -> SQLiteConnection:
+    def _open(self, shared: SharedConnection) -> SQLiteConnection:
         if self._closed:
             fail_closed()
-        return line.connection()
+        return shared.connection()
 
-    def _insist(self, connection: SQLiteConnection, sql: str, since: float) -> None:
+    def _run_when_free(self, connection: SQLiteConnection, sql: str, since: float) -> None:
         """Wait for the lock that a statement needs, and for longer while an erasure rewrites the file."""
         while True:
             try:
@@ -129,16 +144,16 @@ class SQLite:
                     raise
                 if _is_being_scrubbed(connection):
                     since = time.monotonic()
-                if time.monotonic() - since >= self._patience:
+                if time.monotonic() - since >= self._timeout:
                     raise
-            time.sleep(0.002)
+            time.sleep(_RETRY_SECONDS)
 
     def _empty_write_ahead_log(self, connection: SQLiteConnection) -> None:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._timeout
         while connection.driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
             # Another process's rewrite holds the lock for as long as it takes, but a reader does not.
             started = time.monotonic()
-            self._insist(connection, "BEGIN IMMEDIATE", started)
+            self._run_when_free(connection, "BEGIN IMMEDIATE", started)
             connection.driver.execute("ROLLBACK")
             if started > (deadline := deadline + time.monotonic() - started):
                 fail(f"The rows are deleted, but a reader keeps a copy in {self.name}-wal. Erase again.")

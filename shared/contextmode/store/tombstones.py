@@ -6,6 +6,7 @@ from zlib import crc32
 from contextmode.messages import Message
 
 TOMBSTONES = 4
+"""How many are kept. Four checksums in a row do not match by chance."""
 
 
 def tombstone(role: str, text: str) -> int:

@@ -21,13 +21,15 @@ from contextmode.store.connection import NO_PARAMETERS, Parameters, Rows
 DIALECT = pysqlite.dialect(paramstyle="named")
 
 _compiled: WeakKeyDictionary[Executable, tuple[str, Parameters]] = WeakKeyDictionary()
-_lines: "WeakSet[Line]" = WeakSet()
-_memory_lines: "WeakKeyDictionary[object, Line]" = WeakKeyDictionary()
+_all_shared: "WeakSet[SharedConnection]" = WeakSet()
+_shared_by_pool: "WeakKeyDictionary[object, SharedConnection]" = WeakKeyDictionary()
 _registry_lock = threading.RLock()
 _held_for_fork = ExitStack()
 
 
 class SQLiteConnection:
+    """Runs SQLAlchemy's statements on the driver's own connection."""
+
     dialect = "sqlite"
 
     def __init__(self, driver: sqlite3.Connection) -> None:
@@ -45,7 +47,7 @@ class SQLiteConnection:
         return [row[0] for row in self.driver.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
 
 
-class Line:
+class SharedConnection:
     """One connection, opened when it is first needed. Hold `lock` while using it."""
 
     def __init__(self, open_driver: Callable[[], sqlite3.Connection], *, in_memory: bool = False) -> None:
@@ -54,14 +56,14 @@ class Line:
         self._open_driver = open_driver
         self._connection: SQLiteConnection | None = None
         with _registry_lock:
-            _lines.add(self)
+            _all_shared.add(self)
 
     def connection(self) -> SQLiteConnection:
         if self._connection is None:
             self._connection = SQLiteConnection(self._open_driver())
         return self._connection
 
-    def hang_up(self) -> None:
+    def close(self) -> None:
         with self.lock:
             connection, self._connection = self._connection, None
             if connection:
@@ -69,6 +71,7 @@ class Line:
 
 
 def connect(target: str, **options: Any) -> sqlite3.Connection:
+    """A new connection that any thread may use."""
     return _configured(sqlite3.connect(target, **{**options, "check_same_thread": False}))
 
 
@@ -80,19 +83,19 @@ def connect_like(engine: Engine) -> sqlite3.Connection:
     return _configured(driver)
 
 
-def memory_line(engine: Engine) -> Line:
-    """The line that every store on a caller's in-memory engine shares."""
+def shared_in_memory(engine: Engine) -> SharedConnection:
+    """The connection that every store on a caller's in-memory engine shares."""
     with _registry_lock:
-        if engine.pool not in _memory_lines:
+        if engine.pool not in _shared_by_pool:
             if isinstance(engine.pool, StaticPool):
                 with engine.connect() as connection:
                     driver = cast(sqlite3.Connection, connection.connection.driver_connection)
-                line = Line(lambda: driver, in_memory=True)
+                shared = SharedConnection(lambda: driver, in_memory=True)
             else:
                 # Any other pool gives each thread an empty database of its own.
-                line = Line(partial(connect, ":memory:"), in_memory=True)
-            _memory_lines[engine.pool] = line
-        return _memory_lines[engine.pool]
+                shared = SharedConnection(partial(connect, ":memory:"), in_memory=True)
+            _shared_by_pool[engine.pool] = shared
+        return _shared_by_pool[engine.pool]
 
 
 def _configured(driver: sqlite3.Connection) -> sqlite3.Connection:
@@ -115,10 +118,10 @@ def _before_fork() -> None:
     # A child inherits SQLite's belief that it holds the file's locks, but not the locks. Even on a new
     # connection it would then write to a log that the parent is free to delete.
     _held_for_fork.enter_context(_registry_lock)
-    for line in list(_lines):
-        _held_for_fork.enter_context(line.lock)
-        if not line.in_memory:
-            line.hang_up()
+    for shared in list(_all_shared):
+        _held_for_fork.enter_context(shared.lock)
+        if not shared.in_memory:
+            shared.close()
 
 
 def _after_fork() -> None:
