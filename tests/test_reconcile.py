@@ -249,8 +249,8 @@ def test_any_list_ends_up_in_the_log_and_repeating_it_changes_nothing(lists, rep
     session = ContextMode().session("chat")
     for words in lists:
         session.reconcile(chat(*words), replace=replace)
-        events, stored = size(session), "|".join(texts(session))
-        assert "|".join(words) in stored
+        events, stored = size(session), iter(texts(session))
+        assert all(word in stored for word in words)  # In order, with perhaps another caller's turns between.
         session.reconcile(chat(*words), replace=replace)
         assert size(session) == events
 
@@ -351,3 +351,93 @@ def test_an_added_turn_that_the_list_has_held_can_be_removed(session, has_ids):
     session.reconcile(history[:5])
     session.reconcile([*history[:2], *history[4:]])
     assert texts(session) == [*turns(1), *turns(3)[4:]]
+
+
+def said(role, text, id=None, **fields):
+    return {"role": role, "content": text, "id": id, **fields}
+
+
+@pytest.mark.parametrize("ids", [False, True])
+@pytest.mark.parametrize("before", [0, 2])
+@pytest.mark.parametrize("second_has", ["nothing", "the history", "the first question"])
+def test_a_message_sent_during_a_tool_call_stays(session, ids, before, second_has):
+    history = chat(*turns(before), "Book the ferry, please.", ids=ids)
+    calling = said("assistant", "", tool_calls=[{"id": "c", "function": {"name": "book", "arguments": "{}"}}])
+    session.reconcile([*history, calling])
+    held = {"nothing": [], "the history": history[:-1], "the first question": history}[second_has]
+    session.reconcile([*held, said("user", ALLERGY, "second" if ids else None), said("assistant", "Noted.")])
+    finished = [
+        *history,
+        calling,
+        said("tool", "Booked.", tool_call_id="c"),
+        said("assistant", "It is done."),
+    ]
+    session.reconcile(finished[:-1])
+    session.reconcile(finished)
+    session.reconcile([*finished, said("user", "Thanks.")])
+    assert texts(session) == [
+        *turns(before),
+        ALLERGY,
+        "Noted.",
+        *(m["content"] for m in finished[-4:]),
+        "Thanks.",
+    ]
+
+
+@pytest.mark.parametrize(
+    "greeting", ["Hi!", "您好，请问有什么可以帮您？", "Welcome to Acme. How can I help today?"]
+)
+@pytest.mark.parametrize("id", [None, "greeting"])
+def test_a_fixed_greeting_is_stored_once_and_retires_nothing(session, greeting, id):
+    questions = [ALLERGY, "yes", "yes", "Where should we eat?"]
+    for question in questions:
+        session.reconcile([said("assistant", greeting, id), said("user", question)])
+        session.add("assistant", "Fine.")
+    assert texts(session) == [greeting, *(text for question in questions for text in (question, "Fine."))]
+
+
+@pytest.mark.parametrize("ids", [False, True])
+def test_two_callers_keep_their_own_lists_in_one_session(session, ids):
+    lists, expected = ([], []), []
+    for number in range(8):
+        for role, text in zip(("user", "assistant"), turns(8)[2 * number :], strict=False):
+            lists[number % 2].append(said(role, text, text if ids else None))
+            session.reconcile(lists[number % 2])
+            expected.append(text)
+    assert texts(session) == expected
+    session.reconcile([*lists[0][:-2], said("user", "Something else.")])
+    assert texts(session) == [*expected[:-4], *expected[-2:], "Something else."]
+
+
+@pytest.mark.parametrize("ids", [False, True])
+def test_a_turn_that_was_added_with_ids_stays(session, ids):
+    history = chat(*turns(2), ids=ids)
+    session.reconcile(history[:2])
+    session.extend([said("user", ALLERGY, "theirs"), said("assistant", "Noted.", "their-reply")])
+    session.reconcile(history)
+    assert texts(session) == [*turns(1), ALLERGY, "Noted.", *turns(2)[2:]]
+
+
+def test_a_payload_that_changes_far_back_is_stored(session):
+    for version in (1, 2):
+        messages = [with_payload(m["content"], {}, m["role"]) for m in chat(*turns(20))]
+        messages[1] = with_payload(messages[1].text, {"version": version})
+        session.reconcile(messages)
+    assert session.messages()[1].native.data() == {"version": 2}
+
+
+@pytest.mark.parametrize("text", ["(The conversation begins.)", "Here it is. [shortened]", "好的。"])
+def test_words_that_a_prompt_also_uses_are_stored_when_a_user_types_them(session, text):
+    session.reconcile(chat("Hello there."))
+    session.reconcile(chat("Hello there.", "Hello!", text))
+    assert texts(session) == ["Hello there.", "Hello!", text]
+
+
+def test_a_resent_prompt_with_a_shortened_message_leaves_the_whole_one():
+    session = ContextMode(policy=Policy(max_tokens=300)).session("chat")
+    history = ["Tell me about the coast.", " ".join(turns(100))]
+    session.extend(chat(*history))
+    prompt = session.build("And the hills?").to_openai()
+    assert "[shortened" in str(prompt)
+    session.reconcile([*prompt, said("assistant", "They are green.")])
+    assert texts(session) == [*history, "And the hills?", "They are green."]

@@ -33,7 +33,7 @@ from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
 from contextmode.view.timeline import Timeline
 from contextmode.view.unstored import Embedded, Fetched, Question
-from contextmode.write.align import is_same
+from contextmode.write.overlap import is_same
 
 logger = logging.getLogger("contextmode")
 

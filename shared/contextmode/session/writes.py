@@ -13,8 +13,9 @@ from contextmode.records import Fact, Record
 from contextmode.runtime import Scope
 from contextmode.store.payloads import Retire, SetSystem
 from contextmode.write import reconcile as reconciling
-from contextmode.write.align import Intent
-from contextmode.write.batch import Batch, analyse
+from contextmode.write.batch import Batch, analyse, check_size
+from contextmode.write.overlap import Intent
+from contextmode.write.own_words import own_words
 
 _RECENT_QUESTIONS = 3
 _SHORTEST_QUESTION = 8
@@ -56,7 +57,8 @@ def append(scope: Scope, messages: Sequence[Message], *, learn: bool = True) -> 
 
 
 def reconcile(scope: Scope, messages: Sequence[Message], intent: Intent, *, learn: bool = True) -> None:
-    system, sent = reconciling.own_words(messages)
+    system = [check_size(message).text for message in messages if message.role == "system"]
+    sent = [message for message in messages if message.role != "system"] if system else messages
     rules = load_rules(scope.policy.rule_files) if learn else None
     analysed = partial(analyse, tokenizer=scope.runtime.tokenizer, rules=rules, resent=True)
     new: list[Message] = []
@@ -70,7 +72,8 @@ def reconcile(scope: Scope, messages: Sequence[Message], intent: Intent, *, lear
             if "\n\n".join(texts) != "\n\n".join(view.system):
                 batch.add(SetSystem(texts))
         masked = [_masked(scope, batch, m) for m in sent] if scope.policy.redact == "personal" else sent
-        new[:] = reconciling.reconcile(batch, masked, intent, scope.admit, analysed)
+        own = own_words(masked, view, batch.scene)
+        new[:] = reconciling.reconcile(batch, own, intent, scope.admit, analysed)
 
     scope.write(decide)
     if 0 < len(new) <= 2:

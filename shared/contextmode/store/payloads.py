@@ -77,6 +77,8 @@ class MessageData(Payload, kind="message", in_scene=True):
     """Whose native payload the event has."""
     resent: bool = False
     """Whether it came in a history that the caller keeps."""
+    follows: int | None = None
+    """The message before it in that history, or 0 if it was the first."""
     learn: bool = True
     """False if no person wrote it, so that no fact may be drawn from it."""
     amends: int | None = None
@@ -118,6 +120,23 @@ class Restore(Payload, kind="restore"):
     """Brings retired messages back, at the end of their scene."""
 
     seqs: list[int]
+
+
+@dataclass
+class Link(Payload, kind="link"):
+    """Pairs of a message and the one that it now follows in a history that the caller keeps."""
+
+    follows: list[tuple[int, int]]
+
+
+@dataclass
+class Refused(Payload, kind="refused"):
+    """Messages that someone was refused for sending to this session. A checkpointer may resend them."""
+
+    messages: list[str]
+    """A digest of each."""
+    sender: str
+    """A digest of the user id that they came with."""
 
 
 @dataclass

@@ -30,6 +30,8 @@ class Entry:
     """Its shortened forms, which are costly to make."""
     learn: bool = True
     """False if no person wrote it, so that no fact may be drawn from it."""
+    follows: int | None = None
+    """The message before it in a history that the caller keeps. See `write/lineage.py`."""
 
     def masked(self, mask: Callable[[str], str]) -> "Entry":
         """A copy for another session to quote: no secrets, and no handle.

@@ -33,6 +33,8 @@ class SessionView(Timeline):
         """The sequence number of the last erasure's marker."""
         self.tombstones: list[int] = []
         """Traces of the last messages that expired."""
+        self.refused: dict[str, str] = {}
+        """For each message that was refused, who sent it. Both are digests."""
         self.unstored = Unstored()
 
     def apply(self, session_ids: Sequence[str], new: Sequence[Event]) -> None:
@@ -55,6 +57,12 @@ class SessionView(Timeline):
                 self.modes.update(data.values)
             case payloads.SetState():
                 self.states[str(event.scene)] = data.values
+            case payloads.Link():
+                for seq, before in data.follows:
+                    if entry := self.entry((session_id, seq)):
+                        entry.follows = before
+            case payloads.Refused():
+                self.refused |= dict.fromkeys(data.messages, data.sender)
             case payloads.Helped():
                 self._note_help(str(event.scene), data)
             case payloads.Erased():

@@ -115,6 +115,7 @@ class Timeline:
         entry = Entry(
             key, message, scene, tokens, line_tokens, marks, terms, data.resent, event.time, learn=data.learn
         )
+        entry.follows = data.follows
         self.size += len(event.native or "")
         if data.amends is None:
             self.items[key] = entry

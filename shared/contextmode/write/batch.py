@@ -87,14 +87,15 @@ class Batch:
         since = min((entry.time for entry in entries if entry and entry.time is not None), default=self._now)
         self._add(data, self.scene, since, blob=blob)
 
-    def add_message(self, analysed: Analysed, scene: str | None = None) -> None:
-        """Add a message and the records found in it, to the batch's scene unless another is named."""
+    def add_message(self, analysed: Analysed, scene: str | None = None) -> int:
+        """Add a message and its records, to the batch's scene unless another is named, and return its number."""
         message, scene = analysed.message, scene or self.scene
         since = min(message.at.timestamp(), self._now) if message.at else self._now
         seq = self._add(analysed.data, scene, since, analysed.native, analysed.terms)
         for found in analysed.records:
             record = replace(found, speaker=message.speaker, at=message.at, scene=scene, sources=(seq,))
             self._add(encode_record(record), scene, since, blob=record_terms(record))
+        return seq
 
     def amend_message(self, entry: Entry, analysed: Analysed) -> None:
         """Give a message a new payload. It keeps its place, and the two are erased and expire together."""

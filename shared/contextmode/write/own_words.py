@@ -1,0 +1,75 @@
+"""Taking our own additions out of a list that holds one of our prompts. No I/O.
+
+A caller may keep a prompt as its history, and resend it. A user may also type anything that a prompt holds, and
+that must be stored whole. So text counts as ours only where the log, or the last prompt, shows that it is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from contextmode.assemble.shrink import shortened_note
+from contextmode.messages import Message, is_text_part
+from contextmode.text.quoting import LABELS, strip_injected
+from contextmode.view.session_view import SessionView
+
+_STARTS, _NO_RESULTS, _NOTED = (
+    {labels[name] for labels in LABELS.values()} for name in ("start", "no_result", "noted")
+)
+_NOTE_WITHIN_CHARS = 200
+"""A shortened message says so at its end."""
+
+
+def own_words(sent: Sequence[Message], view: SessionView, scene: str) -> Sequence[Message]:
+    """The list with each message as it was before a prompt framed or shortened it, and without our fillers."""
+    if not any(m.text.startswith(("<", "(", "（")) or m.text.endswith("]") for m in sent):
+        return sent
+    stored = {entry.message.text for entry in view.live}
+    prompt = view.unstored.last_prompts.get(scene)
+    shown = {"".join((m.preface + m.text).split()) for m in prompt.messages if m.preface} if prompt else set()
+    kept: list[Message] = []
+    is_our_prompt = is_carrier = False
+    for number, message in enumerate(sent, 1):
+        text, was_carrier, is_carrier = message.text, is_carrier, False
+        if text in stored:
+            kept.append(message)
+            continue
+        if (
+            message.role == "user"
+            and (own := strip_injected(text).lstrip("\n" * bool(message.parts))) != text
+        ):
+            if number == len(sent):
+                is_ours = bool(view.live) and own == view.live[-1].message.text
+            else:
+                is_our_prompt |= own in stored or "".join(text.split()) in shown or (number == 1 and not own)
+                is_ours = is_our_prompt
+            message = _without_preface(message, own) if is_ours else message
+            is_carrier = is_ours and not (message.text or message.parts)
+        is_filler = (
+            (message.role == "tool" and message.text in _NO_RESULTS)
+            or (number == 1 < len(sent) and message.text in _STARTS)
+            or (was_carrier and message.text in _NOTED)
+        )
+        if not (is_carrier or is_filler):
+            kept.append(_unshortened(message, view))
+    return kept
+
+
+def _without_preface(message: Message, text: str) -> Message:
+    parts = message.parts
+    if parts and is_text_part(parts[0]):
+        first = strip_injected(parts[0]["text"])
+        parts = ({**parts[0], "text": first}, *parts[1:]) if first else parts[1:]
+        text = "\n".join(part["text"] for part in parts if is_text_part(part))
+    # The native payload holds the injected text too.
+    return replace(message, text=text, parts=parts, native=None)
+
+
+def _unshortened(message: Message, view: SessionView) -> Message:
+    """The stored message that this one's note names, if it has such a note."""
+    ending = message.text[-_NOTE_WITHIN_CHARS:]
+    for entry in view.live if ending.endswith("]") else ():
+        stored = entry.message
+        is_alike = (stored.role, stored.tool_call_id) == (message.role, message.tool_call_id)
+        if is_alike and ending.endswith(shortened_note(entry)):
+            return replace(stored, id=message.id, native=None)
+    return message
