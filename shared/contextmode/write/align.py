@@ -29,10 +29,10 @@ def align(sent: Sequence[Message], view: SessionView, scene: str, intent: Intent
     greeting = _greeting(sent, view.live) if intent == "merge" else []
     live = [entry for entry in view.live if entry not in greeting] if greeting else view.live
     own = sent[len(greeting) :]
-    overlap = (finder := OverlapFinder(own, live, scene, intent)).find()
+    overlap = (finder := OverlapFinder(own, live, view, scene, intent)).find()
     if view.tombstones and (overlap is None or (overlap.skipped and live[0] in overlap.entries[:1])):
         own = own[overlap.skipped :] if overlap else after_expired(own, view.tombstones)
-        overlap = (finder := OverlapFinder(own, live, scene, intent)).find()
+        overlap = (finder := OverlapFinder(own, live, view, scene, intent)).find()
 
     matched, suspects = [], set[Entry]()
     if overlap and not overlap.skipped:
@@ -54,7 +54,7 @@ def align(sent: Sequence[Message], view: SessionView, scene: str, intent: Intent
     suspects.difference_update(matched)
 
     in_doubt = [entry for entry in live if entry in suspects] if suspects else []
-    retired = [entry for key in sorted(view.retired) if (entry := view.entry(key))] if rest else []
+    retired = finder.retired if rest else []
     entries = [*matched, *_recognise(rest, [*in_doubt, *retired], scene)]
     if in_doubt:
         suspects.difference_update(entries)

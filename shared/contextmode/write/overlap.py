@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from contextmode.messages import Message, is_text_part
 from contextmode.text.outlines import parse
 from contextmode.view.entry import Entry
+from contextmode.view.timeline import Timeline
 from contextmode.write.lineage import Lineage
 
 Intent = Literal["merge", "replace", "import"]
@@ -39,8 +40,14 @@ def is_same(sent: Message, stored: Message) -> bool:
 class OverlapFinder:
     """Looks for `sent` among the `live` messages of a session: by id where there is one, or else by content."""
 
-    def __init__(self, sent: Sequence[Message], live: Sequence[Entry], scene: str, intent: Intent) -> None:
-        self._sent, self._live, self._scene, self._intent = sent, live, scene, intent
+    def __init__(
+        self, sent: Sequence[Message], live: Sequence[Entry], view: Timeline, scene: str, intent: Intent
+    ) -> None:
+        self._sent, self._live, self._view, self._scene, self._intent = sent, live, view, scene, intent
+
+    @cached_property
+    def retired(self) -> list[Entry]:
+        return [entry for key in sorted(self._view.retired) if (entry := self._view.entry(key))]
 
     def find(self) -> Overlap | None:
         return (self._from_first() or self._from_later()) if self._sent and self._live else None
@@ -112,7 +119,8 @@ class OverlapFinder:
         if variety == 2 or self._intent == "replace":
             return True
         is_only_turn = not any(entry.message.role == "user" for entry in islice(self._in_scene, 1, None))
-        return len(sent) > 1 and (is_only_turn or is_specific)
+        branches = (entry.message for entry in self.retired if entry.follows == entries[0].seq)
+        return len(sent) > 1 and (is_only_turn or is_specific or any(is_same(sent[1], m) for m in branches))
 
     def _reaching_the_end(self, starts: Sequence[int]) -> Iterator[int]:
         """Those of `starts` from which the list's head is the log's tail, earliest first."""
