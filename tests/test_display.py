@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 import pytest
 
 from contextmode import ContextMode, Policy
-from contextmode.display.charts import Line, line_chart
+from contextmode.display.charts import Series, line_chart
 from contextmode.evaluate import Pricing, Probe, probe_positions, replay
 from contextmode.evaluate.drawing import report_page
 
@@ -149,7 +149,7 @@ def report():
 
 
 def test_a_report_charts_each_policy_and_says_what_was_lost(report):
-    page = inert(report_page(report, "chat.json", {}))
+    page = inert(report_page(report.results, "chat.json", {}))
     assert f"hybrid50% (1/2){report['hybrid'].mean_tokens:,.0f}" in page.text
     assert f"{report['hybrid'].cost:,.2f}" in page.text
     assert "under the flowerpotoutranked" in page.text
@@ -163,7 +163,7 @@ def test_a_report_and_one_result_draw_themselves(report):
 
 
 def test_a_line_ends_at_the_top_of_its_chart():
-    chart = Page(line_chart([Line("rising", [0, 50, 150, 9000], "red"), Line("top", [100], "red")], "n", 100))
+    chart = Page(line_chart([Series("rising", [0, 50, 150, 9000], "red"), Series("top", [100], "red")], "n", 100))
     top, rising = (path["d"].split()[:-1] for path in chart.attributes("path"))
     assert len(rising) == 3
     assert rising[-1].split(",")[1] == top[0].split(",")[1]
@@ -183,7 +183,7 @@ def test_importing_the_library_loads_nothing_that_draws():
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not on PATH")
 def test_the_report_loads_in_a_browser(report, session, tmp_path):
-    html = report_page(report, "聊天.json", {"hybrid": session.build("住在哪里？")})
+    html = report_page(report.results, "聊天.json", {"hybrid": session.build("住在哪里？")})
     # The page's own security policy would hide a failure to escape.
     (tmp_path / "report.html").write_text(re.sub("<meta http-equiv[^>]+>", "", html), "utf-8")
     switches = "headless disable-gpu disable-quic no-first-run disable-background-networking "

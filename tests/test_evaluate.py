@@ -127,7 +127,7 @@ def test_policies_are_compared_and_a_miss_has_the_cores_reason():
     session.extend(CHAT)
     [miss] = report["window"].failures[0].misses
     assert miss.reason == str(session.build(KEY.question).find(miss.text))
-    assert re.search(r"hybrid +1\.00.*\nwindow +0\.00", str(report))
+    assert re.search(r"hybrid +100%.*\nwindow +0%", str(report))
 
 
 def test_every_turn_is_recorded():

@@ -20,8 +20,9 @@ from llama_index.core.base.llms.types import ChatMessage, ImageBlock, TextBlock,
 from llama_index.core.storage.chat_store import SimpleChatStore
 
 from contextmode.errors import InputError
-from contextmode.evaluate import Probe, json_files, read_probes, read_transcript, validity_problems
-from contextmode.evaluate.transcripts import as_transcript
+from contextmode.evaluate import Probe, read_probes, read_transcript, validity_problems
+from contextmode.transcripts import json_files
+from contextmode.transcripts.files import as_transcript
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "track", "arguments": '{"parcel":"ZX-41"}'}}
 CHAT = [

@@ -8,8 +8,8 @@ from typer import BadParameter, Option
 from contextmode.assemble.prompt import Prompt
 from contextmode.cli import options
 from contextmode.cli.output import progress, show, show_json
-from contextmode.evaluate.transcripts import read_with_tools
 from contextmode.memory import ContextMode
+from contextmode.transcripts.files import read_with_tools
 
 
 def build(
@@ -19,7 +19,7 @@ def build(
     policy_file: options.PolicyFile = None,
     json: Annotated[bool, Option("--json", help="Print only the OpenAI-style messages.")] = False,
     find: options.Find = None,
-    conversation: options.Conversation = None,
+    conversation: options.ConversationId = None,
     day_first: options.DayFirst = None,
     tokenizer: options.Tokenizer = None,
 ) -> None:

@@ -10,7 +10,7 @@ from contextmode.policy import Policy
 Transcript = Annotated[
     Path, Argument(help="JSON or JSON Lines, as OpenAI, LangChain, LlamaIndex or ShareGPT write it.")
 ]
-Conversation = Annotated[
+ConversationId = Annotated[
     str | None, Option(help="Which one, if the file has several: its id, or its number counting from 1.")
 ]
 DayFirst = Annotated[

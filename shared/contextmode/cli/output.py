@@ -21,6 +21,7 @@ Advance = Callable[[int, int], None]
 """Takes the amount done and the amount in all."""
 
 _LOG_SECONDS = 5
+"""How often progress is reported when stderr is not a terminal."""
 
 
 def show(content: RenderableType = "", style: str = "") -> None:

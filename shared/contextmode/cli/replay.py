@@ -12,8 +12,8 @@ from contextmode.cli.output import check_destination, progress, show, write_file
 from contextmode.display.terminal import draw_tables
 from contextmode.evaluate import PolicySystem, Pricing, replay
 from contextmode.evaluate.drawing import report_page, summary_table
-from contextmode.evaluate.transcripts import read_with_tools
 from contextmode.policy import Policy, Strategy
+from contextmode.transcripts.files import read_with_tools
 
 
 def replay_command(
@@ -32,7 +32,7 @@ def replay_command(
     report: Annotated[Path, Option("--report", "--output", "-o", help="The HTML file to write.")] = Path(
         "contextmode-report.html"
     ),
-    conversation: options.Conversation = None,
+    conversation: options.ConversationId = None,
     day_first: options.DayFirst = None,
     tokenizer: options.Tokenizer = None,
 ) -> None:
@@ -50,9 +50,9 @@ def replay_command(
         results = replay(
             messages, systems, probes, tools=tools, pricing=pricing, tokenizer=tokenizer, progress=advance
         )
-    show(draw_tables([summary_table(results)]))
+    show(draw_tables([summary_table(results.results)]))
     prompts = {name: built[0] for name, built in latest.items() if built}
-    write_file(report, report_page(results, transcript.name, prompts))
+    write_file(report, report_page(results.results, transcript.name, prompts))
 
 
 def _policies(files: list[Path], budgets: list[int]) -> dict[str, Policy]:

@@ -1,4 +1,4 @@
-"""Bars and lines, in colours that read on both light and dark."""
+"""Bar charts and line charts, in colours that read on both light and dark."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -20,11 +20,15 @@ BLUE, ORANGE, GREEN, PURPLE, RED, TEAL, PINK, YELLOW = PALETTE = (
 )
 INDIGO, GREY = "#6268d9", "#8b929c"
 
+# A line chart's size and margins, in SVG units, and about how many labels each axis has room for.
 _WIDTH, _HEIGHT = 960, 280
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 16, 10, 42
+_X_LABELS, _Y_LABELS = 10, 7
 
 
 class Amount(NamedTuple):
+    """One bar, or one part of a stacked bar."""
+
     label: str
     value: float
     written: str
@@ -32,7 +36,9 @@ class Amount(NamedTuple):
     colour: str
 
 
-class Line(NamedTuple):
+class Series(NamedTuple):
+    """The values that a line chart joins up."""
+
     label: str
     values: Sequence[float]
     colour: str
@@ -53,10 +59,10 @@ def bars(amounts: Sequence[Amount], whole: float) -> Markup:
     return tag("div.bars", ([tag("div", a.label), _bar([a], whole), tag("div", a.written)] for a in amounts))
 
 
-def line_chart(lines: Sequence[Line], x_label: str, ceiling: float) -> Markup:
-    """Values against their number, counting from 1. A line ends where it passes `ceiling`."""
-    count = max(len(line.values) for line in lines)
-    y_step = _round_step(ceiling / 7)
+def line_chart(series: Sequence[Series], x_label: str, ceiling: float) -> Markup:
+    """Values against their number, counting from 1. A series ends where it passes `ceiling`."""
+    count = max(len(each.values) for each in series)
+    y_step = _round_step(ceiling / _Y_LABELS)
     top = y_step * max(1, math.ceil(ceiling / y_step))
 
     def x(number: float) -> float:
@@ -69,18 +75,18 @@ def line_chart(lines: Sequence[Line], x_label: str, ceiling: float) -> Markup:
     for value in range(0, top + 1, y_step):
         parts.append(tag("line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y(value), y2=y(value), stroke="#8883"))
         parts.append(tag("text", f"{value:,}", x=_LEFT - 8, y=y(value) + 4, text_anchor="end"))
-    x_step = _round_step(count / 10)
+    x_step = _round_step(count / _X_LABELS)
     for number in sorted({1, *range(x_step, count + 1, x_step)}):
         parts.append(tag("text", f"{number:,}", x=x(number), y=y(0) + 18, text_anchor="middle"))
-    for line in reversed(lines):  # Where lines coincide, the first is on top.
-        points = " ".join(f"{x(number)},{y(value)}" for number, value in _below(line.values, top))
-        dashes = {"stroke_dasharray": "2 6"} if line.dashed else {}
-        # Closing on its own last point makes a line of one value show as a dot.
+    for each in reversed(series):  # Where series coincide, the first is on top.
+        points = " ".join(f"{x(number)},{y(value)}" for number, value in _below(each.values, top))
+        dashes = {"stroke_dasharray": "2 6"} if each.dashed else {}
+        # Closing on its own last point makes a series of one value show as a dot.
         path = f"M{points} l0,0"
         style = "fill:none;stroke-width:2;stroke-linejoin:round;stroke-linecap:round"
-        parts.append(tag("path", tag("title", line.label), d=path, stroke=line.colour, style=style, **dashes))
+        parts.append(tag("path", tag("title", each.label), d=path, stroke=each.colour, style=style, **dashes))
     chart = tag("svg", parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=f"Chart by {x_label}")
-    return tag("div", chart, _legend((line.colour, line.label, "") for line in lines))
+    return tag("div", chart, _legend((each.colour, each.label, "") for each in series))
 
 
 def _bar(amounts: Iterable[Amount], whole: float) -> Markup:

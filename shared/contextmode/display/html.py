@@ -11,6 +11,7 @@ from contextmode.display.table import Table
 
 Content = str | Iterable["Content"]
 
+# A folded cell keeps a table's rows short, and an unfolded one keeps the page small.
 _FOLDED_LINES = 3
 _FOLDED_CHARS = 180
 _UNFOLDED_CHARS = 2000
@@ -49,8 +50,9 @@ def page(title: str, *content: Content) -> str:
     return str(_PAGE.format(title=one_line(title), body=Markup(fragment(*content))))
 
 
-def heading(title: str, remark: str = "") -> Markup:
-    return tag("div.heading", tag("b", title), " ", tag("span.faint", remark))
+def heading(title: str, aside: str = "") -> Markup:
+    """A bold title, with faint words beside it."""
+    return tag("div.heading", tag("b", title), " ", tag("span.faint", aside))
 
 
 def foldable(text: str) -> Markup:

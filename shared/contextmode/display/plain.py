@@ -2,7 +2,7 @@
 
 import re
 
-# Controls other than tab and newline, lone surrogates, and the marks that reorder the text around them.
+# Controls other than tab and newline, lone surrogates, and the characters that reorder the text around them.
 UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]"
 MASKED_CHARS = 10_000
 """How much of a text is masked for showing: far more than is shown, so that no secret is cut in two first."""

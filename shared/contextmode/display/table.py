@@ -15,3 +15,11 @@ class Table:
     """The columns that wrap, and take the room that the others leave."""
     note: str = ""
     """A line beneath the table."""
+
+    def __str__(self) -> str:
+        """The heading and the rows as aligned text, then the note."""
+        columns = []
+        for column in zip(self.columns, *self.rows, strict=True):
+            align = str.rjust if column[0] in self.numbers else str.ljust
+            columns.append([align(cell, max(map(len, column))) for cell in column])
+        return "\n".join([*map("  ".join, zip(*columns, strict=True)), self.note]).rstrip()

@@ -11,6 +11,7 @@ from contextmode.display.plain import one_line
 from contextmode.display.table import Table
 
 _CELL_CHARS = 500
+"""A longer cell would fill the screen."""
 
 
 def draw_tables(tables: Iterable[Table]) -> Group:

@@ -5,13 +5,14 @@ from contextmode.evaluate.checks import count_tokens, validity_problems
 from contextmode.evaluate.comparison import replay
 from contextmode.evaluate.cost import Pricing
 from contextmode.evaluate.measures import Scores
+from contextmode.evaluate.outcomes import Miss, ProbeOutcome, Turn
 from contextmode.evaluate.position import PositionReport, Trial, probe_positions
 from contextmode.evaluate.probe_files import read_probes
 from contextmode.evaluate.probes import Probe, derive_probes
-from contextmode.evaluate.results import Miss, ProbeOutcome, Report, Result, Turn
+from contextmode.evaluate.report import Report, Result
 from contextmode.evaluate.runner import run
 from contextmode.evaluate.systems import Built, Conversation, PolicySystem, System
-from contextmode.evaluate.transcripts import read_transcript
+from contextmode.transcripts.files import read_transcript
 
 __all__ = [
     "Built",

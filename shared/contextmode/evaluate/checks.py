@@ -10,6 +10,7 @@ ChatMessage = Mapping[str, Any]
 Tools = Sequence[Mapping[str, Any]]
 Count = Callable[[str], int]
 
+# OpenAI's prices in tokens: a message's framing, a low-detail image, and one of 1,024 pixels square.
 _PER_MESSAGE = 3
 _LOW_DETAIL_IMAGE = 85
 _IMAGE = 765
@@ -88,6 +89,5 @@ def _image_tokens(part: Mapping[str, Any]) -> int:
     if "image" not in str(part.get("type")):
         return 0
     image = part.get("image_url")
-    return (
-        _LOW_DETAIL_IMAGE if (image if isinstance(image, dict) else part).get("detail") == "low" else _IMAGE
-    )
+    detail = (image if isinstance(image, dict) else part).get("detail")
+    return _LOW_DETAIL_IMAGE if detail == "low" else _IMAGE

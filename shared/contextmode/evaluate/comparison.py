@@ -8,14 +8,15 @@ from typing import Any
 from contextmode.errors import InputError
 from contextmode.evaluate.checks import ChatMessage, Tools
 from contextmode.evaluate.cost import Pricing
+from contextmode.evaluate.outcomes import Miss, ProbeOutcome, Turn
 from contextmode.evaluate.probe_files import read_probes
 from contextmode.evaluate.probes import Probe, derive_probes, missing_sentences
-from contextmode.evaluate.results import Miss, ProbeOutcome, Report, Result, Turn
+from contextmode.evaluate.report import Report, Result
 from contextmode.evaluate.runner import model_calls, run
 from contextmode.evaluate.systems import PolicySystem, System
-from contextmode.evaluate.transcripts import as_transcript, read_transcript
 from contextmode.policy import Policy
 from contextmode.text.tokens import TokenizerLike, load_tokenizer
+from contextmode.transcripts.files import as_transcript, read_transcript
 
 Policies = Policy | Iterable[Policy] | Mapping[str, Policy | System]
 

@@ -8,14 +8,18 @@ from itertools import cycle, product, takewhile
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
+from markupsafe import Markup
+
+from contextmode.display import charts
+from contextmode.display.html import fragment, heading, tag
 from contextmode.errors import InputError
 from contextmode.evaluate.checks import Count, count_tokens, text_of
 from contextmode.evaluate.probes import comparable
-from contextmode.evaluate.transcripts import as_transcript
 from contextmode.helpers.models import as_llm
 from contextmode.policy import Policy
 from contextmode.text.sentences import split_sentences
 from contextmode.text.tokens import TokenizerLike, load_tokenizer
+from contextmode.transcripts.files import as_transcript
 
 Position = Literal["start", "middle", "end"]
 StateFormat = Literal["sentences", "json", "yaml"]
@@ -23,8 +27,10 @@ StateFormat = Literal["sentences", "json", "yaml"]
 POSITIONS: tuple[Position, ...] = ("start", "middle", "end")
 STATE_FORMATS: tuple[StateFormat, ...] = ("sentences", "json", "yaml")
 _SMALLEST_SIZE = 200
+"""In tokens. A smaller context has no middle to speak of."""
 _SENTENCES_A_MESSAGE = 4
 _LONGEST_SENTENCE = 200
+"""In characters. Short filler lets a context come close to its size."""
 
 
 class _Wording(NamedTuple):
@@ -118,10 +124,22 @@ class PositionReport:
         return Policy(**{**advice, **settings})
 
     def _repr_html_(self) -> str:
-        from contextmode.display.html import fragment
-        from contextmode.evaluate import drawing
+        def cell(accuracy: float) -> Markup:
+            colour = charts.GREEN if accuracy >= self.threshold else charts.RED
+            return tag("td", charts.bars([charts.Amount("", accuracy, f"{accuracy:.0%}", colour)], 1))
 
-        return fragment(drawing.draw_positions(self))
+        head = tag("tr", tag("th.number", "Tokens"), (tag("th", f"At the {place}") for place in POSITIONS))
+        rows = (
+            tag(
+                "tr", tag("td.number", f"{size:,}"), (cell(self.accuracy(size, place)) for place in POSITIONS)
+            )
+            for size in self.sizes
+        )
+        return fragment(
+            heading("Where the model finds a fact", f"green from {self.threshold:.0%}"),
+            tag("div.even", tag("table", tag("thead", head), tag("tbody", rows))),
+            tag("div.note", str(self).splitlines()[-1]),
+        )
 
     def __str__(self) -> str:
         lines = [f"{'tokens':>8}" + "".join(f"{position:>8}" for position in POSITIONS)]

@@ -5,10 +5,10 @@ from os import PathLike
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from contextmode.errors import InputError
-from contextmode.evaluate.formats import fields_of
-from contextmode.evaluate.json_files import Located, read_values, shown
 from contextmode.evaluate.probes import Probe
 from contextmode.policy import describe_invalid
+from contextmode.transcripts.formats import fields_of
+from contextmode.transcripts.json_files import Located, read_values, shown
 
 _EXAMPLE = 'A probe looks like {"question": "Which order was it?", "evidence": ["A-1029"]}.'
 
@@ -17,7 +17,7 @@ class _WrittenProbe(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     question: str | None = None
-    evidence: list[str]
+    evidence: str | list[str]
     after: int | None = None
     label: str = ""
 
@@ -44,11 +44,8 @@ def read_probes(path: str | PathLike[str]) -> list[Probe]:
 def _probe(record: object) -> Probe:
     if not isinstance(record, dict):
         raise InputError(f"{shown(record)} is not a probe.")
-    fields = fields_of(record)
-    if "evidence" in fields and not isinstance(fields["evidence"], list):
-        fields["evidence"] = [fields["evidence"]]
     try:
-        written = _WrittenProbe(**fields)
+        written = _WrittenProbe(**fields_of(record))
     except ValidationError as error:
         raise InputError(f"{describe_invalid(error)}, in {shown(record)}.") from None
     return Probe(written.question, written.evidence, after=written.after, label=written.label)

@@ -13,6 +13,7 @@ _CODE = re.compile(r"[A-Za-z0-9]+(?:[-_.,:/@][A-Za-z0-9]+)*")
 # A capital after a lower-case word is a name, not the start of a sentence.
 _NAME = re.compile(r"(?<=[a-z] )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 _SHORTEST_DETAIL = 4
+"""A shorter name or number would be found in a prompt by chance."""
 
 
 @dataclass(frozen=True, slots=True, init=False)

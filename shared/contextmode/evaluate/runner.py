@@ -10,11 +10,14 @@ from contextmode.errors import BudgetError, InputError
 from contextmode.evaluate.checks import ChatMessage, Count, Tools, count_tokens, text_of, validity_problems
 from contextmode.evaluate.cost import repeated_prefix
 from contextmode.evaluate.measures import Scorer, is_agent_run
+from contextmode.evaluate.outcomes import Miss, ProbeOutcome, Turn
 from contextmode.evaluate.probes import Probe, comparable, missing_sentences
-from contextmode.evaluate.results import Miss, ProbeOutcome, Turn
 from contextmode.evaluate.systems import Built, Conversation, System
 from contextmode.messages import as_time
 from contextmode.text.tokens import load_tokenizer
+
+_PAUSE = timedelta(minutes=1)
+"""A prompt is built this long after the latest dated message, so that "yesterday" means what it did then."""
 
 Step = tuple[Turn | ProbeOutcome, Sequence[ChatMessage]]
 """A verdict, and the prompt that it is about."""
@@ -76,6 +79,8 @@ def model_calls(transcript: Sequence[ChatMessage]) -> list[int]:
 
 @dataclass
 class _Judge:
+    """Holds what a conversation has been given so far, and checks the prompts that it builds."""
+
     conversation: Conversation
     max_tokens: int
     tools: Tools
@@ -95,7 +100,7 @@ class _Judge:
         self.conversation.extend(messages)
         self.history += messages
         if latest := next((as_time(m["at"]) for m in reversed(messages) if m.get("at")), None):
-            self.now = latest + timedelta(minutes=1)
+            self.now = latest + _PAUSE
 
     def take_turn(self) -> Step:
         built, tokens, problems = self._build(None)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from contextmode.errors import InputError
-from contextmode.evaluate.json_files import shown
-from contextmode.evaluate.times import read_time
 from contextmode.messages import as_message, is_text_part
+from contextmode.transcripts.json_files import shown
+from contextmode.transcripts.times import read_time
 
 Fields = dict[str, Any]
 
@@ -25,7 +25,8 @@ _TIME_KEYS = (
     "time",
 )
 _EXTRAS_KEYS = ("additional_kwargs", "metadata", "response_metadata")
-_KNOWN_KEYS = {*_ROLE_KEYS, *_TIME_KEYS, *_EXTRAS_KEYS, "name", "id", "tool_call_id", "refusal", "priority"}
+_COPIED_KEYS = ("name", "tool_call_id", "refusal")
+_KNOWN_KEYS = {*_ROLE_KEYS, *_TIME_KEYS, *_EXTRAS_KEYS, *_COPIED_KEYS, "id", "priority", "data", "kwargs"}
 _ROLE_ALIASES = {
     "chatgpt": "assistant",
     "bing": "assistant",
@@ -71,7 +72,7 @@ def to_openai(record: object, day_first: bool | None) -> Fields:
             "tool_calls": calls,
             "function_call": legacy_call,
             "priority": fields.get("priority"),
-            **{key: fields.get(key) or extras.get(key) for key in ("name", "tool_call_id", "refusal")},
+            **{key: fields.get(key) or extras.get(key) for key in _COPIED_KEYS},
         }
     )
     result = message.to_openai()
@@ -108,12 +109,7 @@ def _written_time(fields: Fields) -> Any:
 def _refuse_unread_text(fields: Fields) -> None:
     """A message whose text is under a name that we do not know must not pass for an empty one."""
     for key, value in fields.items():
-        if (
-            key not in _KNOWN_KEYS
-            and key not in ("data", "kwargs")
-            and value
-            and isinstance(value, str | list | dict)
-        ):
+        if key not in _KNOWN_KEYS and value and isinstance(value, str | list | dict):
             raise InputError(
                 f'It has no "content", but "{key}": {shown(value)}. Put its text under "content".'
             )
@@ -122,11 +118,8 @@ def _refuse_unread_text(fields: Fields) -> None:
 def _listed_calls(fields: Fields) -> Any:
     calls, unparsed = fields.get("tool_calls"), fields.get("invalid_tool_calls")
     # A call whose arguments LangChain could not parse was still made, and may have a result.
-    return (
-        [*(calls or []), *unparsed]
-        if isinstance(unparsed, list) and isinstance(calls, list | None)
-        else calls
-    )
+    are_lists = isinstance(unparsed, list) and isinstance(calls, list | None)
+    return [*(calls or []), *(unparsed or [])] if are_lists else calls
 
 
 def _sharegpt_calls(text: Any) -> list[Any]:

@@ -1,6 +1,6 @@
-"""What a replay found, as plain data."""
+"""What a replay found, as plain data: for a probe, for a turn, and for one system in all."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from textwrap import indent
@@ -11,11 +11,12 @@ from contextmode.evaluate.cost import Pricing
 from contextmode.evaluate.measures import Scores, mean_scores
 from contextmode.evaluate.probes import Probe
 
-_MOST_LISTED = 10
 _QUOTED_CHARS = 160
 
 
 class Miss(NamedTuple):
+    """Evidence that a prompt lacks, and why."""
+
     text: str
     """A sentence of the evidence that the prompt lacks."""
     reason: str
@@ -23,6 +24,8 @@ class Miss(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ProbeOutcome:
+    """How one probe went. `str()` says what was missing."""
+
     probe: Probe
     tokens: int
     """The size of the prompt that was built for it."""
@@ -60,8 +63,8 @@ class Turn:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
-    """How one policy did."""
+class Totals:
+    """One system's outcomes and turns, and the figures that follow from them."""
 
     name: str
     max_tokens: int
@@ -111,89 +114,6 @@ class Result:
             return None
         return self.billed_tokens * self.pricing.calls * self.pricing.per_million / 1e6
 
-    def assert_retention(self, at_least: float = 1.0) -> None:
-        """Fail, listing the misses, unless enough probes passed and no turn was faulty."""
-        __tracebackhide__ = True  # pytest then points at the caller's line.
-        if complaint := self._complaint(at_least):
-            raise AssertionError(complaint)
-
-    def _repr_html_(self) -> str:
-        return Report((self,))._repr_html_()
-
-    def _complaint(self, at_least: float) -> str:
-        if self.retention is None:
-            return f"{self.name}: there were no probes, so nothing was checked. Pass probes= to replay()."
-        lines = []
-        if self.retention < at_least:
-            lines.append(
-                f"{self.name}: retention is {self.retention:.2f}, below {at_least:.2f}. "
-                f"{len(self.failures)} of {len(self.outcomes)} probes failed at {self.max_tokens} tokens:"
-            )
-            lines += _first_few([str(outcome) for outcome in self.failures])
-        if faulty := self.faulty_turns:
-            lines.append(f"{self.name}: {len(faulty)} of {len(self.turns)} turns had no usable prompt:")
-            lines += _first_few(
-                [f"After message {turn.after}: {'; '.join(turn.problems)}" for turn in faulty]
-            )
-        return "\n".join(lines)
-
-
-@dataclass(frozen=True)
-class Report(Mapping[str, Result]):
-    """The results of a replay, by the name of the policy. `str()` gives a table."""
-
-    results: tuple[Result, ...]
-
-    def __getitem__(self, name: str) -> Result:
-        return {result.name: result for result in self.results}[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return (result.name for result in self.results)
-
-    def __len__(self) -> int:
-        return len(self.results)
-
-    def assert_retention(self, at_least: float = 1.0) -> None:
-        """`Result.assert_retention`, for every policy at once."""
-        __tracebackhide__ = True
-        if complaints := [text for result in self.results if (text := result._complaint(at_least))]:
-            raise AssertionError("\n\n".join(complaints))
-
-    def _repr_html_(self) -> str:
-        from contextmode.display.html import fragment
-        from contextmode.evaluate import drawing
-
-        return fragment(drawing.draw_report(self))
-
-    def __str__(self) -> str:
-        rows: list[tuple[str, ...]] = [
-            ("policy", "retention", "probes", "tokens/turn", "cached", "billed/turn", "cost", "faults")
-        ]
-        rows += [
-            (
-                result.name,
-                "-" if result.retention is None else f"{result.retention:.2f}",
-                str(len(result.outcomes)),
-                *turn_figures(result),
-            )
-            for result in self.results
-        ]
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        return "\n".join(
-            "  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows
-        )
-
-
-def turn_figures(result: Result) -> tuple[str, ...]:
-    """Tokens, cached share, billed tokens, cost and faults, as every table writes them."""
-    return (
-        f"{result.mean_tokens:,.0f}",
-        f"{result.cache_share:.0%}",
-        f"{result.billed_tokens:,.0f}",
-        "-" if result.cost is None else f"{result.cost:,.2f}",
-        str(len(result.faulty_turns)),
-    )
-
 
 def _mean(values: Iterable[float]) -> float:
     return fmean(list(values) or [0])
@@ -201,8 +121,3 @@ def _mean(values: Iterable[float]) -> float:
 
 def _quote(text: str) -> str:
     return repr(text if len(text) <= _QUOTED_CHARS else text[:_QUOTED_CHARS] + "…")
-
-
-def _first_few(entries: list[str]) -> list[str]:
-    rest = len(entries) - _MOST_LISTED
-    return [indent(entry, "  ") for entry in entries[:_MOST_LISTED]] + [f"  and {rest} more"] * (rest > 0)

@@ -1,21 +1,25 @@
 """Finding the conversation in a file, whichever library saved it."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from typing import Any, NamedTuple
 
 from contextmode.errors import InputError
-from contextmode.evaluate.formats import fields_of, is_message, to_openai
-from contextmode.evaluate.json_files import Located, read_values, shown
 from contextmode.messages import Message
-from contextmode.text.outlines import parse
+from contextmode.transcripts.formats import fields_of, is_message, to_openai
+from contextmode.transcripts.json_files import Located, read_values, shown
 
 _LIST_KEYS = ("messages", "conversations", "conversation", "chat_history", "items")
 _ID_KEYS = ("conversation_id", "thread_id", "session_id", "chat_id")
 _NAMES_SHOWN = 5
+"""How many conversations' ids an error lists, to keep it to one line."""
 
 
-class Conversation(NamedTuple):
+class SavedChat(NamedTuple):
+    """One conversation of a file, with its messages still as they were written."""
+
     id: str | None
     messages: list[Located]
     tools: Sequence[Mapping[str, Any]] = ()
@@ -62,7 +66,7 @@ def _plain(message: Any) -> Any:
     return message.model_dump(mode="json") if hasattr(message, "model_dump") else message
 
 
-def _conversations(values: list[Located]) -> list[Conversation]:
+def _conversations(values: list[Located]) -> list[SavedChat]:
     if len(values) == 1:
         whole = values[0].value
         values = [Located(whole, "")]
@@ -80,11 +84,11 @@ def _conversations(values: list[Located]) -> list[Conversation]:
     return [conversation for found in unpacked for conversation in found]
 
 
-def _unpack(located: Located) -> list[Conversation]:
+def _unpack(located: Located) -> list[SavedChat]:
     """The conversations that a value holds; none if it is a single message or something else."""
     value, where = located
     if isinstance(value, list):
-        return [Conversation(None, _numbered(value, where))]
+        return [SavedChat(None, _numbered(value, where))]
     if not isinstance(value, Mapping):
         return []
     fields = fields_of(value)
@@ -92,30 +96,27 @@ def _unpack(located: Located) -> list[Conversation]:
         fields = fields_of(fields["chat_store"])
     if isinstance(store := fields.get("store"), Mapping):
         return [
-            Conversation(key, _numbered(chat, f"key {key!r}"))
+            SavedChat(key, _numbered(chat, f"key {key!r}"))
             for key, chat in store.items()
             if isinstance(chat, list)
         ]
     for key in _LIST_KEYS:
         if isinstance(fields.get(key), list):
-            system = (
-                [Located({"role": "system", "content": fields["system"]}, "system")]
-                if fields.get("system")
-                else []
-            )
-            messages = system + _numbered(fields[key], where)
-            return [Conversation(_id(fields, (*_ID_KEYS, "id")), messages, _tools(fields))]
+            messages = _numbered(fields[key], where)
+            if fields.get("system"):
+                messages.insert(0, Located({"role": "system", "content": fields["system"]}, "system"))
+            return [SavedChat(_id(fields, (*_ID_KEYS, "id")), messages, _tools(fields))]
     return []
 
 
 def _tools(fields: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     tools = fields.get("tools") or fields.get("functions")
-    if isinstance(tools, str):  # ShareGPT holds them as JSON text.
-        tools = parse(tools)
+    with suppress(TypeError, ValueError, RecursionError):
+        tools = json.loads(tools or "")  # ShareGPT holds them as JSON text.
     return [tool for tool in tools if isinstance(tool, Mapping)] if isinstance(tools, list) else []
 
 
-def _grouped_by_id(messages: list[Located]) -> list[Conversation]:
+def _grouped_by_id(messages: list[Located]) -> list[SavedChat]:
     """A flat log names the conversation on each message, or at least on the first of each run."""
     if not any(is_message(message.value) for message in messages):
         raise InputError(
@@ -128,7 +129,7 @@ def _grouped_by_id(messages: list[Located]) -> list[Conversation]:
     for id, message in zip(ids, messages, strict=True):
         current = id or current
         groups.setdefault(current, []).append(message)
-    return [Conversation(*group) for group in groups.items()]
+    return [SavedChat(*group) for group in groups.items()]
 
 
 def _id(fields: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
@@ -140,7 +141,7 @@ def _numbered(values: list[Any], where: str, noun: str = "message") -> list[Loca
     return [Located(value, f"{prefix}{noun} {number}") for number, value in enumerate(values, 1)]
 
 
-def _choose(conversations: list[Conversation], wanted: int | str | None) -> Conversation:
+def _choose(conversations: list[SavedChat], wanted: int | str | None) -> SavedChat:
     if wanted is None and len(conversations) == 1:
         return conversations[0]
     # A command line gives a number as text, so text is an id if it is one, and otherwise a number.

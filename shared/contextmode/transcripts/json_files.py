@@ -9,11 +9,14 @@ from contextmode.errors import InputError
 from contextmode.messages import MAX_NESTING, check_nesting
 
 MAX_FILE_CHARS = 100_000_000
+"""Parsed JSON takes several times its size in memory."""
 _SHOWN_CHARS = 60
 _VALUE_START = re.compile(r"\S")
 
 
 class Located(NamedTuple):
+    """A JSON value, and where it was found."""
+
     value: Any
     where: str
     """Its place in the file, in words for an error message."""

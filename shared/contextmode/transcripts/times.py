@@ -6,11 +6,12 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from dateutil import parser
 
 from contextmode.errors import InputError
-from contextmode.evaluate.json_files import shown
 from contextmode.messages import as_time
+from contextmode.transcripts.json_files import shown
 
 _FIX = "Write it as ISO 8601, such as 2024-03-21T14:30:00Z"
 _LONGEST = 100
+"""No time takes more characters than this, and the parser is slow on long text."""
 # A smaller number is a duration or a spreadsheet's day count, not a chat in the early 1970s.
 _EARLIEST_UNIX_TIME = 100_000_000
 _UNIX_TIME = re.compile(r"(?:\d{9,10}|\d{13})(?:\.\d+)?")

@@ -1,0 +1,1 @@
+"""Reading conversations that other programs saved, as OpenAI-style messages."""
