@@ -163,7 +163,9 @@ def test_a_report_and_one_result_draw_themselves(report):
 
 
 def test_a_line_ends_at_the_top_of_its_chart():
-    chart = Page(line_chart([Series("rising", [0, 50, 150, 9000], "red"), Series("top", [100], "red")], "n", 100))
+    chart = Page(
+        line_chart([Series("rising", [0, 50, 150, 9000], "red"), Series("top", [100], "red")], "n", 100)
+    )
     top, rising = (path["d"].split()[:-1] for path in chart.attributes("path"))
     assert len(rising) == 3
     assert rising[-1].split(",")[1] == top[0].split(",")[1]

@@ -12,6 +12,8 @@ from contextmode.policy import Policy, Shares
 from contextmode.records import Fact
 from contextmode.session import Host, Session
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Block",
     "Board",
