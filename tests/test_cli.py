@@ -136,7 +136,7 @@ def test_replay_tells_policy_files_of_one_name_apart(chat):
         Path(name).mkdir()
         Path(name, "p.toml").write_text("max_tokens = 300")
     table = run("replay chat.json --policy old/p.toml --policy new/p.toml")
-    assert re.findall(r"(old|new).p\.toml 300", table) == ["old", "new"]
+    assert re.findall(r"(old|new).p\.toml 300", table) == ["old", "new"] * 2
 
 
 @pytest.mark.parametrize(

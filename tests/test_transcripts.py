@@ -22,7 +22,6 @@ from llama_index.core.storage.chat_store import SimpleChatStore
 from contextmode.errors import InputError
 from contextmode.evaluate import Probe, read_probes, read_transcript, validity_problems
 from contextmode.transcripts import json_files
-from contextmode.transcripts.files import as_transcript
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "track", "arguments": '{"parcel":"ZX-41"}'}}
 CHAT = [
@@ -109,7 +108,7 @@ def test_every_form_gives_the_same_messages(saved, form):
 
 @pytest.mark.parametrize("objects", [LANGCHAIN, LLAMAINDEX])
 def test_framework_objects_need_no_file(objects):
-    assert as_transcript(objects) == CHAT
+    assert read_transcript(objects) == CHAT
 
 
 def test_sharegpt_results_are_paired_with_their_calls(saved):
@@ -279,9 +278,9 @@ JSON = st.recursive(
 @given(st.dictionaries(WORDS, JSON, max_size=4))
 def test_any_record_is_read_or_refused_but_never_crashes(fields):
     try:
-        [message] = as_transcript([{"role": "assistant", **fields}])
+        [message] = read_transcript([{"role": "assistant", **fields}])
     except InputError as error:
-        assert "message 1" in str(error)
+        assert "message 1" in str(error) or "not a transcript" in str(error)
     else:
         assert message["role"] in ("system", "user", "assistant", "tool")
 

@@ -9,7 +9,7 @@ from contextmode.assemble.prompt import Prompt
 from contextmode.cli import options
 from contextmode.cli.output import progress, show, show_json
 from contextmode.memory import ContextMode
-from contextmode.transcripts.files import read_with_tools
+from contextmode.transcripts import read_chats
 
 
 def build(
@@ -29,9 +29,9 @@ def build(
     with ContextMode(policy=options.load_policy(policy_file, max_tokens), tokenizer=tokenizer) as memory:
         with progress("Reading the transcript"):
             session = memory.session("transcript")
-            messages, tools = read_with_tools(transcript, conversation=conversation, day_first=day_first)
-            session.extend(messages)
-            prompt = session.build(ask, tools=tools)
+            [chat] = read_chats(transcript, conversation, day_first, only_one=True)
+            session.extend(chat.messages)
+            prompt = session.build(ask, tools=chat.tools)
         if json:
             show_json(prompt.to_openai())
         else:

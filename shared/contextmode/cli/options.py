@@ -8,10 +8,10 @@ from typer import Argument, Option
 from contextmode.policy import Policy
 
 Transcript = Annotated[
-    Path, Argument(help="JSON or JSON Lines, as OpenAI, LangChain, LlamaIndex or ShareGPT write it.")
+    Path, Argument(help="Messages as JSON or JSON Lines, a ChatGPT or Claude export, or a Claude Code log.")
 ]
 ConversationId = Annotated[
-    str | None, Option(help="Which one, if the file has several: its id, or its number counting from 1.")
+    str | None, Option(help="Which one, if the file has several: its id, title, or number from 1.")
 ]
 DayFirst = Annotated[
     bool | None, Option("--day-first/--month-first", help="How to read a date such as 01/02/2024.")

@@ -10,10 +10,13 @@ from contextmode.assemble.prompt import Prompt
 from contextmode.cli import options
 from contextmode.cli.output import check_destination, progress, show, write_file
 from contextmode.display.terminal import draw_tables
-from contextmode.evaluate import PolicySystem, Pricing, replay
-from contextmode.evaluate.drawing import report_page, summary_table
+from contextmode.evaluate import PolicySystem, Pricing, System
+from contextmode.evaluate.baselines import baseline
+from contextmode.evaluate.comparison import play
+from contextmode.evaluate.drawing import report_page, report_tables
+from contextmode.evaluate.measures import is_agent_run
 from contextmode.policy import Policy, Strategy
-from contextmode.transcripts.files import read_with_tools
+from contextmode.transcripts import read_chats
 
 
 def replay_command(
@@ -32,25 +35,30 @@ def replay_command(
     report: Annotated[Path, Option("--report", "--output", "-o", help="The HTML file to write.")] = Path(
         "contextmode-report.html"
     ),
+    agent: Annotated[
+        bool | None,
+        Option("--agent/--chat", help="Is it an agent run? By default, if tools speak more than the user."),
+    ] = None,
     conversation: options.ConversationId = None,
     day_first: options.DayFirst = None,
     tokenizer: options.Tokenizer = None,
 ) -> None:
-    """Compare policies on a transcript: what they keep and what they cost."""
+    """Compare policies with a plain window, on a transcript or a whole export."""
     check_destination(report, transcript, probes, *policy_files or ())
     policies = _policies(policy_files or [], max_tokens or [])
     latest: dict[str, deque[Prompt]] = {name: deque(maxlen=1) for name in policies}
-    systems = {
+    systems: dict[str, System] = {
         name: PolicySystem(policy, {"tokenizer": tokenizer, "on_trace": latest[name].append})
         for name, policy in policies.items()
     }
     with progress("Replaying") as advance:
-        messages, tools = read_with_tools(transcript, conversation=conversation, day_first=day_first)
-        pricing = Pricing(price, calls)
-        results = replay(
-            messages, systems, probes, tools=tools, pricing=pricing, tokenizer=tokenizer, progress=advance
-        )
-    show(draw_tables([summary_table(results.results)]))
+        chats = read_chats(transcript, conversation, day_first, only_one=probes is not None)
+        agent = is_agent_run(*(chat.messages for chat in chats)) if agent is None else agent
+        for budget in dict.fromkeys(policy.max_tokens for policy in policies.values()):
+            [(name, peer)] = baseline(budget, agent, tokenizer).items()
+            systems[f"plain {name}" if name in systems else name] = peer
+        results = play(chats, systems, probes, agent, Pricing(price, calls), (), tokenizer, advance)
+    show(draw_tables(report_tables(results.results)))
     prompts = {name: built[0] for name, built in latest.items() if built}
     write_file(report, report_page(results.results, transcript.name, prompts))
 
@@ -60,8 +68,8 @@ def _policies(files: list[Path], budgets: list[int]) -> dict[str, Policy]:
         stems_differ = len({file.stem for file in files}) == len(files)
         named = {file.stem if stems_differ else str(file): options.load_policy(file, None) for file in files}
     else:
-        # A window that fills the budget is the fair baseline.
-        named = {name: Policy(strategy=name, window_turns=None) for name in reversed(get_args(Strategy))}
+        # The plain window that stands beside every replay takes the place of our own.
+        named = {name: Policy(strategy=name) for name in reversed(get_args(Strategy)) if name != "window"}
     return {
         f"{name} {budget}": policy.replace(max_tokens=budget)
         for name, policy in named.items()

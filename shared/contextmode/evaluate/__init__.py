@@ -12,7 +12,7 @@ from contextmode.evaluate.probes import Probe, derive_probes
 from contextmode.evaluate.report import Report, Result
 from contextmode.evaluate.runner import run
 from contextmode.evaluate.systems import Built, Conversation, PolicySystem, System
-from contextmode.transcripts.files import read_transcript
+from contextmode.transcripts import read_transcript
 
 __all__ = [
     "Built",

@@ -6,8 +6,8 @@ from datetime import datetime
 from functools import cache
 
 from contextmode.evaluate.checks import ChatMessage, Count, Tools, count_tokens
-from contextmode.evaluate.systems import Built, Conversation
-from contextmode.text.tokens import load_tokenizer
+from contextmode.evaluate.systems import Built, Conversation, System
+from contextmode.text.tokens import TokenizerLike, load_tokenizer
 
 _CLEARED = "[cleared]"
 _OPENING = {"role": "user", "content": "…"}
@@ -37,6 +37,12 @@ class Clearing(Window):
 
     def start(self) -> Conversation:
         return _Trimmed(self.max_tokens, self.count, clears=True)
+
+
+def baseline(max_tokens: int, agent: bool, tokenizer: TokenizerLike) -> dict[str, System]:
+    """What a policy is compared with by default, under its name."""
+    name, kind = ("clearing", Clearing) if agent else ("window", Window)
+    return {f"{name} {max_tokens}": kind(max_tokens, load_tokenizer(tokenizer).count)}
 
 
 class _Trimmed:

@@ -1,13 +1,16 @@
-"""`replay`: one transcript under several policies."""
+"""`replay`: a transcript, or a whole export, under several policies."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 from contextmode.errors import InputError
+from contextmode.evaluate.baselines import baseline
 from contextmode.evaluate.checks import ChatMessage, Tools
 from contextmode.evaluate.cost import Pricing
+from contextmode.evaluate.measures import is_agent_run
 from contextmode.evaluate.outcomes import Miss, ProbeOutcome, Turn
 from contextmode.evaluate.probe_files import read_probes
 from contextmode.evaluate.probes import Probe, derive_probes, missing_sentences
@@ -16,16 +19,19 @@ from contextmode.evaluate.runner import model_calls, run
 from contextmode.evaluate.systems import PolicySystem, System
 from contextmode.policy import Policy
 from contextmode.text.tokens import TokenizerLike, load_tokenizer
-from contextmode.transcripts.files import as_transcript, read_transcript
+from contextmode.transcripts import Chat, Source, read_chats
 
 Policies = Policy | Iterable[Policy] | Mapping[str, Policy | System]
 
 
 def replay(
-    transcript: str | PathLike[str] | Iterable[Any],
+    transcript: Source,
     policies: Policies | None = None,
     probes: str | PathLike[str] | Iterable[Probe] | None = None,
     *,
+    conversation: int | str | None = None,
+    day_first: bool | None = None,
+    agent: bool | None = None,
     pricing: Pricing | None = None,
     tools: Tools = (),
     tokenizer: TokenizerLike = None,
@@ -34,47 +40,76 @@ def replay(
 ) -> Report:
     """Play a conversation under each policy, and report what its prompts keep and what they cost.
 
-    Retention says whether the evidence is in the prompt, not whether a model would answer well.
+    Every figure says what is in the prompts, not whether a model would answer well.
 
     Args:
         transcript: A file for `read_transcript`, OpenAI-style dicts, or a session's `transcript()`.
+            The conversations of an export are played one by one, and their turns are pooled.
         policies: One policy, several, or a mapping from names to policies or to other systems. By default,
-            the default policy beside a plain window of the same budget.
+            the default policy beside a plain window of the same budget, or beside clearing for an agent run.
         probes: What must stay answerable, or a file for `read_probes`. By default, `derive_probes`.
+        conversation: Play only this one, as for `read_transcript`.
+        day_first: As for `read_transcript`.
+        agent: Whether this is an agent run. By default, if tools speak more often than the user.
         pricing: The provider's terms and the traffic, for the cost.
-        tools: The tool schemas sent with every request.
+        tools: The tool schemas sent with every request. By default, those in the file.
         tokenizer: As for `ContextMode`. Prompts are measured with it too.
         progress: Called after each prompt with the number done and the number in all.
         **options: Passed to `ContextMode`, such as `llm`, `embedder` and `reranker`.
     """
     if "store" in options or "policy" in options:
         raise InputError("replay runs in memory under `policies`, so it takes no `store` or `policy`.")
-    messages = (
-        read_transcript(transcript) if isinstance(transcript, str | PathLike) else as_transcript(transcript)
-    )
-    asked = _probes(probes, messages)
-    count = load_tokenizer(tokenizer).count
+    chats = read_chats(transcript, conversation, day_first, only_one=bool(probes))
+    agent = is_agent_run(*(chat.messages for chat in chats)) if agent is None else agent
+    if policies is None:
+        policies = {**_named(Policy()), **baseline(Policy().max_tokens, agent, tokenizer)}
     systems = {
         name: PolicySystem(system, {"tokenizer": tokenizer, **options})
         if isinstance(system, Policy)
         else system
         for name, system in _named(policies).items()
     }
-    done, total = 0, len(systems) * (len(model_calls(messages)) + len(asked))
-    results = []
+    return play(chats, systems, probes, agent, pricing or Pricing(), tools, tokenizer, progress)
+
+
+def play(
+    chats: Sequence[Chat],
+    systems: Mapping[str, System],
+    probes: str | PathLike[str] | Iterable[Probe] | None,
+    agent: bool,
+    pricing: Pricing,
+    tools: Tools = (),
+    tokenizer: TokenizerLike = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> Report:
+    """`replay`, once the conversations are read and the systems chosen."""
+    count = load_tokenizer(tokenizer).count
+    asked = [_probes(probes, chat.messages) for chat in chats]
+    messages = [message for chat in chats for message in chat.messages]
+    prompts = sum(len(model_calls(chat.messages)) for chat in chats) + sum(map(len, asked))
+    done, results = 0, []
     for name, system in systems.items():
         outcomes, turns = [], []
-        for verdict, _ in run(system, messages, asked, turns=True, tools=tools, count=count):
-            if isinstance(verdict, Turn):
-                turns.append(verdict)
-            else:
-                outcomes.append(_blame_the_probe(verdict, messages))
-            done += 1
-            if progress:
-                progress(done, total)
-        results.append(
-            Result(name, system.max_tokens, tuple(outcomes), tuple(turns), pricing or Pricing(), messages)
-        )
+        for chat, its_probes in zip(chats, asked, strict=True):
+            label = chat.name if len(chats) > 1 else ""
+            steps = run(
+                system,
+                chat.messages,
+                its_probes,
+                turns=True,
+                agent=agent,
+                tools=tools or chat.tools,
+                count=count,
+            )
+            for verdict, _ in steps:
+                if isinstance(verdict, Turn):
+                    turns.append(replace(verdict, conversation=label))
+                else:
+                    outcomes.append(replace(_blame_the_probe(verdict, chat.messages), conversation=label))
+                done += 1
+                if progress:
+                    progress(done, len(systems) * prompts)
+        results.append(Result(name, system.max_tokens, tuple(outcomes), tuple(turns), pricing, messages))
     return Report(tuple(results))
 
 
@@ -92,9 +127,7 @@ def _probes(
     return asked
 
 
-def _named(policies: Policies | None) -> Mapping[str, Policy | System]:
-    if policies is None:
-        policies = [Policy(), Policy(strategy="window", window_turns=None)]
+def _named(policies: Policies) -> Mapping[str, Policy | System]:
     if isinstance(policies, Mapping):
         named = dict(policies)
     else:

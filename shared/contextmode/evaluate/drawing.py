@@ -1,8 +1,10 @@
 """A replay as tables and charts."""
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import cycle
+from statistics import fmean
 
 from markupsafe import Markup
 
@@ -12,16 +14,61 @@ from contextmode.display import charts
 from contextmode.display.html import Content, draw_table, heading, page, tag
 from contextmode.display.table import Table
 from contextmode.evaluate.checks import text_of
-from contextmode.evaluate.outcomes import Totals
+from contextmode.evaluate.outcomes import Totals, Turn, place
 from contextmode.text.redact import Redactor
 
+_MEASURES = {
+    "reuse": "the share of the earlier wording that the reply repeats",
+    "last": "the three latest messages are whole",
+    "task": "the first request is whole",
+    "files": "every file written so far is named",
+    "edits": "the text that the reply replaces in a file is shown",
+}
 _LISTED_MISSES = 5
 """For each policy, so that a poor one does not push the others off the page."""
 _HEADROOM = 1.5
 """The chart's height in budgets. A long history would otherwise flatten every policy."""
 
 
-def summary_table(results: Sequence[Totals]) -> Table:
+def report_tables(results: Sequence[Totals]) -> list[Table]:
+    """The figures of a replay, as the terminal, the page and `str()` all give them."""
+    return [_scores_table(results), _summary_table(results)]
+
+
+def _scores_table(results: Sequence[Totals]) -> Table:
+    title = "Does the prompt hold what the real reply used?"
+    scored = [[turn for turn in result.turns if turn.scores] for result in results]
+    if not any(scored):
+        most = max((turn.history_tokens for turn in results[0].turns), default=0)
+        note = f"The history always fits the budget, at up to {most:,} tokens. Try a smaller budget."
+        return Table(title, (), (), note=note)
+    # Reuse is listed even if no reply had any, so that nobody takes its absence for a good score.
+    measures = [
+        m for m in _MEASURES if m == "reuse" or any(getattr(r.scores, m) is not None for r in results)
+    ]
+    rows = [
+        (
+            result.name,
+            *(_score(turns, measure) for measure in measures),
+            f"{replace(result, turns=tuple(turns)).billed_tokens:,.0f}" if turns else "-",
+        )
+        for result, turns in zip(results, scored, strict=True)
+    ]
+    notes = [
+        "Only replies whose history was over the budget count; in brackets, how many each measure applies to."
+    ]
+    notes += (f"{measure.title()}: {_MEASURES[measure]}." for measure in measures)
+    notes.append("Bill: full-price tokens a call. No model was called.")
+    numbers = (*map(str.title, measures), "Bill")
+    return Table(title, ("Policy", *numbers), rows, numbers, note=" ".join(notes))
+
+
+def _score(turns: Sequence[Turn], measure: str) -> str:
+    values = [value for turn in turns if (value := getattr(turn.scores, measure)) is not None]
+    return f"{fmean(values):.0%} ({len(values):,})" if values else "-"
+
+
+def _summary_table(results: Sequence[Totals]) -> Table:
     rows = [_figures(result) for result in results]
     numbers = ("Retention", "Tokens/call", "Cached", "Billed/call", "Cost", "Faults")
     first = results[0]
@@ -34,16 +81,19 @@ def summary_table(results: Sequence[Totals]) -> Table:
         notes.append(f"Only prefixes of {first.pricing.min_cached_tokens:,} tokens or more are cached.")
     if first.cost is not None:
         notes.append(f"Cost is for {first.pricing.calls:,} calls.")
-    return Table("Policies", ("Policy", *numbers), rows, numbers, note=" ".join(notes))
+    return Table(
+        "Probes, and the cost of all calls", ("Policy", *numbers), rows, numbers, note=" ".join(notes)
+    )
 
 
 def draw_report(results: Sequence[Totals]) -> Iterator[Markup]:
     coloured = list(zip(results, cycle(charts.PALETTE), strict=False))
-    yield draw_table(summary_table(results))
-    yield tag("div.pair", _retention_bars(coloured), _cost_bars(coloured))
+    yield from map(draw_table, report_tables(results))
+    reuse = _share_bars("Reuse", coloured, lambda result: result.scores.reuse)
+    retention = _share_bars("Retention", coloured, lambda result: result.retention)
+    yield tag("div.pair", reuse, retention, _cost_bars(coloured))
     if results[0].turns:
-        yield heading("Tokens over the turns")
-        yield _token_chart(coloured)
+        yield from _token_chart(coloured)
     if (misses := _misses_table(results)).rows:
         yield draw_table(misses)
 
@@ -78,13 +128,15 @@ def _retention(result: Totals) -> str:
     return f"{result.retention:.0%} ({len(result.outcomes) - len(result.failures)}/{len(result.outcomes)})"
 
 
-def _retention_bars(results: Sequence[tuple[Totals, str]]) -> Content:
+def _share_bars(
+    title: str, results: Sequence[tuple[Totals, str]], share_of: Callable[[Totals], float | None]
+) -> Content:
     amounts = [
-        charts.Amount(result.name, result.retention, f"{result.retention:.0%}", colour)
+        charts.Amount(result.name, share, f"{share:.0%}", colour)
         for result, colour in results
-        if result.retention is not None
+        if (share := share_of(result)) is not None
     ]
-    return tag("div", heading("Retention", "more is better"), charts.bars(amounts, 1)) if amounts else ""
+    return tag("div", heading(title, "more is better"), charts.bars(amounts, 1)) if amounts else ""
 
 
 def _cost_bars(results: Sequence[tuple[Totals, str]]) -> Markup:
@@ -97,13 +149,19 @@ def _cost_bars(results: Sequence[tuple[Totals, str]]) -> Markup:
     return tag("div", heading("Cost", unit), charts.bars(amounts, max(amount.value for amount in amounts)))
 
 
-def _token_chart(results: Sequence[tuple[Totals, str]]) -> Markup:
-    history = [turn.history_tokens for turn in results[0][0].turns]
-    series = [charts.Series(r.name, [turn.tokens for turn in r.turns], colour) for r, colour in results]
+def _token_chart(results: Sequence[tuple[Totals, str]]) -> Iterator[Markup]:
+    all_turns = results[0][0].turns
+    longest = max(all_turns, key=lambda turn: turn.history_tokens).conversation
+    yield heading("Tokens over the turns", "in the longest conversation" if longest else "")
+    history = [turn.history_tokens for turn in all_turns if turn.conversation == longest]
+    series = [
+        charts.Series(result.name, [t.tokens for t in result.turns if t.conversation == longest], colour)
+        for result, colour in results
+    ]
     tallest = max(max(each.values) for each in series)
     ceiling = max(tallest, min(history[-1], _HEADROOM * tallest))
     whole = charts.Series(f"the whole history, up to {history[-1]:,}", history, charts.GREY, dashed=True)
-    return charts.line_chart([*series, whole], "model call", ceiling)
+    yield charts.line_chart([*series, whole], "model call", ceiling)
 
 
 def _misses_table(results: Sequence[Totals]) -> Table:
@@ -117,9 +175,13 @@ def _misses_table(results: Sequence[Totals]) -> Table:
 
     rows, unlisted = [], 0
     for result in results:
-        found = [(f"Call after message {t.after}", "", "; ".join(t.problems)) for t in result.faulty_turns]
+        found = [
+            (f"Call after {place(t.after, t.conversation)}", "", "; ".join(t.problems))
+            for t in result.faulty_turns
+        ]
         for outcome in result.failures:
-            asked = outcome.probe.question or f"Reply after message {outcome.probe.after or 'the last'}"
+            after = outcome.probe.after or len(result.transcript)
+            asked = outcome.probe.question or f"Reply after {place(after, outcome.conversation)}"
             found += [(asked, "", problem) for problem in outcome.problems]
             found += [(asked, miss.text, miss.reason) for miss in outcome.misses]
         rows += [(result.name, mask(asked), quote(text), why) for asked, text, why in found[:_LISTED_MISSES]]

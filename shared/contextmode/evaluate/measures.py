@@ -50,9 +50,9 @@ def mean_scores(scores: Sequence[Scores]) -> Scores:
     return Scores(*map(_share, columns))
 
 
-def is_agent_run(transcript: Sequence[ChatMessage]) -> bool:
+def is_agent_run(*transcripts: Sequence[ChatMessage]) -> bool:
     """Whether tools speak more often than the user does."""
-    roles = [message["role"] for message in transcript]
+    roles = [message["role"] for transcript in transcripts for message in transcript]
     return roles.count("tool") > roles.count("user")
 
 

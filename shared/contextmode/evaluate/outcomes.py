@@ -32,6 +32,8 @@ class ProbeOutcome:
     misses: tuple[Miss, ...]
     problems: tuple[str, ...]
     """Faults of the prompt itself: over budget, invalid, without the question, or not built at all."""
+    conversation: str = ""
+    """Which one it was asked of, if there were several."""
 
     @property
     def passed(self) -> bool:
@@ -40,7 +42,7 @@ class ProbeOutcome:
     def __str__(self) -> str:
         probe = self.probe
         title = _quote(probe.question) if probe.question else "The next reply"
-        lines = [title + (f" (after message {probe.after})" if probe.after else "")]
+        lines = [title + (f" (after {place(probe.after, self.conversation)})" if probe.after else "")]
         lines += [f"  {problem}" for problem in self.problems]
         lines += [f"  lacks {_quote(miss.text)}\n{indent(miss.reason, '    ')}" for miss in self.misses]
         return "\n".join(lines)
@@ -60,6 +62,8 @@ class Turn:
     problems: tuple[str, ...]
     scores: Scores | None = None
     """How well the prompt served the real reply; None while the whole history fits the budget."""
+    conversation: str = ""
+    """Which one it belongs to, if there were several."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,3 +125,8 @@ def _mean(values: Iterable[float]) -> float:
 
 def _quote(text: str) -> str:
     return repr(text if len(text) <= _QUOTED_CHARS else text[:_QUOTED_CHARS] + "…")
+
+
+def place(after: int, conversation: str) -> str:
+    """A message's place in words, with its conversation if there are several."""
+    return f"message {after}" + (f" of {conversation!r}" if conversation else "")

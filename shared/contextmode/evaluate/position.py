@@ -19,7 +19,7 @@ from contextmode.helpers.models import as_llm
 from contextmode.policy import Policy
 from contextmode.text.sentences import split_sentences
 from contextmode.text.tokens import TokenizerLike, load_tokenizer
-from contextmode.transcripts.files import as_transcript
+from contextmode.transcripts import read_transcript
 
 Position = Literal["start", "middle", "end"]
 StateFormat = Literal["sentences", "json", "yaml"]
@@ -228,7 +228,7 @@ def _invented_sentences(wording: _Wording, chance: random.Random) -> Iterator[st
 
 
 def _own_sentences(filler: Iterable[Any]) -> Iterator[str]:
-    texts = (text_of(message) for message in as_transcript(filler) if message["role"] != "system")
+    texts = (text_of(message) for message in read_transcript(filler) if message["role"] != "system")
     sentences = [
         s.strip()[:_LONGEST_SENTENCE] + " " for text in texts for s in split_sentences(text) if s.strip()
     ]

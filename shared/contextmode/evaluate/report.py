@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from textwrap import indent
 
 from contextmode.display.html import fragment
-from contextmode.evaluate.drawing import draw_report, summary_table
-from contextmode.evaluate.outcomes import Totals
+from contextmode.evaluate.drawing import draw_report, report_tables
+from contextmode.evaluate.outcomes import Totals, place
 
 _MOST_LISTED = 10
 """More failures than this would bury a test's other output."""
@@ -37,7 +37,10 @@ class Result(Totals):
         if faulty := self.faulty_turns:
             lines.append(f"{self.name}: {len(faulty)} of {len(self.turns)} turns had no usable prompt:")
             lines += _first_few(
-                [f"After message {turn.after}: {'; '.join(turn.problems)}" for turn in faulty]
+                [
+                    f"After {place(turn.after, turn.conversation)}: {'; '.join(turn.problems)}"
+                    for turn in faulty
+                ]
             )
         return "\n".join(lines)
 
@@ -67,7 +70,7 @@ class Report(Mapping[str, Result]):
         return fragment(draw_report(self.results))
 
     def __str__(self) -> str:
-        return str(summary_table(self.results))
+        return "\n\n".join(f"{table.title}\n{table}" for table in report_tables(self.results))
 
 
 def _first_few(entries: list[str]) -> list[str]:

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from contextmode.errors import InputError
-from contextmode.messages import as_message, is_text_part
+from contextmode.messages import as_message, as_role, is_text_part
 from contextmode.transcripts.json_files import shown
 from contextmode.transcripts.times import read_time
+from contextmode.transcripts.tool_blocks import has_tool_blocks
 
 Fields = dict[str, Any]
 
@@ -37,6 +39,7 @@ _ROLE_ALIASES = {
 }
 _REASONING = ("thinking", "redacted_thinking", "reasoning", "cache")
 _CALLS = ("tool_call", "tool_use", "function_call")
+_IMAGES = ("image", "input_image")
 
 
 def fields_of(record: Mapping[Any, Any]) -> Fields:
@@ -48,15 +51,28 @@ def is_message(value: object) -> bool:
     return isinstance(value, Mapping) and not fields_of(value).keys().isdisjoint(_ROLE_KEYS)
 
 
+def is_bookkeeping(record: object) -> bool:
+    """Whether a record has a type of its own and nobody speaks in it, like a summary line or a reasoning item."""
+    fields = fields_of(record) if isinstance(record, Mapping) else {}
+    if fields.keys() & _ROLE_KEYS != {"type"} or has_tool_blocks(fields):
+        return False
+    kind = _role_name(fields["type"])
+    if kind in _REASONING:
+        return True
+    with suppress(InputError):
+        return not as_role(_ROLE_ALIASES.get(kind, kind))
+    return fields.keys().isdisjoint((*_CONTENT_KEYS, "data", "kwargs"))
+
+
 def to_openai(record: object, day_first: bool | None) -> Fields:
-    """A checked message, with `at` and `priority` if it has them."""
+    """From an `unwrapped` record to a checked message, with `at` and `priority` if it has them."""
     if not isinstance(record, Mapping) or not is_message(record):
         raise InputError(
             f'{shown(record)} is not a message. One looks like {{"role": "user", "content": "Hi"}}.'
         )
-    fields = _unwrap(fields_of(record))
+    fields = fields_of(record)
     written_role = _first(fields, _ROLE_KEYS)
-    role = str(written_role).strip().lower().removesuffix("chunk").removesuffix("message")
+    role = _role_name(written_role)
     extras = {key: value for name in _EXTRAS_KEYS for key, value in _section(fields, name).items()}
     content, content_calls = _split_content(_first(fields, _CONTENT_KEYS))
     if role == "function_call":
@@ -83,11 +99,19 @@ def to_openai(record: object, day_first: bool | None) -> Fields:
     return result
 
 
-def _unwrap(fields: Fields) -> Fields:
-    """LangChain puts the message under `data` in `messages_to_dict`, and under `kwargs` in `dumpd`."""
+def unwrapped(record: object) -> object:
+    """A message's own fields. LangChain puts them under `data` in `messages_to_dict`, and `kwargs` in `dumpd`."""
+    if not isinstance(record, Mapping):
+        return record
+    fields = fields_of(record)
     if fields.get("type") == "constructor" and isinstance(path := fields.get("id"), list) and path:
         return {**fields, "type": path[-1], **_section(fields, "kwargs")}
     return {**fields, **_section(fields, "data")}
+
+
+def _role_name(written: object) -> str:
+    """A role as it is written, or as a class such as `AIMessageChunk` implies it."""
+    return str(written).strip().lower().removesuffix("chunk").removesuffix("message")
 
 
 def _section(fields: Fields, name: str) -> Fields:
@@ -142,7 +166,9 @@ def _split_content(content: Any) -> tuple[Any, list[Fields]]:
     for written in content:
         part = {"type": "text", "text": written} if isinstance(written, str) else fields_of(written)
         kind = part.get("block_type") or part.get("type")
-        if kind in _CALLS:
+        if kind == "refusal":
+            parts.append({"type": "text", "text": str(part.get("refusal", ""))})
+        elif kind in _CALLS:
             calls.append(
                 {
                     "id": _first(part, ("tool_call_id", "call_id", "id")),
@@ -151,24 +177,25 @@ def _split_content(content: Any) -> tuple[Any, list[Fields]]:
                 }
             )
         elif kind not in _REASONING:
-            parts.append(_openai_part(str(kind), part) if "block_type" in part or kind == "image" else part)
+            parts.append(_openai_part(str(kind), part) if "block_type" in part or kind in _IMAGES else part)
     if all(map(is_text_part, parts)):
         return "\n".join(part["text"] for part in parts), calls
     return parts, calls
 
 
 def _openai_part(kind: str, block: Fields) -> Fields:
-    """A LlamaIndex block, or a LangChain image, as OpenAI takes it. No file that it names is opened."""
+    """A LlamaIndex block, or anyone's image, as OpenAI takes it. No file that it names is opened."""
+    kind, written, block = kind.removeprefix("input_"), block, {**block, **_section(block, "source")}
     data = _first(block, (kind, "data", "base64"))
     if kind == "text":
         return {"type": "text", "text": block.get("text", "")}
     if kind == "audio" and data:
         return {"type": "input_audio", "input_audio": {"data": data, "format": block.get("format")}}
-    media_type = _first(block, (f"{kind}_mimetype", "mime_type")) or "application/octet-stream"
-    url = f"data:{media_type};base64,{data}" if data else _first(block, ("url", "path"))
+    media_type = _first(block, (f"{kind}_mimetype", "mime_type", "media_type")) or "application/octet-stream"
+    url = f"data:{media_type};base64,{data}" if data else _first(block, ("url", "path", "image_url"))
     if kind == "image" and url:
         detail = {"detail": block["detail"]} if "detail" in block else {}
         return {"type": "image_url", "image_url": {"url": url, **detail}}
     if kind == "document" and data:
         return {"type": "file", "file": {"filename": block.get("title"), "file_data": url}}
-    return {"type": kind, **{key: value for key, value in block.items() if key != "block_type"}}
+    return {"type": kind, **{key: value for key, value in written.items() if key != "block_type"}}
