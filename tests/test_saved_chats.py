@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.responses import ResponseFunctionToolCall, ResponseReasoningItem
 
-from contextmode import InputError, Policy
+from contextmode import ContextMode, InputError, Policy
 from contextmode.evaluate import Probe, read_transcript, replay, validity_problems
 
 NOON = datetime(2025, 3, 21, 12, tzinfo=UTC)
@@ -198,6 +198,10 @@ def test_each_form_is_read_however_it_was_saved(saved, form, how):
     assert read_transcript(saved(data, SAVERS[how])) == expected
 
 
+def test_a_null_text_block_is_no_block():
+    assert read_transcript([{"role": "user", "content": [text(None), text(ASKED)]}]) == CHAT[:1]
+
+
 def test_words_beside_a_failed_result_stay_the_users():
     failed = result("c1", "No such parcel") | {"is_error": True}
     turns = [("user", ASKED), ("assistant", [use("c1", "ZX-41")]), ("user", [failed, text("Try ZX-14.")])]
@@ -338,3 +342,21 @@ def test_any_damage_is_read_or_refused_but_never_crashes(form, data):
         assert str(error)
     else:
         assert {message["role"] for message in messages} <= {"system", "user", "assistant", "tool"}
+
+
+@pytest.mark.parametrize("write", ["extend", "reconcile"])
+@pytest.mark.parametrize("history", [ANTHROPIC, RESPONSES], ids=["anthropic", "responses"])
+def test_a_session_takes_tool_results_for_results_and_not_for_the_users_words(write, history):
+    session = ContextMode().session("s")
+    getattr(session, write)(history)
+    session.reconcile(history)
+    stored = [(message.role, message.text, message.tool_call_id) for message in session.messages()]
+    assert stored == [(each["role"], each["content"], each.get("tool_call_id")) for each in CHAT]
+    assert validity_problems(session.build("And ZX-43?").to_openai()) == []
+
+
+def test_a_history_may_hold_the_anthropic_clients_own_blocks():
+    session = ContextMode().session("s")
+    blocks = [TextBlock(**text(SAID)), ToolUseBlock(**use("c1", "ZX-41"))]
+    session.extend([CHAT[0], {"role": "assistant", "content": blocks}])
+    assert session.messages()[1].to_openai()["tool_calls"] == [call("c1", "ZX-41")]

@@ -8,7 +8,7 @@ from contextmode.errors import InputError
 from contextmode.evaluate.probes import Probe
 from contextmode.policy import describe_invalid
 from contextmode.transcripts.formats import fields_of
-from contextmode.transcripts.json_files import Located, read_values, shown
+from contextmode.transcripts.json_files import numbered, read_values, shown
 
 _EXAMPLE = 'A probe looks like {"question": "Which order was it?", "evidence": ["A-1029"]}.'
 
@@ -29,7 +29,7 @@ def read_probes(path: str | PathLike[str]) -> list[Probe]:
         whole = records[0].value
         listed = fields_of(whole).get("probes") if isinstance(whole, dict) else whole
         if isinstance(listed, list):
-            records = [Located(value, f"probe {number}") for number, value in enumerate(listed, 1)]
+            records = numbered(listed, "", "probe")
     if not records:
         raise InputError(f"There are no probes in {path}. {_EXAMPLE}")
     probes = []

@@ -12,6 +12,7 @@ from contextmode.modes.task import fill
 from contextmode.records import Fact, Record
 from contextmode.runtime import Scope
 from contextmode.store.payloads import Retire, SetSystem
+from contextmode.transcripts import as_chat_messages, numbered
 from contextmode.write import reconcile as reconciling
 from contextmode.write.batch import Batch, analyse, check_size
 from contextmode.write.overlap import Intent
@@ -28,11 +29,11 @@ def as_messages(messages: Iterable[MessageLike]) -> list[Message]:
     if set(map(type, given)) == {Message}:
         return given
     checked = []
-    for number, message in enumerate(given, 1):
+    for message, where in as_chat_messages(numbered(given, "", "Message")):
         try:
             checked.append(as_message(message))
         except InputError as error:
-            raise InputError(f"Message {number}: {error}") from None
+            raise InputError(f"{where}: {error}") from None
     return checked
 
 

@@ -1,5 +1,7 @@
 """Reading conversations that other programs saved, as OpenAI-style messages."""
 
+from contextmode.transcripts.json_files import numbered
 from contextmode.transcripts.reading import Chat, Source, needs_reading, read_chats, read_transcript
+from contextmode.transcripts.tool_blocks import as_chat_messages
 
-__all__ = ["Chat", "Source", "needs_reading", "read_chats", "read_transcript"]
+__all__ = ["Chat", "Source", "as_chat_messages", "needs_reading", "numbered", "read_chats", "read_transcript"]

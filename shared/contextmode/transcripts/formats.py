@@ -166,6 +166,8 @@ def _split_content(content: Any) -> tuple[Any, list[Fields]]:
     for written in content:
         part = {"type": "text", "text": written} if isinstance(written, str) else fields_of(written)
         kind = part.get("block_type") or part.get("type")
+        if kind in ("text", "input_text", "output_text") and "text" not in part:
+            continue
         if kind == "refusal":
             parts.append({"type": "text", "text": str(part.get("refusal", ""))})
         elif kind in _CALLS:

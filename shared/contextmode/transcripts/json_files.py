@@ -91,6 +91,12 @@ def read_values(path: str | PathLike[str] | zipfile.Path, advice: str = "") -> l
     return values
 
 
+def numbered(values: list[Any], where: str, noun: str = "message") -> list[Located]:
+    """The items of a list, each with its number added to `where`."""
+    prefix = f"{where}, " if where else ""
+    return [Located(value, f"{prefix}{noun} {number}") for number, value in enumerate(values, 1)]
+
+
 def shown(value: object) -> str:
     """A value, short enough to quote in an error."""
     text = repr(value)

@@ -10,7 +10,7 @@ from contextmode.transcripts.chatgpt import read_chatgpt
 from contextmode.transcripts.claude import read_claude
 from contextmode.transcripts.claude_code import is_log_entry, read_claude_code
 from contextmode.transcripts.formats import fields_of, is_message
-from contextmode.transcripts.json_files import KNOWN_FORMATS, Located, shown
+from contextmode.transcripts.json_files import KNOWN_FORMATS, Located, numbered, shown
 
 EXPORT_READERS = {"mapping": read_chatgpt, "chat_messages": read_claude}
 """By the field that tells an application's conversation apart."""
@@ -113,9 +113,3 @@ def _grouped_by_id(messages: list[Located]) -> list[SavedChat]:
 
 def _id(fields: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
     return next((str(fields[key]) for key in keys if key in fields), None)
-
-
-def numbered(values: list[Any], where: str, noun: str = "message") -> list[Located]:
-    """The items of a list, each with its number added to `where`."""
-    prefix = f"{where}, " if where else ""
-    return [Located(value, f"{prefix}{noun} {number}") for number, value in enumerate(values, 1)]

@@ -35,8 +35,8 @@ def as_chat_messages(records: Iterable[Located]) -> list[Located]:
             messages += (Located(message, where) for message in _split_at_results(record))
         else:
             for message in _from_item(record):
-                last = messages[-1].value if messages else None
-                if "tool_calls" in message and isinstance(last, Mapping) and last.get("role") == "assistant":
+                last = messages[-1].value if messages and isinstance(messages[-1].value, Mapping) else {}
+                if "tool_calls" in message and str(last.get("role")).strip().lower() == "assistant":
                     calls = [*_list(last.get("tool_calls")), *message["tool_calls"]]
                     messages[-1] = Located({**last, "tool_calls": calls}, where)
                 else:
