@@ -7,12 +7,13 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Protocol
 
 from contextmode.errors import InputError, StoreError
 from contextmode.messages import MAX_TEXT_CHARS, Priority, as_priority, check_nesting, to_json
-from contextmode.store import boards, log
+from contextmode.store import boards
 from contextmode.store.address import Address, as_name
+from contextmode.store.connection import Connection
 from contextmode.store.database import Database
 from contextmode.text.redact import Redactor
 
@@ -37,6 +38,15 @@ class Post:
     """The key, if the author chose it."""
 
 
+class Author(Protocol):
+    """The session and scene that posts are made as."""
+
+    address: Address
+    scene: str
+
+    def transact(self, change: Callable[[Connection], object]) -> None: ...
+
+
 class Board:
     """From `memory.board(name)`, or from `session.board(name)` for posts that are erased with that session."""
 
@@ -46,7 +56,7 @@ class Board:
         namespace: str,
         name: str,
         redactor: Redactor,
-        author: tuple[Address, str] | None = None,
+        author: Author | None = None,
     ) -> None:
         self.name = as_name(name, "A board's name")
         self._database = database
@@ -113,7 +123,7 @@ class Board:
         if source:
             source = self._redactor.mask(as_name(source, "A post's source"))
         elif self._author:
-            source = self._author[0].session_id
+            source = self._author.address.session_id
         deadline, pause = time.monotonic() + _RETRY_SECONDS, _FIRST_PAUSE
         while time.monotonic() < deadline:
             old = next(iter(self._read(key)), None) if name else None
@@ -140,18 +150,24 @@ class Board:
         return self._redactor.mask_data(content)
 
     def _swap(self, old: boards.StoredPost | None, new: boards.StoredPost, builds_on_old: bool) -> bool:
-        with self._database.transaction() as connection:
-            if self._author:
-                # The session must exist, or `forget` would not find what it posted.
-                log.advance_clock(connection, self._author[0])
-                log.register_session(connection, self._author[0])
-            if not boards.swap(connection, old, new):
-                return False
+        """Store `new`, unless the author's turn has been erased. False if another writer got in first."""
+        author, was_beaten = self._author, False
+
+        def swap(connection: Connection) -> None:
+            nonlocal was_beaten
+            if was_beaten := not boards.swap(connection, old, new):
+                return
             if old and not builds_on_old:
                 boards.drop_authors(connection, new.namespace, new.board, new.key)
-            if self._author:
-                boards.add_author(connection, new, self._author[0].session, self._author[1])
-            return True
+            if author:
+                boards.add_author(connection, new, author.address.session, author.scene)
+
+        if author:
+            author.transact(swap)
+        else:
+            with self._database.transaction() as connection:
+                swap(connection)
+        return not was_beaten
 
 
 def _as_post(row: boards.StoredPost) -> Post:

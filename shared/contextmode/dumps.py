@@ -41,7 +41,7 @@ class _DumpedEvent(BaseModel):
 
 
 class Dump(BaseModel):
-    format: Literal[1]
+    format: Literal[1, 2]
     session_id: str
     user_id: str | None
     scene: str

@@ -21,8 +21,8 @@ from contextmode.modes.registry import Mode, Registry
 from contextmode.policy import Policy
 from contextmode.runtime import Runtime, Scope
 from contextmode.session import Session
-from contextmode.store import erasure, log
-from contextmode.store.address import Address, as_name, nested_id, owner_key, session_key
+from contextmode.store import erasure, log, ownership
+from contextmode.store.address import DEFAULT_SCENE, Address, as_name, owner_key
 from contextmode.store.database import Database, StoreLike
 from contextmode.text.redact import Detector
 from contextmode.text.tokens import TokenizerLike, load_tokenizer
@@ -101,22 +101,19 @@ class ContextMode:
 
         Raises `ScopeError` if the session was first written under another `user_id`, or with none.
         """
-        owner = None if user_id is None else as_name(user_id, "A user_id")
-        address = Address.of(self.namespace, as_name(id, "A session's id"), owner)
-        if policy is not None and _checked(policy).retention_days not in (None, self.policy.retention_days):
-            raise InputError("retention_days holds for a whole namespace: set it in ContextMode's policy.")
-        if policy is not None and "redact" not in policy.model_fields_set:
-            # A session that only asks for another budget must not switch masking down by accident.
-            policy = policy.model_copy(update={"redact": self.policy.redact})
-        with self._runtime.database.read() as connection:
-            recorded = log.recorded_scene(connection, address)
-        scope = Scope(
-            self._runtime,
-            address,
-            recorded if scene is None else as_name(scene, "A scene"),
-            policy or self.policy,
-        )
+        scope = self._scope(id, user_id, scene, policy)
         return Session(scope, state_model, [boards] if isinstance(boards, str) else list(boards))
+
+    def claim(self, session_id: object, *, user_id: object) -> Session:
+        """Give a session that has no owner to a user, as when a visitor logs in, and return their handle for it.
+
+        Sessions nested in it go along. Raises `ScopeError` if it is another user's.
+        """
+        address = self._address(session_id, as_name(user_id, "A user_id"))
+        database = self._runtime.database
+        with database.transaction(address.owner) as connection:
+            ownership.claim(connection, database.fences, address)
+        return self.session(session_id, user_id=user_id)
 
     def sessions(self, user_id: object = None) -> list[str]:
         """The ids of this namespace's sessions, or of one user's."""
@@ -125,7 +122,7 @@ class ContextMode:
     def owners(self, user_id: object = None) -> dict[str, str | None]:
         """Like `sessions`, but with each session's `user_id`."""
         with self._runtime.database.read() as connection:
-            return log.list_sessions(
+            return ownership.list_sessions(
                 connection, self.namespace, None if user_id is None else as_name(user_id, "A user_id")
             )
 
@@ -139,22 +136,14 @@ class ContextMode:
         """Erase a user's sessions, or one session, with all that came from them. Returns their ids."""
         if (user_id is None) == (session_id is None):
             raise InputError("forget() takes exactly one of user_id and session_id.")
-        database = self._runtime.database
         if session_id is None:
-            user = owner_key(self.namespace, as_name(user_id, "A user_id"))
-            erased = erasure.erase_user(database, user)
-            self._runtime.views.purge(user)
+            key = owner_key(self.namespace, as_name(user_id, "A user_id"))
+            erased = erasure.erase_user(self._runtime.database, key)
         else:
-            session = session_key(self.namespace, as_name(session_id, "A session's id"))
-            with database.read() as connection:
-                owner = log.owner_of(connection, session)
-            erased = erasure.erase_session(database, owner, session) if owner else []
-            self._runtime.views.purge(owner, session)
-            with database.read() as connection:
-                nested = log.ids_starting(connection, self.namespace, nested_id(str(session_id), ""))
-            erased += [id for child in nested for id in self.forget(session_id=child)]
-        database.scrub()
-        return erased
+            address = self._address(session_id, None)
+            key, erased = address.session, erasure.erase_session(self._runtime.database, address)
+        self._runtime.after_erasure(key, *(each for stored in erased for each in (stored.key, stored.owner)))
+        return sorted(stored.id for stored in erased if stored.id is not None)
 
     def load(self, data: dict[str, Any] | str | bytes) -> Session:
         """Restore what `Session.dump` returned, or its JSON text, into this namespace."""
@@ -196,8 +185,28 @@ class ContextMode:
         self._runtime.database.close()
         self._runtime.views.start_afresh()
 
+    def _scope(
+        self, id: object, user_id: object, scene: str | None, policy: Policy | None, began: str | None = None
+    ) -> Scope:
+        """The scope behind `session`. With `began`, it resumes that turn, even if the session was claimed since."""
+        if policy is not None and _checked(policy).retention_days not in (None, self.policy.retention_days):
+            raise InputError("retention_days holds for a whole namespace: set it in ContextMode's policy.")
+        if policy is not None and "redact" not in policy.model_fields_set:
+            # A session that only asks for another budget must not switch masking down by accident.
+            policy = policy.model_copy(update={"redact": self.policy.redact})
+        scope = Scope(self._runtime, self._address(id, user_id), DEFAULT_SCENE, policy or self.policy, began)
+        stored = scope.stored()
+        scope.scene = stored.scene if scene is None else as_name(scene, "A scene")
+        scope.claimed = stored.claimed is not None
+        return scope
+
+    def _address(self, id: object, user_id: object) -> Address:
+        user = None if user_id is None else as_name(user_id, "A user_id")
+        return Address.of(self.namespace, as_name(id, "A session's id"), user)
+
     asession = to_async(session)
     asessions = to_async(sessions)
+    aclaim = to_async(claim)
     aforget = to_async(forget)
     aload = to_async(load)
     aflush = to_async(flush)

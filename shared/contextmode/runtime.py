@@ -4,18 +4,18 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from contextmode.assemble.prompt import Prompt
 from contextmode.background import Background
 from contextmode.board import Board
 from contextmode.cache.views import ViewCache
-from contextmode.errors import InputError
+from contextmode.errors import InputError, ScopeError
 from contextmode.helpers.embeddings import Semantics
 from contextmode.helpers.llm import Helper
 from contextmode.helpers.models import LLM
@@ -24,13 +24,18 @@ from contextmode.metrics import Meter
 from contextmode.modes.registry import Registry
 from contextmode.policy import Policy
 from contextmode.records import Record
-from contextmode.store import erasure, settings
+from contextmode.store import erasure, log, ownership, settings
 from contextmode.store.address import Address
+from contextmode.store.connection import Connection
 from contextmode.store.database import Database
+from contextmode.store.fences import ErasedSince
+from contextmode.store.ownership import StoredSession
 from contextmode.text.redact import Detector, Redactor
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.session_view import SessionView
 from contextmode.write.batch import Batch, check_size
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -54,6 +59,11 @@ class Runtime:
     def redactor(self, policy: Policy, owner: str) -> Redactor:
         return Redactor(policy.redact, self.database.secret + owner.encode(), self.detectors)
 
+    def after_erasure(self, *keys: str) -> None:
+        """Remove what erasing these owners or sessions left in this process and in the store's files."""
+        self.views.purge(set(keys))
+        self.database.scrub()
+
 
 @dataclass(eq=False)
 class Scope:
@@ -63,18 +73,93 @@ class Scope:
     address: Address
     scene: str
     policy: Policy
+    began: str | None = None
+    """For a scope that serves one turn, a JSON-safe token of when the turn began. See `begin_turn`."""
+    claimed: bool = False
+    """Whether the session began with no user and has one now."""
 
     @cached_property
     def redactor(self) -> Redactor:
-        return self.runtime.redactor(self.policy, self.address.owner)
+        # A claimed session keeps its first key, so that a value's placeholder stays the same throughout it.
+        return self.runtime.redactor(
+            self.policy, self.address.session if self.claimed else self.address.owner
+        )
 
-    def read(self) -> AbstractContextManager[SessionView]:
+    def begin_turn(self) -> "Scope":
+        """A scope for one turn, at the cost of one read.
+
+        Its writes silently store nothing once the scene, the session, one that it is nested in, or the user has
+        been erased. If the session has no user and is claimed meanwhile, it goes on in the claimed session.
+        """
+        with self.runtime.database.read() as connection:
+            return self.resumed(self.runtime.database.fences.token(connection))
+
+    def resumed(self, token: str | None) -> "Scope":
+        """The scope for a turn whose `began` was `token`, on any worker. Another store's token has no effect."""
+        return replace(self, began=token)
+
+    def was_erased(self) -> bool:
+        """Whether an erasure has reached this turn since it began."""
+        with self.runtime.database.read() as connection:
+            return self.runtime.database.fences.erased_since(connection, self.began, self.address, self.scene)
+
+    def stored(self) -> StoredSession:
+        """The session's row, or the one that it would get. Raises `ScopeError` if it is someone else's."""
+
+        def check() -> StoredSession:
+            with self.runtime.database.read() as connection:
+                return ownership.check(connection, self.address)
+
+        return self._through_claim(check)
+
+    @contextmanager
+    def read(self) -> Iterator[SessionView]:
         """The session's view, up to date, and locked until the block ends."""
-        return self.runtime.views.read(self.address)
+        with ExitStack() as stack:
+            yield self._through_claim(lambda: stack.enter_context(self.runtime.views.read(self.address)))
 
     def write(self, decide: Callable[[Batch], object], *, blind: bool = False) -> None:
         """Store what `decide` adds to a batch. See `ViewCache.write`."""
-        self.runtime.views.write(self.address, self.scene, decide, blind=blind)
+        write = partial(self.runtime.views.write, blind=blind, check=self._check_fence)
+        with suppress(ErasedSince):
+            self._through_claim(lambda: write(self.address, self.scene, decide))
+
+    def transact(
+        self, change: Callable[[Connection], object] | None = None, *, scene: str | None = None
+    ) -> None:
+        """Write as this session, but outside its log: run `change`, or record `scene` as the session's."""
+
+        def attempt() -> None:
+            with self.runtime.database.transaction(self.address.owner) as connection:
+                log.begin_write(connection, self.address)
+                ownership.register(connection, self.address, scene)  # Or `forget` would not find the change.
+                self._check_fence(connection)
+                if change:
+                    change(connection)
+
+        with suppress(ErasedSince):
+            self._through_claim(attempt)
+
+    def _check_fence(self, connection: Connection) -> None:
+        if self.runtime.database.fences.erased_since(connection, self.began, self.address, self.scene):
+            raise ErasedSince
+
+    def _through_claim(self, action: Callable[[], T]) -> T:
+        """Run `action`, and again under the new owner if the session has been claimed since this turn began."""
+        try:
+            return action()
+        except ScopeError:
+            began = self.runtime.database.fences.number_in(self.began)
+            if began is None or self.address.user_id is not None:
+                raise
+            with self.runtime.database.read() as connection:
+                stored = ownership.as_it_stands(connection, self.address)
+            # With no row left, the claimed session has been erased since, which a second try finds out.
+            if stored.owner != stored.key and (stored.claimed or 0) <= began:
+                raise
+        # It still names no user, so the rest of the turn sees none of the user's other sessions.
+        self.address, self.claimed = replace(self.address, owner=stored.owner), True
+        return action()
 
     def admit(self, message: Message) -> Message:
         """A message as it may be stored or sent. System text is the application's own, and stays as it is."""
@@ -97,8 +182,7 @@ class Scope:
         return record
 
     def board(self, name: str) -> Board:
-        author = (self.address, self.scene)
-        return Board(self.runtime.database, self.address.namespace, name, self.redactor, author)
+        return Board(self.runtime.database, self.address.namespace, name, self.redactor, self)
 
     def last_prompt(self) -> Prompt | None:
         """The prompt last built for this scene in this process, unless something in it was erased."""
@@ -110,9 +194,8 @@ class Scope:
             return prompt
 
     def clear(self) -> None:
-        erasure.erase_scene(self.runtime.database, self.address, self.scene)
-        self.runtime.views.purge(self.address.owner)
-        self.runtime.database.scrub()
+        self._through_claim(lambda: erasure.erase_scene(self.runtime.database, self.address, self.scene))
+        self.runtime.after_erasure(self.address.owner)
 
     def _may_quote_erased_post(self, prompt: Prompt) -> bool:
         """Posts come from other owners, whose erasure leaves this session's cache alone."""

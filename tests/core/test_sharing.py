@@ -170,4 +170,4 @@ def test_a_session_travels_as_json():
     copy = ContextMode(policy=session.policy).load(data)
     assert copy.build("潮汐？", now=START).to_openai() == session.build("潮汐？", now=START).to_openai()
     assert copy.dump() == json.loads(data)
-    assert json.loads(data)["format"] == 1
+    assert json.loads(data)["format"] == 2

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from contextmode import InputError, Policy, ScopeError
+from contextmode.store.schema import FORMAT
 from tests.store.tools import NOW, chat, letter_counts, tables, texts
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -36,7 +37,7 @@ def assert_whole(session):
         assert kept in repr(rest)
     assert texts(session.switch_scene("billing")) == ["Please send the invoice by post."]
     session.switch_scene("planning")
-    assert session.dump() == DUMP
+    assert session.dump() == {**DUMP, "format": FORMAT}
 
 
 def test_a_format_1_store_opens_whole(tmp_path, open_memory):
@@ -126,7 +127,7 @@ def damaged(kind, **changes):
 def test_damaged_and_newer_dumps_are_refused_with_nothing_stored(store, open_memory):
     memory = open_memory(store)
     for dump, reason in [
-        ({**DUMP, "format": 2}, "Upgrade contextmode"),
+        ({**DUMP, "format": FORMAT + 1}, "Upgrade contextmode"),
         (json.dumps(DUMP)[:-40], "not a session dump"),
         (b"\xff\xfe\x00", "not a session dump"),
         ("[" * 100_000, "not a session dump"),

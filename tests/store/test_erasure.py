@@ -276,7 +276,7 @@ def test_erasing_nothing_does_not_rewrite_the_file(sqlite_store, open_memory):
 
 def test_writers_outwait_a_rewrite_that_is_longer_than_their_timeout(tmp_path, sqlite_store, open_memory):
     session = open_memory(f"{sqlite_store}?timeout=0.05").session("s")
-    execute(sqlite_store, f"UPDATE contextmode_meta SET value = '{time.time()}' WHERE name = 'erased'")
+    execute(sqlite_store, f"INSERT INTO contextmode_meta VALUES ('rewrite owed', '{time.time()}')")
     with closing(sqlite3.connect(tmp_path / "memory.db", check_same_thread=False)) as rewriter:
         rewriter.execute("BEGIN IMMEDIATE")
         threading.Timer(0.5, rewriter.rollback).start()

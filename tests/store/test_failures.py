@@ -70,7 +70,7 @@ def test_a_newer_or_damaged_store_is_refused(store):
     ContextMode(store).close()
     execute(store, "DELETE FROM contextmode_meta WHERE name = 'secret'")
     assert "damaged" in refusal(ContextMode, store)
-    execute(store, "UPDATE contextmode_meta SET value = '2' WHERE name = 'format'")
+    execute(store, "UPDATE contextmode_meta SET value = '99' WHERE name = 'format'")
     assert "Upgrade contextmode" in refusal(ContextMode, store)
 
 

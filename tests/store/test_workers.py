@@ -122,7 +122,7 @@ async def test_200_async_sessions_never_use_the_store_on_the_loop(store, open_me
     threads = set()
 
     def watched(opener):
-        return lambda: threads.add(threading.get_ident()) or opener()
+        return lambda *given: threads.add(threading.get_ident()) or opener(*given)
 
     database.read, database.transaction = watched(database.read), watched(database.transaction)
 

@@ -123,7 +123,7 @@ def execute(store, *statements):
 
 
 def tables(store):
-    """Every row of every table but the store's own settings."""
+    """Every row of every table but the store's own settings and the numbers of its erasures."""
     found = MetaData()
     with create_engine(store, poolclass=NullPool).connect() as connection:
         found.reflect(connection)
@@ -132,7 +132,7 @@ def tables(store):
                 map(tuple, connection.execute(table.select())), key=repr
             )
             for name, table in found.tables.items()
-            if name != "contextmode_meta"
+            if name not in ("contextmode_meta", "contextmode_fences")
         }
 
 

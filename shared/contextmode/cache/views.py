@@ -2,12 +2,12 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from contextmode.cache.retention import Retention
-from contextmode.store import log
+from contextmode.store import log, ownership
 from contextmode.store.address import Address
 from contextmode.store.connection import Connection
 from contextmode.store.database import Database
@@ -19,6 +19,7 @@ from contextmode.view.timeline import Timeline
 from contextmode.write.batch import Batch
 
 View = TypeVar("View", bound=Timeline)
+Check = Callable[[Connection], None]
 
 CACHED_VIEWS = 512
 """The most sessions and user histories that are kept."""
@@ -32,6 +33,10 @@ _GROWTH_PER_CHECK = 0.02
 
 class _NothingToWrite(Exception):
     """Rolls a transaction back."""
+
+
+def _no_check(connection: Connection) -> None:
+    pass
 
 
 class ViewCache:
@@ -76,12 +81,18 @@ class ViewCache:
             yield user
 
     def write(
-        self, address: Address, scene: str, decide: Callable[[Batch], object], *, blind: bool = False
+        self,
+        address: Address,
+        scene: str,
+        decide: Callable[[Batch], object],
+        *,
+        blind: bool = False,
+        check: Check = _no_check,
     ) -> None:
         """Append what `decide` adds to a batch, in one transaction.
 
         It runs again, under the write lock, if another writer got in first. It is `blind` if it always adds
-        something, so that the view need not be checked beforehand.
+        something, so that the view need not be checked beforehand. `check` runs under the lock, and may raise.
         """
         view = self.peek(address)
         with view.lock:
@@ -89,31 +100,37 @@ class ViewCache:
                 self._refresh(view, address)
             decide(batch := Batch(view, address.session_id, scene))
             if batch.events:
-                self._commit(view, address, batch, decide)
+                self._commit(view, address, batch, decide, check)
 
-    def purge(self, owner: str | None, session: str | None = None) -> None:
-        """After an erasure, leave nothing in this process of this owner, nor of that session under any."""
+    def purge(self, keys: Collection[str]) -> None:
+        """After an erasure, leave nothing in this process of the owners and sessions with these keys."""
         with self._lock:
-            views = [view for key, view in self._views.items() if key[0] == owner or key[1] == session]
+            views = [view for (owner, name), view in self._views.items() if owner in keys or name in keys]
         for view in views:
             with view.lock:
                 view.reset()
         clear_word_cache()
 
     def _commit(
-        self, view: SessionView, address: Address, batch: Batch, decide: Callable[[Batch], object]
+        self,
+        view: SessionView,
+        address: Address,
+        batch: Batch,
+        decide: Callable[[Batch], object],
+        check: Check,
     ) -> None:
         seen = (view.clock.epoch if view.head else 0, view.head)
         with suppress(_NothingToWrite):
-            with self.database.transaction() as connection:
-                clock = log.advance_clock(connection, address)
+            with self.database.transaction(address.owner) as connection:
+                clock = log.begin_write(connection, address)
                 self._catch_up(connection, view, address, Clock(clock.epoch, clock.tick - 1))
                 if seen != (view.clock.epoch if view.head else 0, view.head):
                     decide(batch := Batch(view, address.session_id, batch.scene))
                 if not batch.events:
                     raise _NothingToWrite
                 if view.head == view.erased_at:  # It is new, or expiry may have taken its ids.
-                    log.register_session(connection, address)
+                    ownership.register(connection, address)
+                check(connection)
                 log.append(connection, address.owner, address.session, clock, batch.events)
             self._apply(view, [address.session_id] * len(batch.events), batch.events, clock)
 
@@ -122,7 +139,7 @@ class ViewCache:
             with self.database.read() as connection:
                 self._catch_up(connection, view, address, log.read_clock(connection, address))
                 if not view.head:
-                    log.recorded_scene(connection, address)  # Raises if another owner has taken the id.
+                    ownership.check(connection, address)  # Raises if another owner has taken the id.
             if not (self.retention and self.retention.expire(view, address)):
                 return
 

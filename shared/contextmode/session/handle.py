@@ -231,8 +231,8 @@ class Session:
 
     def switch_scene(self, name: str) -> "Session":
         """Record the session's scene, and return a handle for it. This handle keeps its own."""
-        scope = replace(self._scope, scene=as_name(name, "A scene"))
-        log.record_scene(scope.runtime.database, scope.address, scope.scene)
+        self._scope.transact(scene=(scene := as_name(name, "A scene")))
+        scope = replace(self._scope, scene=scene)
         return Session(scope, self._state_model, [board.name for board in self._boards])
 
     def scenes(self) -> list[str]:
@@ -269,10 +269,10 @@ class Session:
 
     def dump(self) -> dict[str, Any]:
         """The whole session as versioned JSON data, unmasked, for `ContextMode.load`."""
-        address = self._scope.address
-        with self._scope.read(), self._scope.runtime.database.read() as connection:
-            scene, events = log.recorded_scene(connection, address), log.read_session(connection, address, 0)
-        return dumps.dump(address, scene, events)
+        scope = self._scope
+        with scope.read(), scope.runtime.database.read() as connection:
+            events = log.read_session(connection, scope.address, 0)
+        return dumps.dump(scope.address, scope.stored().scene, events)
 
     def clear(self) -> None:
         """Erase this scene and all that came from it. The task and pins stay."""

@@ -1,5 +1,6 @@
 """Whose session is whose: the keys under which everything is stored."""
 
+import re
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Self
@@ -9,6 +10,8 @@ from contextmode.errors import InputError
 DEFAULT_SCENE = "default"
 MAX_NAME_CHARS = 500
 """Names are parts of keys, whose size PostgreSQL limits."""
+
+_NESTING = re.compile(r"\|nested(?=\|)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,12 +25,20 @@ class Address:
     """The session's key, which includes the namespace."""
     owner: str
     """The user's key, or the session's own if it has no user."""
+    lineage: tuple[str, ...]
+    """The keys of the sessions that it is nested in, outermost first, and then its own."""
 
     @classmethod
     def of(cls, namespace: str, session_id: str, user_id: str | None) -> Self:
         session = session_key(namespace, session_id)
         owner = session if user_id is None else owner_key(namespace, user_id)
-        return cls(namespace, session_id, user_id, session, owner)
+        outer = (session_key(namespace, session_id[: at.start()]) for at in _NESTING.finditer(session_id))
+        return cls(namespace, session_id, user_id, session, owner, (*outer, session))
+
+    @property
+    def root(self) -> str:
+        """The key of the outermost session that it is nested in, or its own."""
+        return self.lineage[0]
 
 
 def session_key(namespace: str, session_id: str) -> str:

@@ -20,10 +20,17 @@ LOCK_SECONDS = 15
 
 class Connection(Protocol):
     dialect: str
+    is_sqlite_file: bool
 
     def run(self, statement: Executable, parameters: Parameters = ..., /) -> Rows: ...
 
     def run_many(self, statement: Executable, rows: Sequence[Parameters], /) -> None: ...
+
+    def change(self, statement: Executable, /) -> int:
+        """Run an update or a deletion, and return how many rows it changed."""
+
+    def lock(self, key: str, /, *, exclusive: bool) -> None:
+        """Hold a lock, named in hexadecimal, until the transaction ends."""
 
     def tables(self) -> list[str]: ...
 
@@ -37,8 +44,8 @@ class Backend(Protocol):
     def read(self) -> AbstractContextManager[Connection]:
         """Each statement sees all that was committed before it."""
 
-    def transaction(self) -> AbstractContextManager[Connection]:
-        """Commit at the end, or roll back on an error."""
+    def transaction(self, owner: str = "", /) -> AbstractContextManager[Connection]:
+        """Commit at the end, or roll back on an error. `owner` says whose write lock it will wait for."""
 
     def close(self) -> None: ...
 

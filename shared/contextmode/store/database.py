@@ -1,25 +1,28 @@
 """Opening a store: finding its database, making its tables, and checking that they are ours."""
 
+import logging
 import os
 import re
 from pathlib import Path
 
-from sqlalchemy import URL, Engine, func, make_url, select
+from sqlalchemy import URL, Engine, make_url
 from sqlalchemy.exc import ArgumentError
-from sqlalchemy.schema import CreateIndex, CreateTable
 
-from contextmode.store import settings
+from contextmode.errors import StoreError
+from contextmode.store import migrations, scrubbing, settings
 from contextmode.store.connection import Backend, Connection, fail
+from contextmode.store.fences import Fences
 from contextmode.store.postgres import Postgres
-from contextmode.store.schema import FORMAT, meta, metadata
+from contextmode.store.schema import FORMAT, meta
 from contextmode.store.sqlite import SQLite
 
 StoreLike = str | os.PathLike[str] | URL | Engine | None
 
-_SCHEMA_LOCK = 0x636F6E74657874
-"""Any number would do. This one spells "context" in ASCII."""
+_READ_ONLY = re.compile(r"readonly database|read-only transaction")
 _ASYNC_DRIVER = re.compile(r"\+(?:aio|.*async)")
 _MEANT_AS_URL = re.compile(r"://|^(?:postgres|sqlite)[\w+]*:|\bpassword\s*=")
+
+logger = logging.getLogger("contextmode")
 
 
 class Database:
@@ -35,27 +38,30 @@ class Database:
         self.read = self._backend.read
         self.transaction = self._backend.transaction
         try:
-            self.secret = self._prepare(create)
+            self.secret, is_current = self._prepare(create)
         except BaseException:
             self.close()
             raise
+        self.fences = Fences(self.secret, in_use=is_current)
 
     def scrub(self) -> None:
         """Leave no byte of erased rows in SQLite's files. PostgreSQL's are its administrator's."""
         if self._sqlite and not self.in_memory:
-            self._sqlite.scrub()
+            scrubbing.scrub(self._sqlite)
 
     def close(self) -> None:
         self.closed = True
         self._backend.close()
 
-    def _prepare(self, create: bool) -> bytes:
+    def _prepare(self, create: bool) -> tuple[bytes, bool]:
+        """Make or check the tables. Returns the store's secret, and whether it has this version's format."""
         with self.read() as connection:
             exists = self._has_tables(connection)
         if not exists and not create:
             fail(f"There is no store at {self.name}: it has no contextmode tables.")
         if not exists:
-            self._create()
+            with self.transaction() as connection:
+                migrations.bring_up_to_date(connection)
         with self.read() as connection:
             values = settings.read(connection)
         if values.get("format", "").isdecimal() and int(values["format"]) > FORMAT:
@@ -63,11 +69,15 @@ class Database:
                 f"{self.name} has format {values['format']}, and this version of contextmode reads up to "
                 f"{FORMAT}. Upgrade contextmode."
             )
-        if not values.keys() >= {"format", "secret", "erased", "scrubbed"}:
+        if (
+            not values.keys() >= {"format", "secret", "erased", "scrubbed"}
+            or not values["format"].isdecimal()
+        ):
             fail(f"{self.name} is damaged: its {meta.name} table is incomplete.")
         if self._sqlite and self._sqlite.is_ours and not self.in_memory:
             self._sqlite.use_write_ahead_log()
-        return bytes.fromhex(values["secret"])
+        secret = bytes.fromhex(values["secret"])
+        return secret, int(values["format"]) == FORMAT or self._upgrade()
 
     def _has_tables(self, connection: Connection) -> bool:
         tables = connection.tables()
@@ -78,18 +88,22 @@ class Database:
             )
         return meta.name in tables
 
-    def _create(self) -> None:
-        with self.transaction() as connection:
-            # Workers that start together on an empty database take turns, as SQLite's writers always do.
-            if not self._sqlite:
-                connection.run(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
-            if self._has_tables(connection):
-                return
-            for table in metadata.tables.values():
-                connection.run(CreateTable(table))
-                for index in table.indexes:
-                    connection.run(CreateIndex(index))
-            settings.create(connection)
+    def _upgrade(self) -> bool:
+        """Whether the store now has this version's format. A read-only backup is read in the one that it has."""
+        try:
+            with self.transaction() as connection:
+                migrations.bring_up_to_date(connection)
+        except StoreError as error:
+            if _READ_ONLY.search(str(error)):
+                return False
+            raise
+        try:
+            self.scrub()
+        except StoreError:
+            logger.warning(
+                "%s is upgraded, but could not be rewritten. Its next erasure will do that.", self.name
+            )
+        return True
 
 
 def _open(store: URL | Engine, create: bool) -> Backend:

@@ -33,7 +33,7 @@ def lease(database: Database, session: str) -> Iterator[bool]:
         yield True
         return
     mine = {"leased": session, "me": secrets.token_hex(8)}
-    with database.transaction() as connection:
+    with database.transaction(session) as connection:
         connection.run(_END_LAPSED, {"leased": session, "now": time.time()})
         row = {"session": session, "holder": mine["me"], "until": time.time() + LEASE_SECONDS}
         is_held = insert_if_absent(connection, leases, row)
@@ -49,11 +49,11 @@ def lease(database: Database, session: str) -> Iterator[bool]:
         yield True
     finally:
         done.set()
-        with database.transaction() as connection:
+        with database.transaction(session) as connection:
             connection.run(_RELEASE, mine)
 
 
 def _renew(database: Database, mine: dict[str, str], done: threading.Event) -> None:
     while not done.wait(LEASE_SECONDS / 4):
-        with suppress(StoreError), database.transaction() as connection:
+        with suppress(StoreError), database.transaction(mine["leased"]) as connection:
             connection.run(_RENEW, {**mine, "later": time.time() + LEASE_SECONDS})

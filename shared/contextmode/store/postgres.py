@@ -15,6 +15,10 @@ from contextmode.store.schema import meta
 _BEGIN = text(f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
 _COMMIT = text("COMMIT")
 _ROLLBACK = text("ROLLBACK")
+_LOCK = text("SELECT pg_advisory_xact_lock(:number)")
+_LOCK_SHARED = text("SELECT pg_advisory_xact_lock_shared(:number)")
+_LOCK_DIGITS = 15
+"""As many hexadecimal digits as fit in the signed 64 bits that name a lock."""
 _CONNECTIONS = 10
 _DRIVER_DEFAULTS = {"connect_timeout": "10", "client_encoding": "utf8"}
 
@@ -23,6 +27,7 @@ _engines: WeakSet[Engine] = WeakSet()
 
 class _Connection:
     dialect = "postgresql"
+    is_sqlite_file = False
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -44,6 +49,12 @@ class _Connection:
 
     def run_many(self, statement: Executable, rows: Sequence[Parameters], /) -> None:
         self.pooled.execute(statement, rows)
+
+    def change(self, statement: Executable, /) -> int:
+        return self.pooled.execute(statement).rowcount
+
+    def lock(self, key: str, /, *, exclusive: bool) -> None:
+        self.run(_LOCK if exclusive else _LOCK_SHARED, {"number": int(key[:_LOCK_DIGITS], 16)})
 
     def tables(self) -> list[str]:
         return inspect(self.pooled).get_table_names(self.pooled.schema_for_object(meta))
@@ -77,7 +88,7 @@ class Postgres:
             fail(f"Cannot use the store at {self.name}: {self._reason(error)}")
 
     @contextmanager
-    def transaction(self) -> Iterator[_Connection]:
+    def transaction(self, owner: str = "", /) -> Iterator[_Connection]:
         with self.read() as connection:
             try:
                 connection.run(_BEGIN)

@@ -1,8 +1,8 @@
-"""The tables. A change here needs a new FORMAT and a migration from every earlier one."""
+"""The tables. A change here needs a new FORMAT and an upgrade in `migrations`."""
 
 from sqlalchemy import BigInteger, Column, Double, Index, LargeBinary, MetaData, Table, Text
 
-FORMAT = 1
+FORMAT = 2
 
 metadata = MetaData()
 
@@ -34,9 +34,13 @@ sessions = Table(
     Column("user_id", Text),
     Column("scene", Text, nullable=False),
     Column("time", Double, nullable=False),
+    # For a nested session, the key of the outermost one.
+    Column("root", Text, index=True),
+    # For a session that began with no user, the number of the claim that gave it one.
+    Column("claimed", BigInteger),
 )
 
-# The log. Rows are appended, and removed only by erasure.
+# The log. Its rows, and those of `sessions`, are removed and changed only through `rows`.
 events = Table(
     "contextmode_events",
     metadata,
@@ -74,6 +78,14 @@ board_authors = Table(
     Column("session", Text, primary_key=True, index=True),
     Column("scene", Text, primary_key=True),
     Column("time", Double, nullable=False),
+)
+
+# The number of the latest erasure of each user, session and scene, under a keyed digest. These rows stay.
+fences = Table(
+    "contextmode_fences",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("number", BigInteger, nullable=False),
 )
 
 leases = Table(

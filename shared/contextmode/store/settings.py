@@ -3,12 +3,15 @@
 import secrets
 import time
 
-from sqlalchemy import select
+from sqlalchemy import BigInteger, Text, bindparam, cast, select
 
-from contextmode.store.connection import Connection
+from contextmode.store.connection import Connection, insert_if_absent
 from contextmode.store.schema import FORMAT, meta
 
 _READ = select(meta.c.name, meta.c.value)
+_ONE = meta.update().where(meta.c.name == bindparam("its_name")).returning(meta.c.value)
+_WRITE = _ONE.values(value=bindparam("its_value"))
+_ADD = _ONE.values(value=cast(cast(meta.c.value, BigInteger) + bindparam("amount"), Text))
 
 
 def create(connection: Connection) -> None:
@@ -20,24 +23,22 @@ def read(connection: Connection) -> dict[str, str]:
     return {row[0]: row[1] for row in connection.run(_READ)}
 
 
+def write(connection: Connection, name: str, value: str) -> None:
+    if not insert_if_absent(connection, meta, {"name": name, "value": value}):
+        connection.run(_WRITE, {"its_name": name, "its_value": value})
+
+
+def add(connection: Connection, name: str, amount: int) -> int:
+    """Add to a counter that starts at 0, and return it. It stays locked until the transaction ends."""
+    insert_if_absent(connection, meta, {"name": name, "value": "0"})
+    return int(connection.run(_ADD, {"its_name": name, "amount": amount})[0][0])
+
+
 def note_erasure(connection: Connection) -> None:
+    """Record that text was erased, so that a scrub is owed."""
     # It must differ from the last, even on a coarse clock, or it would pass for scrubbed.
-    _write(connection, "erased", str(max(time.time(), last_erasure(connection) + 1e-6)))
+    write(connection, "erased", str(max(time.time(), last_erasure(connection) + 1e-6)))
 
 
 def last_erasure(connection: Connection) -> float:
     return float(read(connection)["erased"])
-
-
-def unscrubbed(connection: Connection) -> str | None:
-    """The time of the last erasure, if its bytes may still be in the files."""
-    values = read(connection)
-    return None if values["erased"] == values["scrubbed"] else values["erased"]
-
-
-def note_scrub(connection: Connection, erased: str) -> None:
-    _write(connection, "scrubbed", erased)
-
-
-def _write(connection: Connection, name: str, value: str) -> None:
-    connection.run(meta.update().where(meta.c.name == name).values(value=value))

@@ -1,4 +1,4 @@
-"""SQLite: one connection that reads and one that writes, waiting for locks, and scrubbing the file."""
+"""SQLite: one connection that reads and one that writes, waiting for locks."""
 
 import os
 import sqlite3
@@ -24,9 +24,12 @@ from contextmode.store.sqlite_connections import (
     shared_in_memory,
 )
 
+REWRITE_OWED = "rewrite owed"
+"""The setting that says since when the whole file has needed rewriting, if it does."""
+
 _OLDEST_VERSION = (3, 35)
 """The first with RETURNING."""
-_LONGEST_SCRUB_SECONDS = 600
+_LONGEST_REWRITE_SECONDS = 600
 """After this long, a rewrite that has not finished is taken to have died."""
 # SQLite's own waiting backs off, so that a writer who has waited longest is the least likely to get in.
 _POLL_SECONDS = 0.05
@@ -71,7 +74,7 @@ class SQLite:
                 self._fail(error)
 
     @contextmanager
-    def transaction(self) -> Iterator[SQLiteConnection]:
+    def transaction(self, owner: str = "", /) -> Iterator[SQLiteConnection]:
         asked = time.monotonic()
         with self._writer.lock:
             try:
@@ -95,23 +98,16 @@ class SQLite:
                 if "readonly" not in str(error):  # A backup on a read-only disk can still be read.
                     self._fail(error)
 
-    def scrub(self) -> None:
-        """Leave no byte of erased rows in the files.
-
-        `secure_delete` is not enough: a row that moved between pages can leave a copy in the old page's
-        unused space. Only rewriting the file removes those.
-        """
+    def flush(self, *, rewrite: bool) -> None:
+        """Empty the write-ahead log into the file, after writing all of the file anew if `rewrite` is set."""
         with self._writer.lock:
             try:
                 connection = self._open(self._writer)
-                if not (erased := settings.unscrubbed(connection)):
-                    return
-                self._run_when_free(connection, "VACUUM", time.monotonic())
+                if rewrite:
+                    self._run_when_free(connection, "VACUUM", time.monotonic())
                 self._empty_write_ahead_log(connection)
             except sqlite3.Error as error:
                 fail(f"The rows are deleted, but {self.name} could not be rewritten: {error}. Erase again.")
-            with self.transaction() as connection:
-                settings.note_scrub(connection, erased)
 
     def close(self) -> None:
         self._closed = True
@@ -134,7 +130,7 @@ class SQLite:
         return shared.connection()
 
     def _run_when_free(self, connection: SQLiteConnection, sql: str, since: float) -> None:
-        """Wait for the lock that a statement needs, and for longer while an erasure rewrites the file."""
+        """Wait for the lock that a statement needs, and for longer while the file is being rewritten."""
         while True:
             try:
                 connection.driver.execute(sql).fetchall()
@@ -142,7 +138,7 @@ class SQLite:
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                     raise
-                if _is_being_scrubbed(connection):
+                if _is_being_rewritten(connection):
                     since = time.monotonic()
                 if time.monotonic() - since >= self._timeout:
                     raise
@@ -163,12 +159,12 @@ class SQLite:
         fail(f"Cannot use the store at {self.name}: {getattr(error, 'orig', None) or error}")
 
 
-def _is_being_scrubbed(connection: SQLiteConnection) -> bool:
+def _is_being_rewritten(connection: SQLiteConnection) -> bool:
     try:
-        erased = settings.unscrubbed(connection)
+        since = settings.read(connection).get(REWRITE_OWED)
     except sqlite3.OperationalError:
         return False  # It has no tables yet, or is locked against readers too.
-    return erased is not None and time.time() - float(erased) < _LONGEST_SCRUB_SECONDS
+    return time.time() - float(since or 0) < _LONGEST_REWRITE_SECONDS
 
 
 def _check_path(name: str, create: bool) -> None:

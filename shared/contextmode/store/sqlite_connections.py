@@ -32,8 +32,9 @@ class SQLiteConnection:
 
     dialect = "sqlite"
 
-    def __init__(self, driver: sqlite3.Connection) -> None:
+    def __init__(self, driver: sqlite3.Connection, *, is_file: bool) -> None:
         self.driver = driver
+        self.is_sqlite_file = is_file
 
     def run(self, statement: Executable, parameters: Parameters = NO_PARAMETERS, /) -> Rows:
         sql, constants = _compiled.get(statement) or _compile(statement)
@@ -42,6 +43,12 @@ class SQLiteConnection:
     def run_many(self, statement: Executable, rows: Sequence[Parameters], /) -> None:
         sql, constants = _compiled.get(statement) or _compile(statement)
         self.driver.executemany(sql, [{**constants, **row} for row in rows] if constants else rows)
+
+    def change(self, statement: Executable, /) -> int:
+        return self.driver.execute(*(_compiled.get(statement) or _compile(statement))).rowcount
+
+    def lock(self, key: str, /, *, exclusive: bool) -> None:
+        """There is nothing to do, since a transaction locks the whole database."""
 
     def tables(self) -> list[str]:
         return [row[0] for row in self.driver.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
@@ -60,7 +67,7 @@ class SharedConnection:
 
     def connection(self) -> SQLiteConnection:
         if self._connection is None:
-            self._connection = SQLiteConnection(self._open_driver())
+            self._connection = SQLiteConnection(self._open_driver(), is_file=not self.in_memory)
         return self._connection
 
     def close(self) -> None:
