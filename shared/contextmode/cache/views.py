@@ -1,15 +1,17 @@
 """The log as this process sees it: a bounded cache of views that catch up by sequence number."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TypeVar
 
 from contextmode.cache.retention import Retention
+from contextmode.errors import StoreError
 from contextmode.store import log, ownership
 from contextmode.store.address import Address
-from contextmode.store.connection import Connection
+from contextmode.store.connection import Connection, fail
 from contextmode.store.database import Database
 from contextmode.store.log import NEVER_WRITTEN, Clock, Event
 from contextmode.text.terms import clear_word_cache
@@ -64,8 +66,7 @@ class ViewCache:
     @contextmanager
     def read(self, address: Address) -> Iterator[SessionView]:
         """The session's view, up to date and locked."""
-        view = self.peek(address)
-        with view.lock:
+        with self._locked(view := self.peek(address)):
             self._refresh(view, address)
             yield view
 
@@ -73,7 +74,7 @@ class ViewCache:
     def read_user(self, address: Address, session: SessionView, *, messages: bool) -> Iterator[Timeline]:
         """All the user's sessions, as far on as `session` at least. Without `messages`, only their records."""
         user = self._view(address.owner, "messages" if messages else "records", Timeline)
-        with user.lock:
+        with self._locked(user):
             self._refresh_user(user, address, session.clock, messages)
             if self.retention and self.retention.expire(user, address):
                 self._refresh(session, address)
@@ -94,8 +95,7 @@ class ViewCache:
         It runs again, under the write lock, if another writer got in first. It is `blind` if it always adds
         something, so that the view need not be checked beforehand. `check` runs under the lock, and may raise.
         """
-        view = self.peek(address)
-        with view.lock:
+        with self._locked(view := self.peek(address)):
             if not blind or view.clock is NEVER_WRITTEN or self.retention:
                 self._refresh(view, address)
             decide(batch := Batch(view, address.session_id, scene))
@@ -111,6 +111,21 @@ class ViewCache:
                 view.reset()
         clear_word_cache()
 
+    @contextmanager
+    def _locked(self, view: Timeline) -> Iterator[None]:
+        """Hold a view's lock. Calls that queue for it while the database is stuck do not each wait for that in turn."""
+        asked = time.monotonic()
+        with view.lock:
+            if view.failed_at > asked and time.monotonic() - asked > self.database.timeout:
+                fail(
+                    f"Cannot use the store at {self.database.name}: this call timed out behind one that failed."
+                )
+            try:
+                yield
+            except StoreError:
+                view.failed_at = time.monotonic()
+                raise
+
     def _commit(
         self,
         view: SessionView,
@@ -123,7 +138,9 @@ class ViewCache:
         with suppress(_NothingToWrite):
             with self.database.transaction(address.owner) as connection:
                 clock = log.begin_write(connection, address)
-                self._catch_up(connection, view, address, Clock(clock.epoch, clock.tick - 1))
+                self._catch_up(
+                    lambda: nullcontext(connection), view, address, Clock(clock.epoch, clock.tick - 1)
+                )
                 if seen != (view.clock.epoch if view.head else 0, view.head):
                     decide(batch := Batch(view, address.session_id, batch.scene))
                 if not batch.events:
@@ -137,13 +154,22 @@ class ViewCache:
     def _refresh(self, view: SessionView, address: Address) -> None:
         while True:
             with self.database.read() as connection:
-                self._catch_up(connection, view, address, log.read_clock(connection, address))
-                if not view.head:
+                clock = log.read_clock(connection, address)
+            self._catch_up(self.database.read, view, address, clock)
+            if not view.head:
+                with self.database.read() as connection:
                     ownership.check(connection, address)  # Raises if another owner has taken the id.
             if not (self.retention and self.retention.expire(view, address)):
                 return
 
-    def _catch_up(self, connection: Connection, view: SessionView, address: Address, clock: Clock) -> None:
+    def _catch_up(
+        self,
+        connect: Callable[[], AbstractContextManager[Connection]],
+        view: SessionView,
+        address: Address,
+        clock: Clock,
+    ) -> None:
+        """Replay what the view lacks. A connection is taken for each page, and is free while that is replayed."""
         if clock == view.clock:
             return
         # Even a view with no events may hold a prompt that inherited what has been erased. A clock that
@@ -152,7 +178,8 @@ class ViewCache:
             view.reset()
         # Page by page, or a long session would be in memory twice. Until the last, the view is still behind.
         while True:
-            events = log.read_session(connection, address, view.head, _PAGE) if clock.tick else []
+            with connect() as connection:
+                events = log.read_session(connection, address, view.head, _PAGE) if clock.tick else []
             is_last = len(events) < _PAGE
             self._apply(
                 view, [address.session_id] * len(events), events, clock if is_last else Clock(clock.epoch, 0)

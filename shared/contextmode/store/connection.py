@@ -14,8 +14,8 @@ Parameters = Mapping[str, Any]
 Rows = Sequence[Sequence[Any]]
 
 NO_PARAMETERS: Parameters = {}
-LOCK_SECONDS = 15
-"""How long a writer waits for another."""
+TIMEOUT_SECONDS = 15
+"""How long a call waits for a lock or a connection, unless `?timeout=` in the URL says otherwise."""
 
 
 class Connection(Protocol):
@@ -40,6 +40,7 @@ class Backend(Protocol):
 
     name: str
     """Where the data is, without credentials."""
+    timeout: float
 
     def read(self) -> AbstractContextManager[Connection]:
         """Each statement sees all that was committed before it."""

@@ -33,7 +33,7 @@ class Database:
     def __init__(self, store: StoreLike, *, create: bool = True) -> None:
         self._backend = _open(store if isinstance(store, Engine) else _as_url(store), create)
         self._sqlite = self._backend if isinstance(self._backend, SQLite) else None
-        self.name = self._backend.name
+        self.name, self.timeout = self._backend.name, self._backend.timeout
         self.in_memory = self._sqlite is not None and self._sqlite.in_memory
         self.read = self._backend.read
         self.transaction = self._backend.transaction

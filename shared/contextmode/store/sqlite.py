@@ -1,5 +1,6 @@
-"""SQLite: one connection that reads and one that writes, waiting for locks."""
+"""SQLite: one connection that writes, several that read, and waiting for locks."""
 
+import itertools
 import os
 import sqlite3
 import time
@@ -14,7 +15,7 @@ from sqlalchemy import URL, Engine
 from sqlalchemy.exc import SQLAlchemyError
 
 from contextmode.store import settings
-from contextmode.store.connection import LOCK_SECONDS, fail, fail_closed
+from contextmode.store.connection import TIMEOUT_SECONDS, fail, fail_closed
 from contextmode.store.sqlite_connections import (
     DIALECT,
     SharedConnection,
@@ -29,6 +30,8 @@ REWRITE_OWED = "rewrite owed"
 
 _OLDEST_VERSION = (3, 35)
 """The first with RETURNING."""
+_READERS = 8
+"""So that a long read holds up no other. Each connection is opened only once the ones before it are all busy."""
 _LONGEST_REWRITE_SECONDS = 600
 """After this long, a rewrite that has not finished is taken to have died."""
 # SQLite's own waiting backs off, so that a writer who has waited longest is the least likely to get in.
@@ -52,26 +55,31 @@ class SQLite:
             _check_path(self.name, create)
         try:
             (target,), options = DIALECT.create_connect_args(url)
-            self._timeout: float = options.pop("timeout", LOCK_SECONDS)
+            self.timeout: float = options.pop("timeout", TIMEOUT_SECONDS)
             if isinstance(store, Engine):
                 self._borrow(store)
             elif self.in_memory:
-                self._reader = self._writer = SharedConnection(
-                    partial(connect, target, **options), in_memory=True
-                )
+                self._writer = SharedConnection(partial(connect, target, **options), in_memory=True)
+                self._readers = [self._writer]
             else:
-                self._reader = SharedConnection(partial(connect, target, timeout=self._timeout, **options))
+                open_reader = partial(connect, target, timeout=self.timeout, **options)
+                self._readers = [SharedConnection(open_reader) for _ in range(_READERS)]
                 self._writer = SharedConnection(partial(connect, target, timeout=_POLL_SECONDS, **options))
         except (sqlite3.Error, SQLAlchemyError, ValueError) as error:
             self._fail(error)
+        self._in_rotation = itertools.cycle(self._readers)
 
     @contextmanager
     def read(self) -> Iterator[SQLiteConnection]:
-        with self._reader.lock:
-            try:
-                yield self._open(self._reader)
-            except (sqlite3.Error, SQLAlchemyError) as error:
-                self._fail(error)
+        reader = next((each for each in self._readers if each.lock.acquire(blocking=False)), None)
+        if reader is None:
+            (reader := next(self._in_rotation)).lock.acquire()
+        try:
+            yield self._open(reader)
+        except (sqlite3.Error, SQLAlchemyError) as error:
+            self._fail(error)
+        finally:
+            reader.lock.release()
 
     @contextmanager
     def transaction(self, owner: str = "", /) -> Iterator[SQLiteConnection]:
@@ -112,17 +120,20 @@ class SQLite:
     def close(self) -> None:
         self._closed = True
         if self.is_ours or not self.in_memory:
-            self._reader.close()
-            self._writer.close()
+            for shared in (*self._readers, self._writer):
+                shared.close()
 
     def _borrow(self, engine: Engine) -> None:
         with engine.connect() as connection:
             # An engine with a `creator` has no path in its URL.
             self.in_memory = not connection.exec_driver_sql("PRAGMA database_list").all()[0].file
         if self.in_memory:
-            self._reader = self._writer = shared_in_memory(engine)
+            self._writer = shared_in_memory(engine)
+            self._readers = [self._writer]
         else:
-            self._reader, self._writer = (SharedConnection(partial(connect_like, engine)) for _ in range(2))
+            self._writer, *self._readers = (
+                SharedConnection(partial(connect_like, engine)) for _ in range(1 + _READERS)
+            )
 
     def _open(self, shared: SharedConnection) -> SQLiteConnection:
         if self._closed:
@@ -140,12 +151,12 @@ class SQLite:
                     raise
                 if _is_being_rewritten(connection):
                     since = time.monotonic()
-                if time.monotonic() - since >= self._timeout:
+                if time.monotonic() - since >= self.timeout:
                     raise
             time.sleep(_RETRY_SECONDS)
 
     def _empty_write_ahead_log(self, connection: SQLiteConnection) -> None:
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self.timeout
         while connection.driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
             # Another process's rewrite holds the lock for as long as it takes, but a reader does not.
             started = time.monotonic()

@@ -31,6 +31,8 @@ class Timeline:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.lock = threading.RLock()
+        self.failed_at = 0.0
+        """When the database last failed a holder of `lock`, by `time.monotonic`."""
         self._tokenizer = tokenizer
         self._analysis = analysis_name(tokenizer)
         self.reset()
