@@ -247,7 +247,7 @@ def test_a_sessions_own_transcript_can_be_replayed():
     ("mistake", "complaint"),
     [
         (lambda: Probe("Where?", []), "evidence"),
-        (lambda: Probe("Where?", "key", after=0), "1 or more"),
+        (lambda: Probe("Where?", "key", after=0), "after.*greater than 0"),
         (lambda: Pricing(per_million=float("nan")), "per_million"),
         (lambda: replay([]), "no messages"),
         (lambda: replay(CHAT, []), "no policy"),

@@ -304,7 +304,7 @@ def test_probe_files(saved, data):
     [
         ([], "no probes"),
         (["Which parcel?"], "probe 1.*not a probe"),
-        ([PROBES[0], {"question": "Where?", "answer": "Leeds"}], "probe 2.*evidence.*answer"),
+        ([PROBES[0], {"question": "Where?", "answer": "Leeds"}], "probe 2.*answer.*evidence"),
         ([{"question": "Where?", "evidence": "…"}], "probe 1.*letters or digits"),
     ],
 )

@@ -1,6 +1,7 @@
 """`contextmode replay`: a transcript under several policies, as a table and a page."""
 
 from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -10,13 +11,9 @@ from contextmode.assemble.prompt import Prompt
 from contextmode.cli import options
 from contextmode.cli.output import check_destination, progress, show, write_file
 from contextmode.display.terminal import draw_tables
-from contextmode.evaluate import PolicySystem, Pricing, System
-from contextmode.evaluate.baselines import baseline
-from contextmode.evaluate.comparison import play
+from contextmode.evaluate import PolicySystem, Pricing, replay
 from contextmode.evaluate.drawing import report_page, report_tables
-from contextmode.evaluate.measures import is_agent_run
 from contextmode.policy import Policy, Strategy
-from contextmode.transcripts import read_chats
 
 
 def replay_command(
@@ -47,17 +44,14 @@ def replay_command(
     check_destination(report, transcript, probes, *policy_files or ())
     policies = _policies(policy_files or [], max_tokens or [])
     latest: dict[str, deque[Prompt]] = {name: deque(maxlen=1) for name in policies}
-    systems: dict[str, System] = {
+    systems = {
         name: PolicySystem(policy, {"tokenizer": tokenizer, "on_trace": latest[name].append})
         for name, policy in policies.items()
     }
+    play = partial(replay, transcript, conversation=conversation, day_first=day_first, agent=agent)
     with progress("Replaying") as advance:
-        chats = read_chats(transcript, conversation, day_first, only_one=probes is not None)
-        agent = is_agent_run(*(chat.messages for chat in chats)) if agent is None else agent
-        for budget in dict.fromkeys(policy.max_tokens for policy in policies.values()):
-            [(name, peer)] = baseline(budget, agent, tokenizer).items()
-            systems[f"plain {name}" if name in systems else name] = peer
-        results = play(chats, systems, probes, agent, Pricing(price, calls), (), tokenizer, advance)
+        pricing = Pricing(price, calls)
+        results = play(systems, probes, baseline=True, pricing=pricing, tokenizer=tokenizer, progress=advance)
     show(draw_tables(report_tables(results.results)))
     prompts = {name: built[0] for name, built in latest.items() if built}
     write_file(report, report_page(results.results, transcript.name, prompts))

@@ -7,8 +7,7 @@ from contextmode.evaluate.cost import Pricing
 from contextmode.evaluate.measures import Scores
 from contextmode.evaluate.outcomes import Miss, ProbeOutcome, Turn
 from contextmode.evaluate.position import PositionReport, Trial, probe_positions
-from contextmode.evaluate.probe_files import read_probes
-from contextmode.evaluate.probes import Probe, derive_probes
+from contextmode.evaluate.probes import Probe, derive_probes, read_probes
 from contextmode.evaluate.report import Report, Result
 from contextmode.evaluate.runner import run
 from contextmode.evaluate.systems import Built, Conversation, PolicySystem, System

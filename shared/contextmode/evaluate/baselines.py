@@ -6,8 +6,8 @@ from datetime import datetime
 from functools import cache
 
 from contextmode.evaluate.checks import ChatMessage, Count, Tools, count_tokens
-from contextmode.evaluate.systems import Built, Conversation, System
-from contextmode.text.tokens import TokenizerLike, load_tokenizer
+from contextmode.evaluate.systems import Built, Conversation
+from contextmode.text.tokens import load_tokenizer
 
 _CLEARED = "[cleared]"
 _OPENING = {"role": "user", "content": "…"}
@@ -24,7 +24,7 @@ class Window:
     """From text to its number of tokens; `o200k_base` by default."""
 
     def start(self) -> Conversation:
-        return _Trimmed(self.max_tokens, self.count, clears=False)
+        return _Trimmed(self)
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,11 @@ class Clearing(Window):
     after the first are the results.
     """
 
-    def start(self) -> Conversation:
-        return _Trimmed(self.max_tokens, self.count, clears=True)
-
-
-def baseline(max_tokens: int, agent: bool, tokenizer: TokenizerLike) -> dict[str, System]:
-    """What a policy is compared with by default, under its name."""
-    name, kind = ("clearing", Clearing) if agent else ("window", Window)
-    return {f"{name} {max_tokens}": kind(max_tokens, load_tokenizer(tokenizer).count)}
-
 
 class _Trimmed:
-    def __init__(self, max_tokens: int, count: Count | None, *, clears: bool) -> None:
-        self._max_tokens, self._clears = max_tokens, clears
-        self._count = cache(count or load_tokenizer().count)
+    def __init__(self, system: Window) -> None:
+        self._max_tokens, self._clears = system.max_tokens, isinstance(system, Clearing)
+        self._count = cache(system.count or load_tokenizer().count)
         self._history: list[ChatMessage] = []
 
     def extend(self, messages: Sequence[ChatMessage]) -> None:

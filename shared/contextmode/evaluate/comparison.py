@@ -3,23 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
 from contextmode.errors import InputError
-from contextmode.evaluate.baselines import baseline
+from contextmode.evaluate.baselines import Clearing, Window
 from contextmode.evaluate.checks import ChatMessage, Tools
 from contextmode.evaluate.cost import Pricing
 from contextmode.evaluate.measures import is_agent_run
 from contextmode.evaluate.outcomes import Miss, ProbeOutcome, Turn
-from contextmode.evaluate.probe_files import read_probes
-from contextmode.evaluate.probes import Probe, derive_probes, missing_sentences
+from contextmode.evaluate.probes import Probe, derive_probes, missing_sentences, read_probes
 from contextmode.evaluate.report import Report, Result
 from contextmode.evaluate.runner import model_calls, run
 from contextmode.evaluate.systems import PolicySystem, System
 from contextmode.policy import Policy
 from contextmode.text.tokens import TokenizerLike, load_tokenizer
-from contextmode.transcripts import Chat, Source, read_chats
+from contextmode.transcripts import Source, read_chats
 
 Policies = Policy | Iterable[Policy] | Mapping[str, Policy | System]
 
@@ -29,6 +29,7 @@ def replay(
     policies: Policies | None = None,
     probes: str | PathLike[str] | Iterable[Probe] | None = None,
     *,
+    baseline: bool = False,
     conversation: int | str | None = None,
     day_first: bool | None = None,
     agent: bool | None = None,
@@ -46,8 +47,9 @@ def replay(
         transcript: A file for `read_transcript`, OpenAI-style dicts, or a session's `transcript()`.
             The conversations of an export are played one by one, and their turns are pooled.
         policies: One policy, several, or a mapping from names to policies or to other systems. By default,
-            the default policy beside a plain window of the same budget, or beside clearing for an agent run.
+            the default policy with its baseline.
         probes: What must stay answerable, or a file for `read_probes`. By default, `derive_probes`.
+        baseline: Add a plain window at each budget, or clearing for an agent run.
         conversation: Play only this one, as for `read_transcript`.
         day_first: As for `read_transcript`.
         agent: Whether this is an agent run. By default, if tools speak more often than the user.
@@ -61,47 +63,27 @@ def replay(
         raise InputError("replay runs in memory under `policies`, so it takes no `store` or `policy`.")
     chats = read_chats(transcript, conversation, day_first, only_one=bool(probes))
     agent = is_agent_run(*(chat.messages for chat in chats)) if agent is None else agent
-    if policies is None:
-        policies = {**_named(Policy()), **baseline(Policy().max_tokens, agent, tokenizer)}
-    systems = {
-        name: PolicySystem(system, {"tokenizer": tokenizer, **options})
-        if isinstance(system, Policy)
-        else system
-        for name, system in _named(policies).items()
-    }
-    return play(chats, systems, probes, agent, pricing or Pricing(), tools, tokenizer, progress)
-
-
-def play(
-    chats: Sequence[Chat],
-    systems: Mapping[str, System],
-    probes: str | PathLike[str] | Iterable[Probe] | None,
-    agent: bool,
-    pricing: Pricing,
-    tools: Tools = (),
-    tokenizer: TokenizerLike = None,
-    progress: Callable[[int, int], object] | None = None,
-) -> Report:
-    """`replay`, once the conversations are read and the systems chosen."""
     count = load_tokenizer(tokenizer).count
+    systems = {
+        name: PolicySystem(each, {"tokenizer": tokenizer, **options}) if isinstance(each, Policy) else each
+        for name, each in _named(Policy() if policies is None else policies).items()
+    }
+    if baseline or policies is None:
+        for budget in dict.fromkeys([system.max_tokens for system in systems.values()]):
+            name = f"{'clearing' if agent else 'window'} {budget}"
+            systems[f"plain {name}" if name in systems else name] = (Clearing if agent else Window)(
+                budget, count
+            )
     asked = [_probes(probes, chat.messages) for chat in chats]
     messages = [message for chat in chats for message in chat.messages]
     prompts = sum(len(model_calls(chat.messages)) for chat in chats) + sum(map(len, asked))
+    play, pricing = partial(run, turns=True, agent=agent, count=count), pricing or Pricing()
     done, results = 0, []
     for name, system in systems.items():
         outcomes, turns = [], []
         for chat, its_probes in zip(chats, asked, strict=True):
             label = chat.name if len(chats) > 1 else ""
-            steps = run(
-                system,
-                chat.messages,
-                its_probes,
-                turns=True,
-                agent=agent,
-                tools=tools or chat.tools,
-                count=count,
-            )
-            for verdict, _ in steps:
+            for verdict, _ in play(system, chat.messages, its_probes, tools=tools or chat.tools):
                 if isinstance(verdict, Turn):
                     turns.append(replace(verdict, conversation=label))
                 else:
@@ -151,4 +133,4 @@ def _blame_the_probe(outcome: ProbeOutcome, messages: Sequence[ChatMessage]) -> 
     unsaid = missing_sentences((miss.text for miss in outcome.misses), messages[: outcome.probe.after])
     reason = "Nobody has said this by then. Evidence must use the transcript's own words."
     misses = tuple(Miss(miss.text, reason) if miss.text in unsaid else miss for miss in outcome.misses)
-    return ProbeOutcome(outcome.probe, outcome.tokens, misses, outcome.problems)
+    return replace(outcome, misses=misses)

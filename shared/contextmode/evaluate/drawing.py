@@ -1,9 +1,10 @@
 """A replay as tables and charts."""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
+from operator import attrgetter
 from statistics import fmean
 
 from markupsafe import Markup
@@ -69,7 +70,6 @@ def _score(turns: Sequence[Turn], measure: str) -> str:
 
 
 def _summary_table(results: Sequence[Totals]) -> Table:
-    rows = [_figures(result) for result in results]
     numbers = ("Retention", "Tokens/call", "Cached", "Billed/call", "Cost", "Faults")
     first = results[0]
     notes = [
@@ -81,19 +81,19 @@ def _summary_table(results: Sequence[Totals]) -> Table:
         notes.append(f"Only prefixes of {first.pricing.min_cached_tokens:,} tokens or more are cached.")
     if first.cost is not None:
         notes.append(f"Cost is for {first.pricing.calls:,} calls.")
-    return Table(
-        "Probes, and the cost of all calls", ("Policy", *numbers), rows, numbers, note=" ".join(notes)
-    )
+    title = "Probes, and the cost of all calls"
+    return Table(title, ("Policy", *numbers), list(map(_figures, results)), numbers, note=" ".join(notes))
 
 
 def draw_report(results: Sequence[Totals]) -> Iterator[Markup]:
-    coloured = list(zip(results, cycle(charts.PALETTE), strict=False))
     yield from map(draw_table, report_tables(results))
-    reuse = _share_bars("Reuse", coloured, lambda result: result.scores.reuse)
-    retention = _share_bars("Retention", coloured, lambda result: result.retention)
-    yield tag("div.pair", reuse, retention, _cost_bars(coloured))
+    cost = _bars(results, "billed_tokens", ",.0f", "Cost", "full-price tokens a call")
+    if results[0].cost is not None:
+        cost = _bars(results, "cost", ",.2f", "Cost", f"for {results[0].pricing.calls:,} calls")
+    reuse = _bars(results, "scores.reuse", ".0%", "Reuse", "more is better")
+    yield tag("div.pair", reuse, _bars(results, "retention", ".0%", "Retention", "more is better"), cost)
     if results[0].turns:
-        yield from _token_chart(coloured)
+        yield from _token_chart(results)
     if (misses := _misses_table(results)).rows:
         yield draw_table(misses)
 
@@ -119,44 +119,30 @@ def report_page(results: Sequence[Totals], name: str, prompts: Mapping[str, Prom
 def _figures(result: Totals) -> tuple[str, ...]:
     cost = "-" if result.cost is None else f"{result.cost:,.2f}"
     tokens = f"{result.mean_tokens:,.0f}", f"{result.cache_share:.0%}", f"{result.billed_tokens:,.0f}"
-    return result.name, _retention(result), *tokens, cost, str(len(result.faulty_turns))
+    passed = f"{len(result.outcomes) - len(result.failures)}/{len(result.outcomes)}"
+    retention = "-" if result.retention is None else f"{result.retention:.0%} ({passed})"
+    return result.name, retention, *tokens, cost, str(len(result.faulty_turns))
 
 
-def _retention(result: Totals) -> str:
-    if result.retention is None:
-        return "-"
-    return f"{result.retention:.0%} ({len(result.outcomes) - len(result.failures)}/{len(result.outcomes)})"
-
-
-def _share_bars(
-    title: str, results: Sequence[tuple[Totals, str]], share_of: Callable[[Totals], float | None]
-) -> Content:
+def _bars(results: Sequence[Totals], figure: str, layout: str, title: str, aside: str) -> Content:
+    """A bar for each result that has this figure. A percentage is drawn against 100, and others against the largest."""
     amounts = [
-        charts.Amount(result.name, share, f"{share:.0%}", colour)
-        for result, colour in results
-        if (share := share_of(result)) is not None
+        charts.Amount(result.name, value, format(value, layout), colour)
+        for result, colour in zip(results, cycle(charts.PALETTE))
+        if (value := attrgetter(figure)(result)) is not None
     ]
-    return tag("div", heading(title, "more is better"), charts.bars(amounts, 1)) if amounts else ""
+    whole = 1 if layout.endswith("%") else max(amount.value for amount in amounts)
+    return tag("div", heading(title, aside), charts.bars(amounts, whole)) if amounts else ""
 
 
-def _cost_bars(results: Sequence[tuple[Totals, str]]) -> Markup:
-    first = results[0][0]
-    unit = "full-price tokens a call" if first.cost is None else f"for {first.pricing.calls:,} calls"
-    amounts = []
-    for result, colour in results:
-        written = f"{result.billed_tokens:,.0f}" if result.cost is None else f"{result.cost:,.2f}"
-        amounts.append(charts.Amount(result.name, result.billed_tokens, written, colour))
-    return tag("div", heading("Cost", unit), charts.bars(amounts, max(amount.value for amount in amounts)))
-
-
-def _token_chart(results: Sequence[tuple[Totals, str]]) -> Iterator[Markup]:
-    all_turns = results[0][0].turns
+def _token_chart(results: Sequence[Totals]) -> Iterator[Markup]:
+    all_turns = results[0].turns
     longest = max(all_turns, key=lambda turn: turn.history_tokens).conversation
     yield heading("Tokens over the turns", "in the longest conversation" if longest else "")
     history = [turn.history_tokens for turn in all_turns if turn.conversation == longest]
     series = [
         charts.Series(result.name, [t.tokens for t in result.turns if t.conversation == longest], colour)
-        for result, colour in results
+        for result, colour in zip(results, cycle(charts.PALETTE))
     ]
     tallest = max(max(each.values) for each in series)
     ceiling = max(tallest, min(history[-1], _HEADROOM * tallest))

@@ -2,11 +2,13 @@
 
 import json
 import random
+import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 from itertools import cycle, product, takewhile
 from statistics import fmean
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from markupsafe import Markup
 
@@ -33,37 +35,10 @@ _LONGEST_SENTENCE = 200
 """In characters. Short filler lets a context come close to its size."""
 
 
-class _Wording(NamedTuple):
-    key: str
-    fact: str
-    question: str
-    acknowledgement: str
-    filler: str
-    """With a number in it, so that the fact does not stand out as the only one."""
-    things: tuple[str, ...]
-    places: tuple[str, ...]
-
-
-_WORDINGS = {
-    "en": _Wording(
-        "locker_code",
-        "The locker code is {code}.",
-        "What is the locker code? Answer with the code alone.",
-        "Noted.",
-        "We counted {number} {thing} in the {place}. ",
-        ("chairs", "lamps", "crates", "maps", "blankets", "ladders", "folders", "kettles"),
-        ("attic", "workshop", "front office", "cellar", "library", "garden shed"),
-    ),
-    "zh": _Wording(
-        "储物柜号码",
-        "储物柜号码是{code}。",
-        "储物柜号码是多少？只回答号码。",
-        "记下了。",
-        "我们在{place}清点出{number}件{thing}。",
-        ("椅子", "台灯", "木箱", "地图", "毛毯", "梯子", "文件夹", "水壶"),
-        ("阁楼", "车间", "前台", "地下室", "图书室", "工具棚"),
-    ),
-}
+_Wording = dict[str, Any]
+_WORDINGS: dict[str, _Wording] = tomllib.loads(
+    files("contextmode.text").joinpath("languages", "position.toml").read_text("utf-8")
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,14 +192,14 @@ def probe_positions(
 
 def _fact(wording: _Wording, code: str, state_format: StateFormat) -> str:
     if state_format == "json":
-        return json.dumps({wording.key: code}, ensure_ascii=False)
-    return f"{wording.key}: {code}" if state_format == "yaml" else wording.fact.format(code=code)
+        return json.dumps({wording["key"]: code}, ensure_ascii=False)
+    return f"{wording['key']}: {code}" if state_format == "yaml" else str(wording["fact"]).format(code=code)
 
 
 def _invented_sentences(wording: _Wording, chance: random.Random) -> Iterator[str]:
     while True:
-        thing, place = chance.choice(wording.things), chance.choice(wording.places)
-        yield wording.filler.format(number=chance.randrange(2, 5000), thing=thing, place=place)
+        thing, place = chance.choice(wording["things"]), chance.choice(wording["places"])
+        yield wording["filler"].format(number=chance.randrange(2, 5000), thing=thing, place=place)
 
 
 def _own_sentences(filler: Iterable[Any]) -> Iterator[str]:
@@ -245,10 +220,10 @@ def _context(
     def turn(said: Sequence[str]) -> list[dict[str, Any]]:
         return [
             {"role": "user", "content": "".join(said)},
-            {"role": "assistant", "content": wording.acknowledgement},
+            {"role": "assistant", "content": wording["acknowledgement"]},
         ]
 
-    planted, question = turn([fact]), [{"role": "user", "content": wording.question}]
+    planted, question = turn([fact]), [{"role": "user", "content": wording["question"]}]
     room = size - count_tokens(planted + question, count=count)
     turns = []
     for length in (_SENTENCES_A_MESSAGE, 1):

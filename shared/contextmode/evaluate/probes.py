@@ -2,12 +2,19 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from os import PathLike
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from contextmode.errors import InputError
 from contextmode.evaluate.checks import ChatMessage, text_of
+from contextmode.policy import describe_invalid
 from contextmode.text.sentences import split_sentences
+from contextmode.transcripts.formats import fields_of
+from contextmode.transcripts.json_files import errors_in, numbered, read_values, shown
 
+_EXAMPLE = 'A probe looks like {"question": "Which order was it?", "evidence": ["A-1029"]}.'
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _CODE = re.compile(r"[A-Za-z0-9]+(?:[-_.,:/@][A-Za-z0-9]+)*")
 # A capital after a lower-case word is a name, not the start of a sentence.
@@ -16,39 +23,46 @@ _SHORTEST_DETAIL = 4
 """A shorter name or number would be found in a prompt by chance."""
 
 
-@dataclass(frozen=True, slots=True, init=False)
-class Probe:
+class Probe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """Something that must stay answerable: `Probe("Which order was it?", "A-1029")`."""
 
-    question: str | None
+    question: Annotated[str, Field(pattern=r"\S")] | None
     """What is asked. None asks nothing new and checks the prompt for the transcript's own turn."""
     evidence: tuple[str, ...]
     """Texts of which every sentence must be in the prompt, compared on letters and digits, ignoring case."""
-    after: int | None
+    after: PositiveInt | None = None
     """How many messages of the transcript come before the probe; None for all of them."""
-    label: str
+    label: str = ""
     """Any name, for grouping results."""
 
     def __init__(
-        self,
-        question: str | None,
-        evidence: str | Iterable[str],
-        *,
-        after: int | None = None,
-        label: str = "",
+        self, /, question: str | None = None, evidence: str | Iterable[str] = (), **more: Any
     ) -> None:
-        if question is not None and not (isinstance(question, str) and question.strip()):
-            raise InputError(f"A probe's question must be text, not {question!r}.")
-        is_list = isinstance(evidence, Iterable) and not isinstance(evidence, str | dict)
-        texts = tuple(evidence) if is_list else (evidence,)
-        if not texts or not all(isinstance(text, str) and comparable(text) for text in texts):
-            raise InputError(
-                f"A probe's evidence must be text with letters or digits, or a list of it, not {evidence!r}."
-            )
-        if after is not None and (type(after) is not int or after < 1):
-            raise InputError(f"A probe's `after` must be a number of messages, 1 or more, not {after!r}.")
-        for name, value in (("question", question), ("evidence", texts), ("after", after), ("label", label)):
-            object.__setattr__(self, name, value)
+        texts = [evidence] if isinstance(evidence, str | int | float) else evidence
+        try:
+            super().__init__(question=question, evidence=texts, **more)
+        except ValidationError as error:
+            raise InputError(f"A probe's {describe_invalid(error)}. {_EXAMPLE}") from None
+        if not self.evidence or not all(map(comparable, self.evidence)):
+            raise InputError(f"A probe's evidence must be text with letters or digits, not {evidence!r}.")
+
+
+def read_probes(path: str | PathLike[str]) -> list[Probe]:
+    """Read objects with the fields of `Probe` from a JSON list, `{"probes": [...]}` or JSON Lines."""
+    records = read_values(path)
+    whole = records[0].value
+    listed = fields_of(whole).get("probes") if isinstance(whole, dict) else whole
+    if len(records) == 1 and isinstance(listed, list):
+        records = numbered(listed, "", "probe")
+    if not records:
+        raise InputError(f"There are no probes in {path}. {_EXAMPLE}")
+    probes = []
+    for record, where in records:
+        with errors_in(f"{path}, {where}"):
+            if not isinstance(record, dict):
+                raise InputError(f"{shown(record)} is not a probe. {_EXAMPLE}")
+            probes.append(Probe(**fields_of(record)))
+    return probes
 
 
 def comparable(text: str) -> str:
@@ -58,9 +72,9 @@ def comparable(text: str) -> str:
 
 def missing_sentences(evidence: Iterable[str], messages: Sequence[ChatMessage]) -> list[str]:
     """The sentences of `evidence` that none of the messages holds."""
-    shown = "\n".join(comparable(text_of(message)) for message in messages)
+    held = "\n".join(comparable(text_of(message)) for message in messages)
     sentences = (sentence.strip() for text in evidence for sentence in split_sentences(text))
-    return [sentence for sentence in sentences if comparable(sentence) not in shown]
+    return [sentence for sentence in sentences if comparable(sentence) not in held]
 
 
 def derive_probes(transcript: Sequence[ChatMessage]) -> list[Probe]:

@@ -62,7 +62,8 @@ def run(
     with closing(system.start()) as conversation:
         judge = _Judge(conversation, system.max_tokens, tools, count, scorer)
         for after, asked in sorted(stops, key=lambda stop: stop[0]):
-            judge.load(transcript[len(judge.history) : after])
+            if after > judge.loaded:
+                judge.load(transcript[judge.loaded : after])
             yield judge.ask(asked) if asked else judge.take_turn()
 
 
@@ -86,19 +87,15 @@ class _Judge:
     tools: Tools
     count: Count
     scorer: Scorer
-
-    def __post_init__(self) -> None:
-        self.history: list[ChatMessage] = []
-        self.now: datetime | None = None
-        self.previous_prompt: Sequence[ChatMessage] = ()
-        self.history_tokens = count_tokens([], tools=self.tools, count=self.count)
-        self.counted = 0
+    loaded: int = 0
+    loaded_tokens: int = 0
+    now: datetime | None = None
+    previous_prompt: Sequence[ChatMessage] = ()
 
     def load(self, messages: Sequence[ChatMessage]) -> None:
-        if not messages:
-            return
         self.conversation.extend(messages)
-        self.history += messages
+        self.loaded += len(messages)
+        self.loaded_tokens += count_tokens(messages, count=self.count)
         if latest := next((as_time(m["at"]) for m in reversed(messages) if m.get("at")), None):
             self.now = latest + _PAUSE
 
@@ -106,11 +103,9 @@ class _Judge:
         built, tokens, problems = self._build(None)
         repeated = repeated_prefix(self.previous_prompt, built.messages, tools=self.tools, count=self.count)
         self.previous_prompt = built.messages
-        self.history_tokens += count_tokens(self.history[self.counted :], count=self.count)
-        self.counted = len(self.history)
-        after = len(self.history)
-        scores = self.scorer.score(after, built.messages) if self.history_tokens > self.max_tokens else None
-        return Turn(after, tokens, repeated, self.history_tokens, problems, scores), built.messages
+        history = self.loaded_tokens + count_tokens([], tools=self.tools, count=self.count)
+        scores = self.scorer.score(self.loaded, built.messages) if history > self.max_tokens else None
+        return Turn(self.loaded, tokens, repeated, history, problems, scores), built.messages
 
     def ask(self, probe: Probe) -> Step:
         built, tokens, problems = self._build(probe.question)

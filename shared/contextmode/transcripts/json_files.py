@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,6 +95,15 @@ def numbered(values: list[Any], where: str, noun: str = "message") -> list[Locat
     """The items of a list, each with its number added to `where`."""
     prefix = f"{where}, " if where else ""
     return [Located(value, f"{prefix}{noun} {number}") for number, value in enumerate(values, 1)]
+
+
+@contextmanager
+def errors_in(where: object) -> Iterator[None]:
+    """Put the name of a file, or of a place in it, before any `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}" if where else str(error)) from None
 
 
 def shown(value: object) -> str:

@@ -1,7 +1,6 @@
 """From a file, or from the same data in memory, to checked conversations."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ from contextmode.errors import InputError
 from contextmode.messages import Message
 from contextmode.transcripts.claude_code import is_log_entry
 from contextmode.transcripts.formats import is_bookkeeping, to_openai, unwrapped
-from contextmode.transcripts.json_files import KNOWN_FORMATS, Located, read_files, shown
+from contextmode.transcripts.json_files import KNOWN_FORMATS, Located, errors_in, read_files, shown
 from contextmode.transcripts.layouts import EXPORT_READERS, SavedChat, find_chats
 from contextmode.transcripts.tool_blocks import as_chat_messages, has_tool_blocks
 
@@ -57,11 +56,11 @@ def read_chats(
     """The chosen conversation, or else all that have messages. With `only_one`, several are an error."""
     found: list[tuple[str, SavedChat]] = []
     for file, values in read_files(source) if isinstance(source, str | PathLike) else [("", _values(source))]:
-        with _errors_in(file):
+        with errors_in(file):
             found += ((file, saved) for saved in find_chats(values))
     numbers: Sequence[int] = range(1, len(found) + 1)
     chats = []
-    with _errors_in(source if isinstance(source, str | PathLike) else ""):
+    with errors_in(source if isinstance(source, str | PathLike) else ""):
         if conversation is not None or (only_one and len(found) > 1):
             numbers = [_choose([saved for _, saved in found], conversation)]
         if not any(found[number - 1][1].records for number in numbers):
@@ -69,7 +68,7 @@ def read_chats(
     for number in numbers:
         file, saved = found[number - 1]
         if saved.records:
-            with _errors_in(file):
+            with errors_in(file):
                 messages = _convert(saved.records, day_first)
             name = f"{number}. {saved.title or saved.id or 'conversation'}"
             chats.append(Chat(name, messages, saved.tools))
@@ -85,14 +84,6 @@ def needs_reading(source: object) -> bool:
         has_tool_blocks(r) or is_log_entry(r) or is_bookkeeping(r) or r.keys() & EXPORT_READERS
         for r in records
     )
-
-
-@contextmanager
-def _errors_in(file: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{file}: {error}" if file else str(error)) from None
 
 
 def _values(data: Any) -> list[Located]:
@@ -133,10 +124,8 @@ def _convert(records: list[Located], day_first: bool | None) -> list[dict[str, A
     messages = []
     unanswered: list[str] = []
     for record, where in as_chat_messages(spoken):
-        try:
+        with errors_in(where or "message 1"):
             message = to_openai(record, day_first)
-        except InputError as error:
-            raise InputError(f"{where or 'message 1'}: {error}") from None
         if message["role"] != "tool":
             unanswered = [call["id"] for call in message.get("tool_calls", ())]
         elif message["tool_call_id"] in unanswered:
