@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import cycle
 from operator import attrgetter
 from statistics import fmean
@@ -19,7 +20,7 @@ from contextmode.evaluate.outcomes import Totals, Turn, place
 from contextmode.text.redact import Redactor
 
 _MEASURES = {
-    "reuse": "the share of the earlier wording that the reply repeats",
+    "reuse": "of the earlier wording that the reply repeats, the share in the prompt",
     "last": "the three latest messages are whole",
     "task": "the first request is whole",
     "files": "every file written so far is named",
@@ -151,12 +152,12 @@ def _token_chart(results: Sequence[Totals]) -> Iterator[Markup]:
 
 
 def _misses_table(results: Sequence[Totals]) -> Table:
-    mask = Redactor("secrets", secrets.token_bytes(16)).mask
+    mask = cache(Redactor("secrets", secrets.token_bytes(16)).mask)
     texts = [text_of(message) for message in results[0].transcript]
 
     def quote(evidence: str) -> str:
         # A bare password shows itself to be one only by the words around it.
-        is_secret = any(evidence in text and evidence not in mask(text) for text in texts)
+        is_secret = evidence and any(evidence in text and evidence not in mask(text) for text in texts)
         return "(masked)" if is_secret else mask(evidence)
 
     rows, unlisted = [], 0
