@@ -79,7 +79,7 @@ def test_clear_and_expiry_leave_nothing_in_a_large_file(sqlite_store, open_memor
 
 def test_the_space_of_erased_rows_is_used_again(sqlite_store, open_memory):
     memory, pages = open_memory(engine_with(sqlite_store), tokenizer=len), []
-    for number in range(60):
+    for _ in range(60):
         for id in ("kept", "brief"):
             memory.session(id).extend(chat(1 if id == "kept" else 100), learn=False)
         memory.forget(session_id="brief")
