@@ -38,13 +38,11 @@ _CLAUSE_END = r" *(?:[^\w ]|\Z|and\b|but\b|so\b)"
 
 def find_credentials(text: str) -> Iterator[tuple[int, int, str]]:
     """Yield the start, end and label of each private key, password and API key."""
-    if "-----BEGIN" in text:
-        for match in pattern(_PRIVATE_KEY).finditer(text):
-            yield *match.span(), "PRIVATE_KEY"
-    if "://" in text:
-        for match in pattern(_URL_PASSWORD).finditer(text):
-            if not pattern(_BLANK).match(match[1]):
-                yield *match.span(1), "PASSWORD"
+    for match in pattern(_PRIVATE_KEY).finditer(text):
+        yield *match.span(), "PRIVATE_KEY"
+    for match in pattern(_URL_PASSWORD).finditer(text):
+        if not pattern(_BLANK).match(match[1]):
+            yield *match.span(1), "PASSWORD"
     # Plain searches rule out most text far faster than the full patterns can.
     if pattern(rf"[\w-]{{{_SHORTEST_KEY}}}").search(text):
         for match in pattern(_KNOWN_KEY).finditer(text):
@@ -137,9 +135,8 @@ def _tails() -> tuple[re.Pattern[str], ...]:
         rf"|(?P<bare>{_VALUE_CHARACTER}{{1,100}}+))"
     )
     subject = r"(?: (?:for|to|of|on|at)(?: [\w.@'\x1a-]{1,40}){1,4}?|[\u4e00-\u9fff]{1,4}?)"
-    return pattern(rf"(?:(?P<link>{link})|(?= )|(?<![A-Za-z])){value}"), pattern(
-        rf"{subject}(?P<link>{link}){value}"
-    )
+    leads = rf"(?:(?P<link>{link})|(?= )|(?<![A-Za-z]))", rf"{subject}(?P<link>{link})"
+    return tuple(pattern(lead + value) for lead in leads)
 
 
 @cache

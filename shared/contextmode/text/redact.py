@@ -150,14 +150,13 @@ class Redactor:
             spans = self._find(text, field)
             if not spans:
                 break
-            text = self._substitute(text, spans)
+            text = _spliced(text, [(a, b, self._placeholder(label, text[a:b])) for a, b, label in spans])
         return text
 
     def _mask_json(self, text: str, field: str, depth: int) -> str:
         """Rewrite values in place, which keeps layout, number formats and repeated keys as they were."""
         enclosing = [field]
-        pieces = []
-        done = 0
+        edits = []
         for token in pattern(_JSON_TOKEN).finditer(text):
             masked = None
             if token["string"]:
@@ -174,14 +173,12 @@ class Redactor:
             else:
                 field = enclosing.pop()
             if masked is not None:
-                pieces += [text[done : token.start()], to_json(masked), token["colon"] or ""]
-                done = token.end()
-        return "".join([*pieces, text[done:]])
+                edits.append((*token.span(), to_json(masked) + (token["colon"] or "")))
+        return _spliced(text, edits)
 
     def _find(self, text: str, field: str) -> list[Span]:
         """Spans in order, none overlapping another or an existing placeholder."""
-        if "[" in text or ";base64," in text:
-            text = pattern(_UNTOUCHABLE).sub(lambda match: _HIDDEN * len(match[0]), text)
+        text = pattern(_UNTOUCHABLE).sub(lambda match: _HIDDEN * len(match[0]), text)
         found = [Span(*span) for detector in self._detectors for span in detector(text)]
         for span in found:
             if not 0 <= span.start <= span.end <= len(text):
@@ -195,25 +192,24 @@ class Redactor:
                     found.append(Span(start - len(lead), end - len(lead), label))
         return list(_disjoint(found, text)) if found else found
 
-    def _substitute(self, text: str, spans: list[Span]) -> str:
-        pieces = []
-        done = 0
-        for start, end, label in spans:
-            pieces += [text[done:start], self._placeholder(label, text[start:end])]
-            done = end
-        return "".join([*pieces, text[done:]])
-
     def _placeholder(self, label: str, value: str) -> str:
         label = pattern(r"[^A-Z\d]+").sub("_", label.upper()).strip("_")[:40] or "MASKED"
         digest = hmac.digest(self._key, _normalise(label, value).encode("utf-8", "surrogatepass"), "sha256")
         return f"[{label}_{digest.hex()[:6]}]"
 
 
+def _spliced(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    """The text with each `(start, end, replacement)` applied. They are in order and do not overlap."""
+    pieces, done = [], 0
+    for start, end, replacement in edits:
+        pieces += [text[done:start], replacement]
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
 def _narrow(text: str) -> str:
     """Full-width letters and digits, and typographic spaces and dashes, as ASCII. Offsets are kept."""
-    if text.isascii():
-        return text
-    return pattern(_WIDE + "+").sub(lambda match: match[0].translate(_NARROW), text)
+    return text if text.isascii() else pattern(_WIDE + "+").sub(lambda wide: wide[0].translate(_NARROW), text)
 
 
 def _normalise(label: str, value: str) -> str:
