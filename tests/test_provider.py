@@ -1,6 +1,7 @@
 """The loopback provider works with the real clients, and each of its rules refuses."""
 
 import anthropic
+import httpx
 import openai
 import pytest
 from langchain_core.exceptions import ContextOverflowError
@@ -8,7 +9,8 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import FunctionTool
 
-from tests.support.provider import Call, Provider, Reply
+from tests.support.provider import Call, Provider, Reply, Request
+from tests.support.provider_bills import bill
 from tests.support.provider_rules import IMAGE_TOKENS, sign
 
 ANSWER = "Sunny in Oslo, and 北京 has rain."
@@ -238,3 +240,160 @@ def test_a_failing_reply_function_fails_the_test_even_if_the_client_error_is_swa
         pytest.raises(openai.InternalServerError),
     ):
         provider.chat_openai().invoke("Hello")
+
+
+def post(provider, path, **body):
+    return httpx.post(provider.url + path, json=body, trust_env=False).json()
+
+
+def refusals(provider):
+    return [refusal.rule for refusal in provider.refusals]
+
+
+HELLO = {"role": "user", "content": "Hello"}
+CHAT_CALL = {"id": "a", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+CHAT_LOOP = [
+    HELLO,
+    {"role": "assistant", "tool_calls": [CHAT_CALL]},
+    {"role": "tool", "tool_call_id": "a", "content": "Fine."},
+]
+BREAKPOINT = [text("Hello", prompt_cache_breakpoint={"mode": "explicit"})]
+
+
+@pytest.mark.parametrize(
+    ("rule", "model", "messages"),
+    [
+        ("user_after_tool", "mistral-large", [*CHAT_LOOP, HELLO]),
+        ("user_after_user", "gemma-3", [HELLO, HELLO]),
+        ("reasoning_content", "deepseek-reasoner", CHAT_LOOP),
+        ("thought_signature", "gemini-3-pro", CHAT_LOOP),
+        ("breakpoint", "gpt-4o", [{"role": "user", "content": BREAKPOINT}]),
+    ],
+)
+def test_some_models_refuse_what_others_take(provider, rule, model, messages):
+    post(provider, "/v1/chat/completions", model="gpt-5.6", messages=messages)
+    post(provider, "/v1/chat/completions", model=model, messages=messages)
+    assert refusals(provider) == [rule]
+
+
+def test_a_breakpoint_cannot_go_on_a_reply(provider):
+    messages = [HELLO, {"role": "assistant", "content": BREAKPOINT}, HELLO]
+    post(provider, "/v1/chat/completions", model="gpt-5.6", messages=messages)
+    assert refusals(provider) == ["breakpoint"]
+
+
+@pytest.mark.parametrize(
+    ("change", "refused"),
+    [
+        (lambda body: None, []),
+        (lambda body: body["messages"][0].update(content=[text("Hello", **MARK)]), []),
+        (lambda body: [turn["content"].pop(0) for turn in body["messages"][1::2]], []),
+        (lambda body: body.update(system="Be brief."), ["thinking_prefix"]),
+        (lambda body: body.update(tools=[{"name": "weather", "input_schema": {}}]), ["thinking_prefix"]),
+        (lambda body: body["messages"][0].update(content="Hi"), ["thinking_prefix"]),
+        (lambda body: body["messages"][3]["content"].pop(0), ["thinking_prefix"]),
+    ],
+    ids=["nothing", "a mark", "all thinking", "system", "tools", "a message", "thinking in the middle"],
+)
+def test_thinking_is_bound_to_all_that_came_before_it(provider, change, refused):
+    provider.reply = lambda request: Reply(ANSWER, thinking=THINKING)
+    body = {"model": "claude-opus-5-5", "messages": [dict(HELLO)]}
+    for _ in range(3):
+        body["messages"] += [
+            {"role": "assistant", "content": post(provider, "/v1/messages", **body)["content"]},
+            dict(HELLO),
+        ]
+    change(body)
+    post(provider, "/v1/messages", **body)
+    assert refusals(provider) == refused
+
+
+def test_older_models_need_thinking_at_the_start_of_a_running_turn(provider):
+    messages = [HELLO, {"role": "assistant", "content": USE[1]}, {"role": "user", "content": [RESULT]}]
+    for model in ("claude-opus-5-5", "claude-sonnet-4-5"):
+        post(provider, "/v1/messages", model=model, messages=messages, thinking={"type": "enabled"})
+    assert refusals(provider) == ["thinking"]
+
+
+@pytest.mark.parametrize(
+    ("left_out", "refused"), [((), []), ((0, 1), []), ((0,), ["server_tool"]), ((1,), ["server_tool"])]
+)
+def test_a_server_tool_and_its_result_go_together(provider, left_out, refused):
+    provider.reply = lambda request: Reply(ANSWER, found="Sun.")
+    blocks = post(provider, "/v1/messages", model="m", messages=[HELLO])["content"]
+    kept = [block for place, block in enumerate(blocks) if place not in left_out]
+    post(provider, "/v1/messages", model="m", messages=[HELLO, {"role": "assistant", "content": kept}, HELLO])
+    assert refusals(provider) == refused
+
+
+def test_a_long_lived_mark_cannot_follow_a_short_one(provider):
+    hour = {"type": "ephemeral", "ttl": "1h"}
+    for first in (hour, MARK["cache_control"]):
+        messages = [{"role": "user", "content": [text("Hello", cache_control=first)]}]
+        post(provider, "/v1/messages", model="m", messages=messages, cache_control=hour)
+    assert refusals(provider) == ["cache_lifetime"]
+
+
+@pytest.mark.parametrize(
+    ("call", "output"),
+    [
+        (CALLS[0], {"type": "function_call_output", "output": "Fine."}),
+        (Call("run", "ls"), {"type": "custom_tool_call_output", "output": "Fine."}),
+        (
+            Call("computer", {"type": "screenshot"}),
+            {
+                "type": "computer_call_output",
+                "output": {"type": "input_image", "image_url": "data:image/png;base64,AAAA"},
+            },
+        ),
+    ],
+)
+def test_responses_items_need_their_reasoning_and_their_own_kind_of_output(provider, call, output):
+    provider.reply = lambda request: Reply(calls=[call], thinking=THINKING)
+    reasoning, item = post(provider, "/v1/responses", model="m", input="Hello")["output"]
+    output = {**output, "call_id": item["call_id"]}
+    other = {**output, "type": "function_call_output" if call != CALLS[0] else "custom_tool_call_output"}
+    for rest in ([reasoning, item, output], [item, output], [reasoning, HELLO], [reasoning, item, other]):
+        post(provider, "/v1/responses", model="m", input=[HELLO, *rest])
+    assert refusals(provider) == ["reasoning_item", "reasoning_item", "output_type"]
+
+
+def test_the_servers_own_copy_of_a_history_counts(provider):
+    provider.reply, provider.max_tokens = lambda request: ANSWER * 20, 100
+    first = post(provider, "/v1/responses", model="m", input="Hello")
+    post(provider, "/v1/responses", model="m", input="Hello", previous_response_id=first["id"])
+    assert refusals(provider) == ["overflow"]
+
+
+def test_gemini_needs_a_calls_signature_back(provider):
+    provider.reply = lambda request: Reply(calls=CALLS[:1])
+    path, question = "/v1beta/models/gemini-3:generateContent", {"role": "user", "parts": [{"text": "Hello"}]}
+    asked = post(provider, path, contents=[question])["candidates"][0]["content"]
+    answer = {
+        "role": "user",
+        "parts": [{"functionResponse": {"name": "weather", "response": {"result": "Fine."}}}],
+    }
+    post(provider, path, contents=[question, asked, answer])
+    del asked["parts"][0]["thoughtSignature"]
+    post(provider, path, contents=[question, asked, answer])
+    assert refusals(provider) == ["thought_signature"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "mark", "share"),
+    [
+        ("prefix", {}, 0.1),
+        ("anthropic", {}, 1),
+        ("anthropic", MARK, 0.1),
+        ("openai", {}, 1.25),
+        ("openai", {"prompt_cache_breakpoint": {"mode": "explicit"}}, 0.1),
+    ],
+)
+def test_a_stable_prefix_before_a_changing_end_is_billed_by_each_rule(rule, mark, share):
+    requests = [
+        Request(
+            "openai", {"messages": [{"role": "user", "content": [text("word " * 2000, **mark), text(end)]}]}
+        )
+        for end in "AB"
+    ]
+    assert bill(requests, rule) - bill(requests[:1], rule) == pytest.approx(2000 * share, abs=15)

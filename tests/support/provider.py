@@ -1,4 +1,4 @@
-"""A loopback server that speaks OpenAI's and Anthropic's chat APIs and refuses what they refuse.
+"""A loopback server that speaks OpenAI's two APIs, Anthropic's and Gemini's, and refuses what they refuse.
 
 def reply(request):
     return "It is sunny." if request.follows_tool else Reply(calls=[Call("weather", {"city": "Oslo"})])
@@ -10,24 +10,29 @@ assert provider.refusals == []
 
 import itertools
 import json
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from contextmode.text.tokens import load_tokenizer
+from tests.support import provider_items as items
 from tests.support import provider_rules as rules
 from tests.support import provider_wire as wire
 
-_APIS = {"/v1/chat/completions": "openai", "/v1/messages": "anthropic"}
+_APIS = {"/v1/chat/completions": "openai", "/v1/messages": "anthropic", "/v1/responses": "responses"}
+_GEMINI_PATH = re.compile(r"/v1beta/models/(.+):(generateContent|streamGenerateContent)")
 _CLIENT_OPTIONS = {"api_key": "unused", "max_retries": 0, "timeout": 30}
 
 
 class Call(NamedTuple):
     name: str
-    arguments: dict
+    arguments: dict | str
+    """In the Responses API, text makes it a custom tool's call, and the name "computer" a computer call."""
 
 
 class Reply(NamedTuple):
@@ -35,6 +40,16 @@ class Reply(NamedTuple):
     calls: Sequence[Call] = ()
     thinking: str = ""
     """A signed thinking block from Anthropic, and `reasoning_content` from OpenAI."""
+    hidden_tokens: int = 0
+    """Reasoning that is not shown, and costs this much whenever the thinking is sent back."""
+    found: str = ""
+    """What a web search that the provider ran before answering found."""
+
+
+class Usage(NamedTuple):
+    input: int
+    output: int
+    reasoning: int
 
 
 @dataclass(frozen=True)
@@ -42,9 +57,13 @@ class Request:
     api: str
     body: dict
 
-    @property
+    @cached_property
     def messages(self):
-        """As they were sent, except that Anthropic's system text is the first message."""
+        """The chat APIs' as they were sent, and the others' in Anthropic's blocks. System text comes first."""
+        if self.api == "responses":
+            return items.responses_messages(self.body)
+        if self.api == "gemini":
+            return items.gemini_messages(self.body)
         return rules.with_system(self.body)
 
     @property
@@ -58,7 +77,12 @@ class Request:
 
     @property
     def tokens(self):
-        return rules.count_tokens(self.body)
+        return self.counted()
+
+    def counted(self, count=None, hidden_tokens=None):
+        return rules.count_tokens(
+            {"messages": self.messages, "tools": self.body.get("tools")}, count, hidden_tokens
+        )
 
     @property
     def follows_tool(self):
@@ -77,14 +101,22 @@ class Provider:
     Args:
         reply: From a `Request` to a `Reply` or plain text. Its errors are raised on leaving the block.
         max_tokens: The most that a request may hold. It can be changed while serving.
+        count: The provider's own tokenizer, from text to a number. By default it is ours.
     """
 
-    def __init__(self, reply=lambda request: "OK.", *, max_tokens=128_000):
+    def __init__(self, reply=lambda request: "OK.", *, max_tokens=128_000, count=None):
         self.reply = reply
         self.max_tokens = max_tokens
         self.requests = []
         """Every request in order, refused or not."""
+        self.input_tokens = []
+        """What each of them was counted as."""
         self.refusals = []
+        self._count = count or load_tokenizer("o200k_base").count
+        self._hidden_tokens = {}
+        self._reasoning_by_item = {}
+        self._signatures = set()
+        self._items_by_response = {}
         self._ids = itertools.count(1)
         self._thinking_by_call = {}
         self._failures = []
@@ -129,14 +161,50 @@ class Provider:
         }
         return OpenAILike(**_CLIENT_OPTIONS | defaults | options)
 
+    def chat_responses(self, **options):
+        return self.chat_openai(**{"model": "gpt-5.6", "use_responses_api": True} | options)
+
+    def chat_gemini(self, **options):
+        from langchain_google_genai import ChatGoogleGenerativeAI
+
+        defaults = {"model": "gemini-3-pro-preview", "base_url": self.url, "vertexai": False}
+        return ChatGoogleGenerativeAI(**_CLIENT_OPTIONS | defaults | options)
+
+    def llama_anthropic(self, **options):
+        from llama_index.llms.anthropic import Anthropic
+
+        defaults = {"model": "claude-sonnet-4-5", "base_url": self.url, "max_tokens": 2048}
+        return Anthropic(**_CLIENT_OPTIONS | defaults | options)
+
+    def llama_responses(self, **options):
+        from llama_index.llms.openai import OpenAIResponses
+
+        defaults = {
+            "model": "gpt-5.6",
+            "api_base": f"{self.url}/v1",
+            "context_window": 128_000,
+            "store": True,
+        }
+        return OpenAIResponses(**_CLIENT_OPTIONS | defaults | options)
+
+    def llama_gemini(self, **options):
+        """Its package cannot be installed beside LangChain's client for Gemini, so only the benchmark uses it."""
+        from llama_index.llms.google_genai import GoogleGenAI
+
+        defaults = {"model": "gemini-3-pro-preview", "max_tokens": 2048, "context_window": 128_000}
+        return GoogleGenAI(api_key="unused", http_options={"base_url": self.url}, **defaults | options)
+
     def respond(self, request):
         """The status, and a JSON body or the text of an event stream."""
+        if previous := request.body.get("previous_response_id"):
+            whole = [*self._items_by_response[previous], *items.items_of(request.body)]
+            request = Request(request.api, {**request.body, "input": whole})
         self.requests.append(request)
         try:
             return 200, self._complete(request, self._admit(request))
         except rules.Refused as refused:
             self.refusals.append(Refusal(refused.rule, str(refused), request))
-            if request.api == "openai":
+            if request.api != "anthropic":
                 return 400, wire.openai_error(refused.rule, str(refused))
             return 400, wire.anthropic_error(str(refused))
         except Exception as failure:
@@ -145,13 +213,18 @@ class Provider:
             return 500, {"error": {"type": "api_error", "message": repr(failure)}}
 
     def _admit(self, request):
-        tokens, limit = request.tokens, self.max_tokens
+        tokens, limit = request.counted(self._count, self._hidden_tokens), self.max_tokens
+        self.input_tokens.append(tokens)
+        overflow = (
+            f"Input tokens exceed the configured limit of {limit} tokens. Your messages resulted in "
+            f"{tokens} tokens. Please reduce the length of the messages."
+        )
         if request.api == "openai":
             rules.check_openai(request.body)
-            overflow = (
-                f"Input tokens exceed the configured limit of {limit} tokens. Your messages resulted in "
-                f"{tokens} tokens. Please reduce the length of the messages."
-            )
+        elif request.api == "responses":
+            items.check_responses(request.body, self._reasoning_by_item)
+        elif request.api == "gemini":
+            items.check_gemini(request.body, self._signatures)
         else:
             rules.check_anthropic(request.body, self._thinking_by_call)
             overflow = f"prompt is too long: {tokens} tokens > {limit} maximum"
@@ -161,34 +234,63 @@ class Provider:
 
     def _complete(self, request, input_tokens):
         reply = self.reply(request)
-        blocks = self._blocks(Reply(reply) if isinstance(reply, str) else reply, request.api)
-        output_tokens = sum(map(load_tokenizer("o200k_base").count, rules.texts_of({"content": blocks})))
-        body = request.body
-        fields = (next(self._ids), body["model"], blocks, input_tokens, output_tokens)
+        reply, body = Reply(reply) if isinstance(reply, str) else reply, request.body
+        blocks = self._blocks(reply, request)
+        output_tokens = sum(map(self._count, rules.texts_of({"content": blocks}))) + reply.hidden_tokens
+        usage = Usage(input_tokens, output_tokens, self._count(reply.thinking) + reply.hidden_tokens)
+        fields = (next(self._ids), body["model"], blocks, usage)
         if request.api == "anthropic":
             message = wire.anthropic_message(*fields)
             return wire.anthropic_events(message) if body.get("stream") else message
+        if request.api == "gemini":
+            self._signatures.update(
+                rules.sign(block["id"]) for block in blocks if block["type"] == "tool_use"
+            )
+            answer = items.gemini_reply(*fields)
+            return f"data: {json.dumps(answer)}\n\n" if body.get("stream") else answer
+        if request.api == "responses":
+            response = items.responses_reply(*fields)
+            ids = [item["id"] for item in response["output"]]
+            self._reasoning_by_item.update(dict.fromkeys(ids[1:], ids[0]) if reply.thinking else {})
+            self._items_by_response[response["id"]] = [*items.items_of(body), *response["output"]]
+            return items.responses_events(response) if body.get("stream") else response
         completion = wire.openai_completion(*fields)
         include_usage = (body.get("stream_options") or {}).get("include_usage")
         return (
             wire.openai_events(completion, include_usage=include_usage) if body.get("stream") else completion
         )
 
-    def _blocks(self, reply, api):
-        thinking = []
+    def _blocks(self, reply, request):
+        """The reply in Anthropic's blocks, from which each API's own form is made."""
+        is_anthropic, thinking, search = request.api == "anthropic", [], []
         if reply.thinking:
-            thinking = [
-                {"type": "thinking", "thinking": reply.thinking, "signature": rules.sign(reply.thinking)}
-            ]
+            before = rules.request_before(request.body, request.body["messages"]) if is_anthropic else ""
+            signature = rules.sign(reply.thinking, before)
+            self._hidden_tokens[signature] = reply.hidden_tokens
+            thinking = [{"type": "thinking", "thinking": reply.thinking, "signature": signature}]
+        if reply.found:
+            use = {
+                "type": "server_tool_use",
+                "id": f"srvtoolu_{next(self._ids)}",
+                "name": "web_search",
+                "input": {"query": "news"},
+            }
+            page = {
+                "type": "web_search_result",
+                "url": "https://example.com",
+                "title": "News",
+                "encrypted_content": reply.found,
+            }
+            search = [use, {"type": "web_search_tool_result", "tool_use_id": use["id"], "content": [page]}]
         text = [{"type": "text", "text": reply.text}] if reply.text else []
-        prefix = "toolu" if api == "anthropic" else "call"
+        prefix = "toolu" if is_anthropic else "call"
         calls = [
             {"type": "tool_use", "id": f"{prefix}_{next(self._ids)}", "name": name, "input": arguments}
             for name, arguments in reply.calls
         ]
-        if api == "anthropic":
+        if is_anthropic:
             self._thinking_by_call.update((call["id"], thinking) for call in calls)
-        return thinking + text + calls
+        return thinking + search + text + calls
 
 
 class _Server(ThreadingHTTPServer):
@@ -199,11 +301,14 @@ class _Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         sent = self.rfile.read(int(self.headers["Content-Length"]))
-        api = _APIS.get(urlsplit(self.path).path)
+        path, body = urlsplit(self.path).path, json.loads(sent)
+        api = _APIS.get(path)
+        if gemini := _GEMINI_PATH.fullmatch(path):
+            api, body = "gemini", {**body, "model": gemini[1], "stream": gemini[2].startswith("stream")}
         if api is None:
             self.send_error(404)
             return
-        status, answer = self.server.provider.respond(Request(api, json.loads(sent)))
+        status, answer = self.server.provider.respond(Request(api, body))
         is_stream = isinstance(answer, str)
         payload = (answer if is_stream else json.dumps(answer)).encode()
         self.send_response(status)

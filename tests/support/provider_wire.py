@@ -3,6 +3,8 @@
 import json
 import re
 
+from tests.support.provider_rules import thought_signature
+
 
 def openai_error(rule, message):
     code = "context_length_exceeded" if rule == "overflow" else None
@@ -13,7 +15,7 @@ def anthropic_error(message):
     return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
 
 
-def openai_completion(reply_id, model, blocks, input_tokens, output_tokens):
+def openai_completion(reply_id, model, blocks, usage):
     message = {"role": "assistant", "content": _joined("text", blocks) or None}
     if thinking := _joined("thinking", blocks):
         message["reasoning_content"] = thinking
@@ -26,6 +28,8 @@ def openai_completion(reply_id, model, blocks, input_tokens, output_tokens):
         for block in blocks
         if block["type"] == "tool_use"
     ]
+    if calls and model.startswith("gemini"):
+        calls[0]["extra_content"] = thought_signature(calls[0]["id"])
     if calls:
         message["tool_calls"] = calls
     return {
@@ -35,9 +39,9 @@ def openai_completion(reply_id, model, blocks, input_tokens, output_tokens):
         "model": model,
         "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
         "usage": {
-            "prompt_tokens": input_tokens,
-            "completion_tokens": output_tokens,
-            "total_tokens": input_tokens + output_tokens,
+            "prompt_tokens": usage.input,
+            "completion_tokens": usage.output,
+            "total_tokens": usage.input + usage.output,
         },
     }
 
@@ -63,7 +67,7 @@ def openai_events(completion, *, include_usage):
     return "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
 
 
-def anthropic_message(reply_id, model, blocks, input_tokens, output_tokens):
+def anthropic_message(reply_id, model, blocks, usage):
     return {
         "id": f"msg_{reply_id}",
         "type": "message",
@@ -72,7 +76,7 @@ def anthropic_message(reply_id, model, blocks, input_tokens, output_tokens):
         "content": blocks,
         "stop_reason": "tool_use" if any(block["type"] == "tool_use" for block in blocks) else "end_turn",
         "stop_sequence": None,
-        "usage": {"input_tokens": input_tokens, "output_tokens": output_tokens},
+        "usage": {"input_tokens": usage.input, "output_tokens": usage.output},
     }
 
 
@@ -96,6 +100,8 @@ def _anthropic_deltas(block):
         deltas = [{"type": "thinking_delta", "thinking": piece} for piece in _pieces(block["thinking"])]
         signature = {"type": "signature_delta", "signature": block["signature"]}
         return {"thinking": "", "signature": ""}, [*deltas, signature]
+    if "input" not in block:
+        return {}, []
     pieces = _pieces(json.dumps(block["input"]))
     return {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
 
