@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple, get_args
 from pydantic import TypeAdapter
 
 from contextmode.errors import InputError
+from contextmode.parts import is_text_part as is_text_part
+from contextmode.parts import kind_of
 
 Role = Literal["system", "user", "assistant", "tool"]
 Priority = Literal["constraint", "critical", "background"]
@@ -33,7 +35,6 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-_TEXT_PARTS = ("text", "input_text", "output_text")
 
 
 class ToolCall(NamedTuple):
@@ -99,6 +100,11 @@ class Message:
     def is_final_reply(self) -> bool:
         """Whether it ends a turn: the assistant's, and calling no tool."""
         return self.role == "assistant" and not self.tool_calls
+
+    @property
+    def is_indivisible(self) -> bool:
+        """Whether it is a reply with a block that we do not know, and so can only be sent whole or left out."""
+        return self.role == "assistant" and any(kind_of(part) == "unknown" for part in self.parts)
 
     def prefaced(self, text: str) -> "Message":
         """A copy with `text` in front of whatever preface it has."""
@@ -184,10 +190,6 @@ def as_time(at: object) -> datetime | None:
         except ValueError:
             raise InputError(f"Cannot read {at!r} as a time. Give a datetime or ISO 8601 text.") from None
     return at if at.tzinfo else at.replace(tzinfo=UTC)
-
-
-def is_text_part(part: Mapping[str, Any]) -> bool:
-    return part.get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)
 
 
 def check_nesting(value: object) -> None:
