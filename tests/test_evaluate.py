@@ -314,3 +314,14 @@ def test_an_overflow_is_a_wrong_answer_but_a_model_that_never_works_raises():
     assert {trial.answer for trial in report.trials if trial.size == 800} == {"RuntimeError: too long"}
     with pytest.raises(RuntimeError, match="too long"):
         probe_positions(model, [800])
+
+
+@pytest.mark.parametrize("caching", ["anthropic", "openai"])
+def test_a_provider_that_needs_marks_reads_only_what_was_marked_and_charges_for_writes(caching):
+    said = [{"role": ("user", "assistant")[n % 2], "content": f"{n} " + "word " * 1100} for n in range(6)]
+    pricing = Pricing(caching=caching)
+    (result,) = replay(said, {"all": Policy(max_tokens=20_000)}, probes=[], pricing=pricing).values()
+
+    # In messages: Anthropic's mark is before the question, and OpenAI adds its own after it.
+    read, written = {"anthropic": (2, 4), "openai": (4, 5)}[caching]
+    assert 3 * result.billed_tokens == pytest.approx(1105 * (9 - 0.9 * read + 0.25 * written), rel=0.01)

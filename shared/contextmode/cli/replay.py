@@ -12,6 +12,7 @@ from contextmode.cli import options
 from contextmode.cli.output import check_destination, progress, show, write_file
 from contextmode.display.terminal import draw_tables
 from contextmode.evaluate import PolicySystem, Pricing, replay
+from contextmode.evaluate.cost import Caching
 from contextmode.evaluate.drawing import report_page, report_tables
 from contextmode.policy import Policy, Strategy
 
@@ -29,6 +30,7 @@ def replay_command(
     ] = None,
     price: Annotated[float | None, Option(min=0, help="The price of a million input tokens.")] = None,
     calls: Annotated[int, Option(min=1, help="The model calls to give the cost for.")] = Pricing().calls,
+    caching: Annotated[Caching, Option(help="The provider's rule for caching.")] = "prefix",
     report: Annotated[Path, Option("--report", "--output", "-o", help="The HTML file to write.")] = Path(
         "contextmode-report.html"
     ),
@@ -50,7 +52,7 @@ def replay_command(
     }
     play = partial(replay, transcript, conversation=conversation, day_first=day_first, agent=agent)
     with progress("Replaying") as advance:
-        pricing = Pricing(price, calls)
+        pricing = Pricing(price, calls, caching=caching)
         results = play(systems, probes, baseline=True, pricing=pricing, tokenizer=tokenizer, progress=advance)
     show(draw_tables(report_tables(results.results)))
     prompts = {name: built[0] for name, built in latest.items() if built}

@@ -77,7 +77,8 @@ def replay(
     asked = [_probes(probes, chat.messages) for chat in chats]
     messages = [message for chat in chats for message in chat.messages]
     prompts = sum(len(model_calls(chat.messages)) for chat in chats) + sum(map(len, asked))
-    play, pricing = partial(run, turns=True, agent=agent, count=count), pricing or Pricing()
+    pricing = pricing or Pricing()
+    play = partial(run, turns=True, agent=agent, count=count, caching=pricing.caching)
     done, results = 0, []
     for name, system in systems.items():
         outcomes, turns = [], []

@@ -56,7 +56,7 @@ class Turn:
     """How many messages came before it."""
     tokens: int
     repeated_tokens: int
-    """The length of the prefix that it shares with the previous prompt."""
+    """The length of the prefix that the provider finds in its cache."""
     history_tokens: int
     """What sending the whole history would have taken."""
     problems: tuple[str, ...]
@@ -64,6 +64,8 @@ class Turn:
     """How well the prompt served the real reply; None while the whole history fits the budget."""
     conversation: str = ""
     """Which one it belongs to, if there were several."""
+    marked_tokens: int = 0
+    """The length of the prefix that it asks the provider to cache, where that takes a mark."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,8 +110,10 @@ class Totals:
 
     @property
     def billed_tokens(self) -> float:
-        """Full-price tokens a turn, after the discount for cached ones."""
-        return _mean(self.pricing.billed(turn.tokens, turn.repeated_tokens) for turn in self.turns)
+        """Full-price tokens a turn, cache reads and writes included."""
+        bills = (self.pricing.billed(t.tokens, t.repeated_tokens, t.marked_tokens) for t in self.turns)
+        # A system that would pay more for its writes than its reads save would be run without a cache.
+        return min(_mean(bills), self.mean_tokens)
 
     @property
     def cost(self) -> float | None:

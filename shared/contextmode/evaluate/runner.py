@@ -8,7 +8,7 @@ from functools import cache
 
 from contextmode.errors import BudgetError, InputError
 from contextmode.evaluate.checks import ChatMessage, Count, Tools, count_tokens, text_of, validity_problems
-from contextmode.evaluate.cost import repeated_prefix
+from contextmode.evaluate.cost import Cache, Caching
 from contextmode.evaluate.measures import Scorer, is_agent_run
 from contextmode.evaluate.outcomes import Miss, ProbeOutcome, Turn
 from contextmode.evaluate.probes import Probe, comparable, missing_sentences
@@ -32,6 +32,7 @@ def run(
     agent: bool | None = None,
     tools: Tools = (),
     count: Count | None = None,
+    caching: Caching = "prefix",
 ) -> Iterator[Step]:
     """Load a transcript into a new conversation, and yield each verdict with its prompt, in order.
 
@@ -44,6 +45,7 @@ def run(
         agent: Whether to score the turns as an agent run's. By default, if tools speak more than the user.
         tools: The tool schemas sent with every request.
         count: From text to its number of tokens; `o200k_base` by default.
+        caching: The provider's rule for caching, as in `Pricing`.
     """
     if isinstance(turns, bool):
         turns = model_calls(transcript) if turns else ()
@@ -60,7 +62,7 @@ def run(
         transcript, system.max_tokens, is_agent_run(transcript) if agent is None else agent, count
     )
     with closing(system.start()) as conversation:
-        judge = _Judge(conversation, system.max_tokens, tools, count, scorer)
+        judge = _Judge(conversation, system.max_tokens, tools, count, scorer, Cache(caching, tools, count))
         for after, asked in sorted(stops, key=lambda stop: stop[0]):
             if after > judge.loaded:
                 judge.load(transcript[judge.loaded : after])
@@ -87,10 +89,10 @@ class _Judge:
     tools: Tools
     count: Count
     scorer: Scorer
+    cache: Cache
     loaded: int = 0
     loaded_tokens: int = 0
     now: datetime | None = None
-    previous_prompt: Sequence[ChatMessage] = ()
 
     def load(self, messages: Sequence[ChatMessage]) -> None:
         self.conversation.extend(messages)
@@ -101,11 +103,12 @@ class _Judge:
 
     def take_turn(self) -> Step:
         built, tokens, problems = self._build(None)
-        repeated = repeated_prefix(self.previous_prompt, built.messages, tools=self.tools, count=self.count)
-        self.previous_prompt = built.messages
+        repeated, marked = self.cache.use(built.messages)
         history = self.loaded_tokens + count_tokens([], tools=self.tools, count=self.count)
         scores = self.scorer.score(self.loaded, built.messages) if history > self.max_tokens else None
-        return Turn(self.loaded, tokens, repeated, history, problems, scores), built.messages
+        return Turn(
+            self.loaded, tokens, repeated, history, problems, scores, marked_tokens=marked
+        ), built.messages
 
     def ask(self, probe: Probe) -> Step:
         built, tokens, problems = self._build(probe.question)
