@@ -96,7 +96,7 @@ def test_the_text_trace_is_masked_and_cannot_drive_a_terminal(session):
     text = session.build().explain()
     assert "卡 号 [CARD_" in text
     assert not set(text) & set("\x1b\x9b\u202e")
-    assert "constraints: the user stated it" in text
+    assert "opening: the opening request" in text
 
 
 def test_tool_calls_are_named_and_their_arguments_masked(session):

@@ -27,6 +27,7 @@ class Zone(IntEnum):
 SECTIONS = {
     "task": Zone.SYSTEM,
     "pins": Zone.SYSTEM,
+    "opening": Zone.MEMORY,
     "constraints": Zone.MEMORY,
     "inherited constraints": Zone.MEMORY,
     "facts": Zone.MEMORY,

@@ -35,12 +35,12 @@ EXTRACTION_PROMPT = (
 
 
 class Shares(BaseModel):
-    """How the stable part of a prompt is divided. Only the proportions matter."""
+    """How the stable part of a prompt is divided. Only the proportions matter, and the window gets what is unused."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    recent: PositiveFloat = 0.7
-    summary: float = Field(default=0.2, ge=0)
+    recent: PositiveFloat = 0.85
+    summary: float = Field(default=0.05, ge=0)
     facts: float = Field(default=0.1, ge=0)
 
 
@@ -68,12 +68,12 @@ class Policy(BaseModel):
     """The turns that `summary` keeps whole, and that `hybrid` keeps if under a quarter of the budget."""
     shares: Shares = Shares()
     """Proportions for recent turns, summaries and facts."""
-    recall_tokens: NonNegativeInt = 1500
-    """The room set aside for recall. Strong matches may take more."""
+    recall_tokens: NonNegativeInt | None = None
+    """The room set aside for recall; strong matches may take twice that. Unset, room follows the evidence."""
     constraint_share: Share = 0.3
     """The part of the free budget beyond which detected constraints compete."""
-    fact_tokens: NonNegativeInt = 300
-    """The cap on facts, and on task state."""
+    fact_tokens: NonNegativeInt | None = None
+    """The cap on facts, and on task state. Unset, they grow with the budget."""
     state_format: Literal["sentences", "json", "yaml"] = "sentences"
     """How task state is written."""
     mentions: NonNegativeInt = 5

@@ -185,7 +185,7 @@ def test_large_state_stays_compact_with_the_stage_and_the_relevant_slot_first(st
         {f"slot {n}": "some ordinary value" for n in range(200)}, luggage="trunk", stage="paying"
     )
     prompt = session.build("What luggage is there?")
-    assert prompt.sections["state"] <= 300
+    assert prompt.sections["state"] <= max(300, budget // 10)
     assert "trunk" in sent(prompt) and "paying" in sent(prompt)
     assert prompt.find("slot 199").verdict == "outranked"
 

@@ -3,6 +3,7 @@
 import pytest
 
 from contextmode import ContextMode, Policy
+from tests.core.chats import small_talk
 
 NEEDLE = "The boiler is serviced by Halvorsen and Sons every autumn."
 QUESTION = "Who services the boiler?"
@@ -42,6 +43,7 @@ def test_a_tool_result_is_cut_to_what_the_turn_asks(session):
 
 
 def test_recalled_messages_that_were_not_adjacent_have_a_gap_between_them(session):
+    session.extend(small_talk(1))
     for topic in ("The spare key is under the blue pot.", "The garage key hangs by the door."):
         session.add("user", topic)
         for number in range(40):

@@ -123,7 +123,7 @@ def test_pins_stay_until_released_and_raise_if_they_cannot_fit():
 
 def test_constraints_and_critical_messages_are_packed_before_the_background():
     session = new_session(400)
-    say(session, "We looked at a green sofa.", "I'm allergic to wool.")
+    say(session, "Help me furnish a room.", "We looked at a green sofa.", "I'm allergic to wool.")
     session.add("user", "The goal is furnishing the attic.", priority="critical")
     session.extend(small_talk(60))
     text = sent(session.build("Tell me more about tides.", documents=["Tides rise and fall. " * 200]))

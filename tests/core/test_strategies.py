@@ -89,7 +89,7 @@ def test_summaries_are_labelled_layered_and_add_nothing(language):
     session.extend(talk)
     said = "\n".join(message["content"] for message in talk)
     ranges = []
-    for line in section(session.build("?"), "summaries").splitlines():
+    for line in section(session.build("?"), "summaries").replace("\n  ", " ").splitlines():
         label, _, summary = line.partition("] ")
         numbers = list(map(int, re.findall(r"\d+", label)))
         ranges.append((numbers[0], numbers[-1]))

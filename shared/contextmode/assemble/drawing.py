@@ -13,7 +13,7 @@ _SECTIONS_BY_COLOUR = {
     charts.PURPLE: ("task", "pins", "parameters", "tool schemas"),
     charts.RED: ("constraints", "inherited constraints", "relevant constraints", "critical"),
     charts.ORANGE: ("facts", "relevant facts", "changed facts", "mentions", "state"),
-    charts.YELLOW: ("summaries", "tool results", "recent identifiers"),
+    charts.YELLOW: ("opening", "summaries", "tool results", "recent identifiers"),
     charts.BLUE: ("recent", "steps"),
     charts.GREEN: ("recalled",),
     charts.TEAL: ("documents",),

@@ -44,7 +44,7 @@ def offer_constraints(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         fact: cached_fact_block(request, fact, "constraints", "constraint")
         for fact in distinct(reversed(history.ledger.constraints))
     }
-    share = int(request.free * request.policy.constraint_share)
+    share = plan.constraints
     recent = [fact for fact in stated if history.is_from(fact, plan.start)]
     earlier = [fact for fact in stated if not history.is_from(fact, plan.start)]
 

@@ -8,6 +8,7 @@ from itertools import chain, islice, zip_longest
 from contextmode.blocks import Block, MessageKey, Offer, PackOrder
 from contextmode.distill.values import is_appointment
 from contextmode.messages import Priority
+from contextmode.modes.conversation.allowances import given_tokens
 from contextmode.modes.conversation.current_turn import plan_loop
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import cached_fact_block, distinct, fact_block, message_block, text_block
@@ -111,7 +112,7 @@ def offer_flagged(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
 
 
 def _limit(request: BuildRequest, plan: Plan) -> int:
-    return plan.facts or min(request.policy.fact_tokens, request.free // 4)
+    return plan.facts or min(given_tokens(request), request.free // 4)
 
 
 def _stable(request: BuildRequest, plan: Plan) -> tuple[list[Block], ...]:

@@ -1,119 +1,195 @@
-"""Where the window starts, and each layer's allowance.
+"""Where the window starts, and each layer's allowance in tokens.
 
-All of it follows from stored token counts and the policy, never from the question's words, so the front of
-the prompt stays the same from turn to turn and providers can cache it.
+All of it follows from token counts and the policy, never from the question's words, so the front of the prompt
+stays the same from turn to turn and providers can cache it.
 """
 
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from contextmode.assemble.turns import Step, into_steps
 from contextmode.blocks import FRAME_TOKENS
+from contextmode.modes.conversation.allowances import ALLOWANCES, LEAST_LINE, LEAST_LINES
 from contextmode.modes.request import BuildRequest
 
-_RECALL_SHARE = 0.75
 _STEPPING_TURNS = 4
-_LEAST_TOOL_CAP = 150
 _HISTORY_BESIDE_LOOP = 0.4
 
 
 @dataclass(slots=True)
 class Plan:
-    """Turns are numbered from 0 here."""
+    """One build's division of the budget. Turns are numbered from 0, and sizes are in tokens."""
 
     whole: bool
     """The entire conversation fits."""
     turns: int
     """How many turns precede the current one."""
     first_turn: int
+    """The window's first turn."""
     first_whole_turn: int
-    """From here on the turns claim room early, and keep their tool results."""
+    """From here on the turns come before recall, and keep their tool results."""
     last_turns_fit: bool
-    """If not, only the previous turn claims room early."""
+    """If not, that is only the latest turn, and it may be cut."""
     start: int
-    """The place of the window's first message."""
+    """The position of the window's first message."""
     stepped_at: float
     """The log position at which the window last moved."""
     tool_cap: int
-    previous_turn: int
-    """The most that it may take, if the last turns do not fit."""
+    """The most that an older tool result takes."""
+    constraints: int
     summaries: int
     facts: int
     recall: int
+    """The most that recall may take; 0 if it is off."""
+    spare: int
+    """What the window and everything else leave, which recall can take without displacing anything."""
     steps: list[Step]
     """The current turn: its question, then its tool loop."""
     loop_room: int
     """The most that the tool loop may take."""
 
 
-def make_plan(request: BuildRequest, state_tokens: int) -> Plan:
+class _Layers(NamedTuple):
+    """The allowances that follow from the policy and the free budget alone."""
+
+    stable: int
+    """The window and the memory in front of it, together."""
+    summaries: int
+    facts: int
+    recall: int
+
+
+def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) -> Plan:
+    """Divide the free budget, given the sizes of the task state and of the memory in front of the window."""
     policy, history, free = request.policy, request.history, request.free
-    starts, offsets = history.turn_starts, history.offsets()
-    turns = bisect_left(starts, request.turn_start)
+    layers = _layers(request)
+    turns = bisect_left(history.turn_starts, request.turn_start)
     steps = into_steps(request.turn, request.tokenizer, request.labels)
-    recall = min(policy.recall_tokens, int(_RECALL_SHARE * free)) if policy.recall_scope != "off" else 0
-    stable = free - max(recall, free // 8)
-    shares = policy.shares
-    summaries = shares.summary if policy.strategy in ("hybrid", "summary") else 0
-    facts = shares.facts if policy.strategy in ("hybrid", "entity") else 0
-    unit = stable / (shares.recent + summaries + facts)
-    window = min(int(unit * shares.recent), policy.window_tokens or free)
-
-    history_tokens = offsets[request.turn_start]
-    current = sum(entry.tokens for step in steps for entry in step)
+    question = steps[0][0].tokens if steps else 0
+    past, current = history.offsets()[request.turn_start], sum(e.tokens for step in steps for e in step)
     others = request.claimed + state_tokens
-    if request.user and policy.recall_scope == "user" and len(request.user.live) > len(request.view.live):
-        others += recall
-    fits = history_tokens + current + (
-        others and others + FRAME_TOKENS * 3 // 2
-    ) <= free and history_tokens <= (policy.window_tokens or free)
-    tool_cap = max(_LEAST_TOOL_CAP, policy.max_tokens // 20)
-    first_turn, moved_by = 0, 0
-    if not fits and turns:
-        weights = history.offsets(tool_cap)
-        first_turn, moved_by = step_back(
-            lambda turn: weights[starts[turn]], turns, weights[request.turn_start], window
-        )
-    latest = {"window": policy.window_turns, "summary": policy.verbatim_turns, "entity": 0}.get(
-        policy.strategy
-    )
-    if latest is not None and turns - latest > first_turn:
-        first_turn, moved_by = turns - latest, turns
+    beside = others + (free - layers.stable if _recalls_other_sessions(request) else 0)
+    window_cap = policy.window_tokens or free
+    fits = past + current + (beside and beside + 2 * FRAME_TOKENS) <= free and past <= window_cap
 
-    first_whole_turn = max(
-        0, turns - (policy.verbatim_turns if latest is None else min(latest, policy.verbatim_turns))
+    tool_cap = max(LEAST_LINES, int(ALLOWANCES.old_tool_result * policy.max_tokens))
+    earliest = _earliest_turn(request, turns)
+    first_whole, last_turns_fit = (
+        (earliest, True) if fits else _last_turns(request, earliest, turns, question)
     )
-    last_turns = history_tokens - offsets[starts[first_whole_turn]] if first_whole_turn < turns else 0
-    last_turns_fit = fits or last_turns <= min(policy.max_tokens // 4, policy.window_tokens or free)
-    if not last_turns_fit:
-        first_whole_turn = turns - 1
-    first_turn = min(first_turn, first_whole_turn)
-    if policy.strategy == "summary":
-        unit = (stable - min(window, policy.max_tokens // 4)) / (2 * shares.summary or 1)
-    beside_loop = others + min(history_tokens, int(_HISTORY_BESIDE_LOOP * free))
+    sizes = _TurnSizes(request, turns, first_whole, tool_cap)
+    room = min(min(layers.stable, free - others - question) - memory_tokens, window_cap)
+    first_turn = earliest if fits else min(max(earliest, sizes.first_within(room)), first_whole)
+
+    sure = sizes.since(first_whole) + question if last_turns_fit else 0
+    loop_room = free if fits else free - question - beside - min(past, int(_HISTORY_BESIDE_LOOP * free))
     return Plan(
         whole=fits and not first_turn,
         turns=turns,
         first_turn=first_turn,
-        first_whole_turn=first_turn if fits else first_whole_turn,
+        first_whole_turn=first_whole,
         last_turns_fit=last_turns_fit,
-        start=starts[first_turn] if first_turn < turns else request.turn_start,
-        stepped_at=history.entries[starts[moved_by] - 1].seq if 0 < moved_by < turns else math.inf,
+        start=sizes.position(first_turn),
+        stepped_at=math.inf if first_turn == earliest else sizes.stepped_at(first_turn, layers.stable),
         tool_cap=tool_cap,
-        previous_turn=policy.window_tokens or max(window, free // 3),
-        summaries=int(unit * summaries),
-        facts=min(
-            policy.fact_tokens,
-            free // 2 if policy.strategy == "entity" else max(int(unit * facts), free // 6),
-        )
-        if facts
-        else 0,
-        recall=recall,
+        constraints=min(int(policy.constraint_share * free), max(free - sure, LEAST_LINE)),
+        summaries=layers.summaries,
+        facts=layers.facts,
+        recall=layers.recall,
+        spare=max(0, free - others - question - memory_tokens - sizes.since(first_turn)),
         steps=steps,
-        loop_room=free if fits or not steps else free - steps[0][0].tokens - beside_loop,
+        loop_room=loop_room,
     )
+
+
+def _layers(request: BuildRequest) -> _Layers:
+    policy, free, shares = request.policy, request.free, request.policy.shares
+    set_aside, recall = int(ALLOWANCES.set_aside * free), int(ALLOWANCES.recall * free)
+    if policy.recall_scope == "off" or policy.recall_tokens == 0:
+        recall = 0
+    elif policy.recall_tokens is not None:
+        # Strong matches may take up to twice what the application set aside for recall.
+        set_aside, recall = min(policy.recall_tokens, recall), min(2 * policy.recall_tokens, recall)
+    stable = free - set_aside
+    unit = stable / (shares.recent + shares.summary + shares.facts)
+    summaries, facts = {
+        "window": (0, 0),
+        "summary": (shares.summary and stable / 2, 0),
+        "entity": (0, shares.facts and ALLOWANCES.only_facts * free),
+        "hybrid": (
+            shares.summary and max(unit * shares.summary, min(LEAST_LINE, free / 10)),
+            shares.facts and max(unit * shares.facts, min(LEAST_LINES, free / 6)),
+        ),
+    }[policy.strategy]
+    return _Layers(
+        stable,
+        int(summaries),
+        int(min(facts, free if policy.fact_tokens is None else policy.fact_tokens)),
+        recall,
+    )
+
+
+def _recalls_other_sessions(request: BuildRequest) -> bool:
+    user = request.user
+    return (
+        user is not None and request.policy.recall_scope == "user" and len(user.live) > len(request.view.live)
+    )
+
+
+def _earliest_turn(request: BuildRequest, turns: int) -> int:
+    """The first turn that the strategy lets into the window, whatever room there is."""
+    policy = request.policy
+    most = {"window": policy.window_turns, "summary": policy.verbatim_turns, "entity": 0}.get(policy.strategy)
+    return 0 if most is None else max(0, turns - most)
+
+
+def _last_turns(request: BuildRequest, earliest: int, turns: int, question: int) -> tuple[int, bool]:
+    """The first of the turns that come before recall, and whether those are sure to be whole."""
+    if earliest == turns:
+        return turns, True
+    policy, free, history = request.policy, request.free, request.history
+
+    def fit(first: int, room: float) -> bool:
+        size = history.offsets()[request.turn_start] - history.offsets()[history.turn_starts[first]]
+        return size <= min(room, ALLOWANCES.latest_turn * free - question, policy.window_tokens or free)
+
+    first = max(earliest, turns - policy.verbatim_turns)
+    return (first, True) if fit(first, ALLOWANCES.last_turns * free) else (turns - 1, fit(turns - 1, free))
+
+
+class _TurnSizes:
+    """The sizes of the turns before the current one, as the window would send them."""
+
+    def __init__(self, request: BuildRequest, turns: int, first_whole: int, tool_cap: int) -> None:
+        self._history, self._stop, self._turns = request.history, request.turn_start, turns
+        self._capped, whole = request.history.offsets(tool_cap), request.history.offsets()
+        start = self.position(first_whole)
+        self._total = self._capped[start] + whole[self._stop] - whole[start]
+        # The free budget varies with a call's parameters, and the places where the window can start must not.
+        policy = request.policy
+        self._step = max(1, int(ALLOWANCES.step * min(policy.window_tokens or math.inf, policy.max_tokens)))
+
+    def position(self, turn: int) -> int:
+        return self._history.turn_starts[turn] if turn < self._turns else self._stop
+
+    def before(self, turn: int) -> int:
+        return self._capped[self.position(turn)]
+
+    def since(self, turn: int) -> int:
+        return self._total - self.before(turn)
+
+    def first_within(self, room: int) -> int:
+        """The first turn of a window of at most `room` tokens, which has dropped a whole number of steps."""
+        dropped = math.ceil((self._total - room) / self._step) * self._step
+        return bisect_left(range(self._turns), dropped, key=self.before)
+
+    def stepped_at(self, turn: int, room: int) -> float:
+        """The log position by which a window of `room` tokens has come to start at `turn`."""
+        moved = bisect_right(self._capped, self.before(turn - 1) // self._step * self._step + room)
+        return self._history.entries[moved].seq if moved < self._stop else math.inf
 
 
 def step_back(offset: Callable[[int], int], count: int, total: int, allowance: int) -> tuple[int, int]:

@@ -28,7 +28,7 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         return
     if request.embed:
         request.query.vector = request.embed(request.query.text)
-    own, most = request.history, min(request.free, plan.recall * 7 // 3)
+    own, most = request.history, plan.recall
     # Enough candidates to fill the allowance, even where people write a few words at a time.
     line = min(_USUAL_LINE, 0.7 * own.offsets()[-1] / len(own.entries)) if own.entries else _USUAL_LINE
     ranking = _rank(request, plan, history, max(_LEAST_LINES, int(plan.recall / line)))
@@ -40,7 +40,7 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     in_window: list[tuple[int, int]] = []
     for blocks, matches, enough in (
         (strong, positions[: ranking.strong], int(_SPARE * most)),
-        (weak, positions[ranking.strong :], int(_SPARE * plan.recall)),
+        (weak, positions[ranking.strong :], max(plan.spare, _usual(plan))),
     ):
         for position in matches:
             if wanted > enough:
@@ -59,7 +59,7 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     yield Offer(
         PackOrder.STRONG_MATCHES, strong, "a strong match for the question, or next to one", most, "recall"
     )
-    yield Offer(PackOrder.BACKGROUND, weak, "it may bear on the question", plan.recall, "recall")
+    yield Offer(PackOrder.BACKGROUND, weak, "it may bear on the question", most, "recall")
 
 
 def _rank(request: BuildRequest, plan: Plan, history: SceneHistory, limit: int) -> Ranking:
@@ -69,13 +69,8 @@ def _rank(request: BuildRequest, plan: Plan, history: SceneHistory, limit: int) 
     latest = (
         own.turn_starts[plan.first_whole_turn] if plan.first_whole_turn < plan.turns else request.turn_start
     )
-    if (
-        not plan.last_turns_fit
-        and own.offsets()[request.turn_start] - own.offsets()[latest] > plan.previous_turn
-    ):
-        latest = request.turn_start  # It will be cut, and the question may be about what is cut from it.
     shown, stop = (plan.start, plan.start) if query.only_tells else (latest, request.turn_start)
-    cached = request.free - plan.recall >= _LEAST_CACHED
+    cached = request.free - _usual(plan) >= _LEAST_CACHED
     if history is own:
         return rank(history.snapshot(stop), query, range(shown, stop), limit, cached=cached)
     # Among all the user's sessions, the current turn comes last unless another has been written to since.
@@ -135,4 +130,8 @@ def _block(
 
 
 def _excerpt_tokens(plan: Plan, *, is_hit: bool) -> int:
-    return max(_LEAST_EXCERPT, plan.recall * 2 // 3 if is_hit else plan.recall // 6)
+    return max(_LEAST_EXCERPT, _usual(plan) * 2 // 3 if is_hit else _usual(plan) // 6)
+
+
+def _usual(plan: Plan) -> int:
+    return min(plan.recall * 5 // 6, 1500)

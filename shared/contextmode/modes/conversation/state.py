@@ -6,6 +6,7 @@ from typing import Any
 
 from contextmode.assemble.pack import OVER_ITS_SHARE
 from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.modes.conversation.allowances import given_tokens
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import text_block
 from contextmode.modes.request import BuildRequest
@@ -22,7 +23,7 @@ def offer_state(request: BuildRequest) -> Iterator[Offer]:
     blocks = {
         key: _slot_block(request, {key: value}, order) for order, (key, value) in enumerate(state.items())
     }
-    weights, limit = request.query.weights, request.policy.fact_tokens
+    weights, limit = request.query.weights, given_tokens(request)
     keys = sorted(
         blocks,
         key=lambda key: (

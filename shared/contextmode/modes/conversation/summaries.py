@@ -1,47 +1,65 @@
 """Summaries of the turns before the window: fine for the latest, coarser further back."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
 from contextmode.blocks import FRAME_TOKENS, Block, Offer, PackOrder
 from contextmode.modes.conversation.facts import quoted_as_facts
+from contextmode.modes.conversation.opening import opening_position
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.request import BuildRequest
 from contextmode.records import Record
 from contextmode.text.quoting import quote
+from contextmode.view.history import CacheKey
 from contextmode.view.stretches import segments, span, summarise
 
-_LEAST_SUMMARY = 60
-_LARGEST_SUMMARY = 200
+# A stretch of turns is worth a label only if it has room for a line with what was asked and how it came out.
+_LEAST_SUMMARY = 90
+# More stretches than this would be labels with little between them.
 _MOST_SUMMARIES = 6
-_RANGE_LABEL = 12
+# The tokens of a label such as "[Turns 21-40]".
+_RANGE_LABEL = 10
+# Each stretch further back is this many times as long.
 _FAN_IN = 4
+
+
+@dataclass(frozen=True, slots=True)
+class _Summaries(CacheKey[list[Block]]):
+    start: int
+    room: int
+    shown: tuple[int, ...]
+    written: int
+    segment: tuple[int, int]
+    revision: int
+    language: str
 
 
 def offer_summaries(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     history, policy = request.history, request.policy
-    if not plan.start or plan.summaries < _LEAST_SUMMARY // 2:
+    if not plan.start or plan.summaries < _LEAST_SUMMARY // 3:
         return
     # One that arrived since the window last moved waits for the next move, so the cached prefix holds.
     ready = len(history.summaries)
     while ready and history.summaries[ready - 1].seq > plan.stepped_at:
         ready -= 1
-    sizes = (plan.start, plan.summaries, plan.facts, policy.segment_turns, policy.segment_tokens)
-    key = ("summaries", sizes, ready, history.revision, request.labels["language"])
-    blocks = history.cached(key, lambda: _blocks(request, plan, history.summaries[:ready]))
+    shown = [history.positions[key] for key in quoted_as_facts(request, plan)]
+    shown += [] if (opening := opening_position(request, plan)) is None else [opening]
+    segment, language = (policy.segment_turns, policy.segment_tokens), request.labels["language"]
+    key = _Summaries(plan.start, plan.summaries, tuple(shown), ready, segment, history.revision, language)
+    blocks = history.cached(key, lambda: _blocks(request, plan, history.summaries[:ready], shown))
     yield Offer(PackOrder.STABLE, blocks, "stands for turns before the window", plan.summaries + FRAME_TOKENS)
 
 
-def _blocks(request: BuildRequest, plan: Plan, written: list[Record]) -> list[Block]:
+def _blocks(request: BuildRequest, plan: Plan, written: list[Record], shown: list[int]) -> list[Block]:
+    """The llm's `written` summaries as far back as they fit, and extracts for the rest. Newest first."""
     history, room = request.history, plan.summaries
     ending: dict[int, list[tuple[int, Record]]] = {}
     for record in written:
         if (positions := span(history, record)) and positions[1] <= plan.start:
             ending.setdefault(positions[1], []).append((positions[0], record))
-    extractive = partial(
-        _extractive, request, [history.positions[key] for key in quoted_as_facts(request, plan)]
-    )
+    extractive = partial(_extractive, request, shown)
     blocks: list[Block] = []
     stop = max(ending, default=0)
     if stop < plan.start:
@@ -76,7 +94,7 @@ def _extractive(request: BuildRequest, shown: list[int], start: int, stop: int, 
     turn = (history.turn_of(stop - 1) // policy.segment_turns - 2) * policy.segment_turns
     near = max(start, history.turn_starts[max(0, turn)])
     edges = (
-        [stop, *reversed([near, *segments(history, near, stop - 1, policy)])][: 1 + slots // 2]
+        sorted({near, *segments(history, near, stop, policy), stop}, reverse=True)[: 1 + slots // 2]
         if slots > 1
         else [stop]
     )
@@ -86,16 +104,13 @@ def _extractive(request: BuildRequest, shown: list[int], start: int, stop: int, 
         edges.append(max(start, history.turn_starts[turn]))
         reach *= _FAN_IN
     edges = sorted({*edges, start}, reverse=True)
-    limit = min(room // max(1, len(edges) - 1), _LARGEST_SUMMARY) - _RANGE_LABEL
     blocks = []
-    for last, first in pairwise(edges):
-        skip = tuple([position for position in shown if first <= position < last])
-        key = ("extracts", first, last, limit, skip, history.revision)
-        text = history.cached(
-            key, partial(summarise, history, first, last, limit, request.tokenizer.count, skip)
-        )
-        if text:
+    for number, (last, first) in enumerate(pairwise(edges), 1):
+        # What a short stretch does not use goes to the longer ones behind it.
+        limit = room // (len(edges) - number) - _RANGE_LABEL
+        if text := summarise(history, first, last, limit, request.tokenizer.count, shown):
             blocks.append(_block(request, first, last, text, "extracts"))
+            room -= blocks[-1].tokens
     return blocks
 
 
