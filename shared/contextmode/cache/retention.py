@@ -11,7 +11,7 @@ from contextmode.view.timeline import Timeline
 _SECONDS_PER_DAY = 86400
 _SWEEP_SECONDS = 3600
 """How often sessions that nobody reads are checked."""
-# A long conversation loses a message on every turn, and each scrub rewrites a whole SQLite file.
+# A long conversation loses a message on every turn, and each scrub makes SQLite's writers wait.
 _REST_PER_SCRUB = 100
 
 
