@@ -77,6 +77,12 @@ class ContextModeMemory(BaseMemory):
     def clear(self) -> None:
         self.chat_memory.clear()
 
+    async def asave_context(self, inputs: dict[str, Any], outputs: dict[str, str]) -> None:
+        await to_async(self.save_context)(inputs, outputs)
+
+    async def aclear(self) -> None:
+        await to_async(self.clear)()
+
     def _load(self, inputs: dict[str, Any], **options: Any) -> dict[str, Any]:
         key = self._input_key(inputs) if inputs.keys() - {self.memory_key} else ""
         asked = inputs.get(key)

@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_con
 from contextmode import ContextMode
 from contextmode.adapters import Setup, to_async
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
-from langchain_contextmode.conversation import Conversation
+from langchain_contextmode.conversation import GraphCall
 from langchain_contextmode.identity import Identify, call_options
 from langchain_contextmode.inbound import split_system
 from langchain_contextmode.schemas import bound_schemas, tool_schemas
@@ -40,7 +40,7 @@ def prepare(
     system, rest = split_system(messages)
     bound = model.kwargs if isinstance(model, RunnableBinding) else {}
     schemas = bound_schemas(model) if tools is None else tool_schemas(tools)
-    result, _ = Conversation(setup, rest, config, identify).build(
+    result, _ = GraphCall(setup, rest, config, identify).build(
         system, schemas, **setup.build_options(call_options(config))
     )
     return for_anthropic(result, [*schemas, bound]) if is_anthropic(model) else result
@@ -55,7 +55,7 @@ def record(
     **options: Any,
 ) -> None:
     """Store a graph's messages, reply included. Without this, a reply is stored by the next `prepare`."""
-    Conversation(Setup.of(memory, options), split_system(messages)[1], ensure_config(config), identify).sync()
+    GraphCall(Setup.of(memory, options), split_system(messages)[1], ensure_config(config), identify).store()
 
 
 aprepare = to_async(prepare)

@@ -1,14 +1,22 @@
 """A session as a `BaseChatMessageHistory`."""
 
-import asyncio
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import ensure_config
 
 from contextmode import Host, InputError, Prompt, Session
-from contextmode.adapters import LABELS, open_session, room_left, take_build_options, to_async
+from contextmode.adapters import (
+    LABELS,
+    Turns,
+    open_session,
+    room_left,
+    store_cutting,
+    take_build_options,
+    to_async,
+)
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.inbound import as_langchain, said_now, to_core
@@ -42,6 +50,7 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
         self.session, self.memory = open_session(session, options)
         room_left(self.session.policy.max_tokens, self.build_options.get("reserve", 0))
         self._question = question
+        self._turns, self._chain_reads = Turns(), 0
         self._is_anthropic = is_anthropic(model)
 
     @property
@@ -55,7 +64,7 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
     def view(self, question: Any, **options: Any) -> tuple[list[BaseMessage], Prompt]:
         """The messages that go before `question`, and the prompt that they came from."""
         options["documents"] = to_core_documents(options.get("documents"))
-        prompt = self.session.build(question, host=TEMPLATE_HOST, **options)
+        prompt = self._for_reading(question).build(question, host=TEMPLATE_HOST, **options)
         messages = from_prompt(prompt)
         # In a hand-written tool loop, the next input is the results of the calls that are still open.
         while (
@@ -68,15 +77,36 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
         """Every message of the scene, as it was given."""
         return list(map(from_core, self.session.messages()))
 
-    async def atranscript(self) -> list[BaseMessage]:
-        return await asyncio.to_thread(self.transcript)
-
     def add_messages(self, messages: Sequence[BaseMessage]) -> None:
-        self.session.extend(said_now(messages))
+        said, turn, session = said_now(messages), self._turns.current(), self.session
+        # A chain saves its input and output together, after the model call for which it read the history.
+        if turn and len(said) > 1 and said[-1].role == "assistant":
+            session = turn.handle(session)
+            turn.end()
+        store_cutting(session.extend, said)
 
     def clear(self) -> None:
         """Erase the scene, and all that came from it."""
+        self._turns = Turns()
         self.session.clear()
+
+    async def atranscript(self) -> list[BaseMessage]:
+        return await to_async(self.transcript)()
+
+    async def aadd_messages(self, messages: Sequence[BaseMessage]) -> None:
+        await to_async(self.add_messages)(messages)
+
+    async def aclear(self) -> None:
+        await to_async(self.clear)()
+
+    def _for_reading(self, question: object) -> Session:
+        """The handle to build with. A chain's read begins a turn, which an erasure then keeps from being saved."""
+        if ensure_config().get("configurable", {}).get("message_history") is self:
+            # `RunnableWithMessageHistory` mostly makes a history for each call, and may read it twice.
+            self._chain_reads += 1
+            turn = self._turns.current() if self._chain_reads == 2 else None
+            return (turn or self._turns.begin()).handle(self.session)
+        return self._turns.begin().handle(self.session) if question else self.session
 
     def __str__(self) -> str:
         return f"<ContextModeChatMessageHistory of {self.session!r}>"

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 
-from contextmode import InputError
+from contextmode import InputError, Policy, Session
 from contextmode.adapters import Setup
+from langchain_contextmode.checkpoints import context_user
 
 Identify = Callable[[RunnableConfig], Mapping[str, Any] | str | None]
 """From a call's config to a session id, or to a dict of `session_id`, `user_id` and `scene`."""
@@ -18,16 +20,30 @@ class Identity(NamedTuple):
     session_id: str | None = None
     user_id: str | None = None
     scene: str | None = None
+    began: str | None = None
+    """The token of the turn that is under way, if one is."""
+    is_unnamed: bool | None = None
+    """Whether the turn came with no user, so that `user_id` is only the thread's owner."""
+
+    def open(self, setup: Setup) -> Session:
+        if self.is_unnamed:
+            setup = replace(setup, policy=session_only(setup.policy))
+        return setup.session(self.session_id, self.user_id, self.scene, self.began)
+
+
+def session_only(policy: Policy) -> Policy:
+    """Return a policy under which nothing comes from the user's other sessions."""
+    return policy.replace(inherit=False, recall="scene" if policy.recall == "user" else policy.recall)
 
 
 def read_identity(
     config: RunnableConfig, identify: Identify | None, id_keys: Sequence[str] = ("thread_id", "session_id")
 ) -> Identity:
-    """What `identify` returns, and `configurable` for whatever it leaves out."""
+    """What `identify` returns, and `configurable` or the run's context for whatever it leaves out."""
     configurable = config.get("configurable", {})
     found = {
         "session_id": next((configurable[key] for key in id_keys if configurable.get(key) is not None), None),
-        "user_id": configurable.get("user_id"),
+        "user_id": context_user(config) if configurable.get("user_id") is None else configurable["user_id"],
         "scene": configurable.get("scene"),
     }
     if identify and (chosen := identify(config)) is not None:
@@ -35,7 +51,8 @@ def read_identity(
         if isinstance(chosen, tuple | list) or given.keys() - found.keys():
             raise InputError("identify must return a session id, or a dict of session_id, user_id and scene.")
         found.update(given)
-    return Identity(*(None if value is None else str(value) for value in found.values()))
+    session_id, user_id, scene = (None if value is None else str(value) for value in found.values())
+    return Identity(session_id, user_id, scene)
 
 
 def call_options(config: RunnableConfig) -> object:

@@ -1,7 +1,7 @@
 """LangChain's messages as the core's."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -31,7 +31,6 @@ _ROLES: dict[type[BaseMessage], Role] = {
     SystemMessage: "system",
 }
 _CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "function_call")
-_MADE_UP_ID = "lc_"
 _EDIT_NOTICE = "Note: a human reviewer replaced this tool call"
 _NOTHING_MORE = Native(FRAMEWORK, {})
 # Spaced as the OpenAI client sends it, so that the count is not short.
@@ -73,14 +72,31 @@ def to_core(message: BaseMessage) -> Message:
     return _in_full(message)
 
 
+def questions_in(messages: Sequence[BaseMessage]) -> Iterator[int]:
+    """Return the index of each of the user's messages, last first."""
+    for index in range(len(messages) - 1, -1, -1):
+        message = messages[index]
+        is_asked = _role(message) == "user" and not is_summary(message)
+        if is_asked and not (index and is_repeat(message, messages[index - 1])):
+            yield index
+
+
+def is_summary(message: BaseMessage) -> bool:
+    """Return whether `SummarizationMiddleware` wrote it, in the user's role."""
+    return message.additional_kwargs.get("lc_source") == "summarization"
+
+
+def is_repeat(message: BaseMessage, previous: BaseMessage) -> bool:
+    """After a model error the question stays in the checkpoint, so asking again puts it there twice."""
+    is_same = message.content == previous.content and message.name == previous.name
+    return is_same and _role(message) == _role(previous) == "user"
+
+
 def said_now(messages: Iterable[Any]) -> list[Message]:
     """Messages of the turn that is happening, dated."""
     now, converted = datetime.now(UTC), list(map(to_core, as_langchain(messages)))
     for message in converted:
         message.at = now
-        # An id that LangChain made up would suggest that some list holds the question, and may remove it.
-        if message.role == "user" and (message.id or "").startswith(_MADE_UP_ID):
-            message.id = None
     return converted
 
 

@@ -1,6 +1,5 @@
 """`with_context`: memory around any runnable."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +10,7 @@ from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
 from langchain_core.runnables.utils import get_unique_config_specs
 
 from contextmode import ContextMode, Host, InputError, Message, Session
-from contextmode.adapters import Setup, to_async
+from contextmode.adapters import Setup, in_turn, is_unanswered, store_cutting, to_async
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.identity import Identify, call_options, read_identity
@@ -54,7 +53,7 @@ def with_context(
 
 
 class RunnableWithContext(Runnable[Any, Any]):
-    """What `with_context` returns. A turn is stored once its answer is complete, all or nothing."""
+    """What `with_context` returns. A question is stored once its answer begins, and the answer once it is complete."""
 
     def __init__(
         self,
@@ -96,7 +95,7 @@ class RunnableWithContext(Runnable[Any, Any]):
                 value, config, **self._setup.build_options(call_options(config))
             )
             output = await self.bound.ainvoke(filled, config, **kwargs)
-            await asyncio.to_thread(self._exit, session, new, output)
+            await to_async(self._exit)(session, new, output)
             return output
 
         return await self._acall_with_config(run, input, config)
@@ -109,6 +108,7 @@ class RunnableWithContext(Runnable[Any, Any]):
                 )
                 output = None
                 for chunk in self.bound.stream(filled, config, **kwargs):
+                    new = new and _store(session, new)  # The caller may close the stream at any chunk.
                     output = _joined(output, chunk)
                     yield chunk
                 self._exit(session, new, output)
@@ -130,9 +130,10 @@ class RunnableWithContext(Runnable[Any, Any]):
                 )
                 output = None
                 async for chunk in self.bound.astream(filled, config, **kwargs):
+                    new = new and await to_async(_store)(session, new)
                     output = _joined(output, chunk)
                     yield chunk
-                await asyncio.to_thread(self._exit, session, new, output)
+                await to_async(self._exit)(session, new, output)
 
         async for chunk in self._atransform_stream_with_config(only_input(), run, config):
             yield chunk
@@ -141,7 +142,7 @@ class RunnableWithContext(Runnable[Any, Any]):
         self, value: Any, config: RunnableConfig, **options: Any
     ) -> tuple[Session, list[Message], Any]:
         """The session, the messages still to be stored, and the runnable's input."""
-        session = self._session(config)
+        session, _ = in_turn(self._session(config))
         options |= {"documents": to_core_documents(options.get("documents")), "tools": self._schemas}
         key, history_key = self._keys(value)
         if key is not None and not isinstance(value, Mapping):
@@ -152,7 +153,8 @@ class RunnableWithContext(Runnable[Any, Any]):
         question = new[0] if len(new) == 1 and new[0].role == "user" else None
         if question is None:
             # Tool results, or a history that the caller keeps: some of it may be stored already.
-            session.reconcile(map(to_core, messages))
+            store_cutting(session.reconcile, list(map(to_core, messages)))
+        if question is None or is_unanswered(session, question):
             new = []
         is_apart = history_key is not None and question is not None
         owns_system = system is None and (history_key is not None or self._templates.has_system)
@@ -170,7 +172,7 @@ class RunnableWithContext(Runnable[Any, Any]):
         return session, new, {**value, history_key: history, key: asked}
 
     def _exit(self, session: Session, new: list[Message], output: Any) -> None:
-        session.extend([*new, *said_now(output_messages(output, self._output_key, "output_messages_key"))])
+        _store(session, [*new, *said_now(output_messages(output, self._output_key, "output_messages_key"))])
 
     def _keys(self, value: Any) -> tuple[str | None, str | None]:
         """The keys of the question and of the history. With no history key, the history joins the question."""
@@ -193,7 +195,7 @@ class RunnableWithContext(Runnable[Any, Any]):
         return key, None if history_key == key else history_key
 
     def _session(self, config: RunnableConfig) -> Session:
-        session_id, user_id, scene = read_identity(config, self._identify, ("session_id", "thread_id"))
+        session_id, user_id, scene, *_ = read_identity(config, self._identify, ("session_id", "thread_id"))
         names = [spec.id for spec in self._id_specs]
         if names and not self._identify:
             values = [config.get("configurable", {}).get(name) for name in names]
@@ -204,6 +206,12 @@ class RunnableWithContext(Runnable[Any, Any]):
             example = dict.fromkeys(names or ["session_id"], "...")
             raise InputError(f"Say which conversation this is: pass config={{'configurable': {example}}}.")
         return self._setup.session(session_id, user_id, scene)
+
+
+def _store(session: Session, messages: list[Message]) -> list[Message]:
+    """Store the messages, and return those that are left to store, which is none."""
+    store_cutting(session.extend, messages)
+    return []
 
 
 def _shaped_like(given: Any, turn: list[BaseMessage]) -> Any:

@@ -1,7 +1,6 @@
 """`ContextModeMiddleware`, for `create_agent`."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, NotRequired, cast
 
 from langchain.agents.middleware.types import (
@@ -19,11 +18,12 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.types import Command
 
 from contextmode import BudgetError, ContextMode
-from contextmode.adapters import Setup, to_async
+from contextmode.adapters import Setup, store_cutting, to_async
 from langchain_contextmode.anthropic import for_anthropic, is_anthropic
-from langchain_contextmode.conversation import Conversation
+from langchain_contextmode.conversation import GraphCall
 from langchain_contextmode.identity import Identify, Identity, acting_as, call_options
 from langchain_contextmode.inbound import said_now, split_system
+from langchain_contextmode.placement import Placement
 from langchain_contextmode.schemas import output_schemas, tool_schemas
 
 ToolResult = ToolMessage | Command[Any]
@@ -32,8 +32,8 @@ _RETRY_SHARE = 2 / 3
 
 
 class ContextModeState(AgentState[Any]):
-    contextmode: NotRequired[Annotated[dict[str, str | None], PrivateStateAttr]]
-    """The session, its owner and its scene, which the config of a resume or a regenerate lacks."""
+    contextmode: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
+    """The `Placement` of the last turn, which the config of a resume or a regenerate lacks."""
 
 
 class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
@@ -82,10 +82,10 @@ class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
         try:
             response = await handler(call.request)
         except Exception as error:
-            if not await asyncio.to_thread(call.shrink_after, error):
+            if not await to_async(call.shrink_after)(error):
                 raise
             response = await handler(call.request)
-        return await asyncio.to_thread(call.finish, response)
+        return await to_async(call.finish)(response)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
@@ -102,13 +102,13 @@ class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
         with acting_as(self._setup, _identity(request), ensure_config()):
             result = await handler(request)
         if _ends_the_run(request):
-            await asyncio.to_thread(self._store, request, result)
+            await to_async(self._store)(request, result)
         return result
 
     def _store(self, request: ToolCallRequest, result: ToolResult) -> None:
         identity = _identity(request)
         if identity.session_id is not None and isinstance(result, ToolMessage):
-            self._setup.session(*identity).extend(said_now([result]))
+            store_cutting(identity.open(self._setup).extend, said_now([result]))
 
 
 class _ModelCall:
@@ -124,8 +124,8 @@ class _ModelCall:
     ) -> None:
         self._given = request
         self._options = options
-        self._kept = _kept(request.state)
-        self._conversation = Conversation(setup, request.messages, config, identify, self._kept)
+        self._kept = Placement.from_state(request.state)
+        self._call = GraphCall(setup, _before_clearing(request), config, identify, self._kept)
         self._build()
 
     def shrink_after(self, error: Exception) -> bool:
@@ -140,16 +140,17 @@ class _ModelCall:
         return True
 
     def finish(self, response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
-        self._conversation.add(response.result)
-        kept = self._conversation.checkpointed
+        self._call.store(response.result)
+        if self._call.placement == self._kept:
+            return ExtendedModelResponse(response)
         return ExtendedModelResponse(
-            response, None if kept == self._kept else Command(update={"contextmode": kept})
+            response, Command(update={"contextmode": self._call.placement.to_state()})
         )
 
     def _build(self) -> None:
         given = self._given
         schemas = [*tool_schemas(given.tools), *output_schemas(given.response_format)]
-        messages, self._prompt = self._conversation.build(given.system_message, schemas, **self._options)
+        messages, self._prompt = self._call.build(given.system_message, schemas, **self._options)
         if is_anthropic(given.model):
             tools = [tool if isinstance(tool, dict) else tool.extras or {} for tool in given.tools]
             messages = for_anthropic(messages, [*tools, given.model_settings])
@@ -166,12 +167,17 @@ def _is_overflow(error: Exception) -> bool:
     )
 
 
-def _kept(state: Mapping[str, Any]) -> dict[str, str | None]:
-    return state.get("contextmode") or {}
+def _before_clearing(request: ModelRequest[Any]) -> list[AnyMessage]:
+    """The request's messages, with the results back that a `ContextEditingMiddleware` before ours has cleared."""
+    originals: list[AnyMessage] = request.state["messages"]
+    if request.messages is originals:
+        return originals
+    by_id = {message.id: message for message in originals}
+    return [by_id.get(m.id, m) if "context_editing" in m.response_metadata else m for m in request.messages]
 
 
 def _identity(request: ToolCallRequest) -> Identity:
-    return Identity(*map(_kept(request.state).get, Identity._fields))
+    return Placement.from_state(request.state).identity
 
 
 def _ends_the_run(request: ToolCallRequest) -> bool:

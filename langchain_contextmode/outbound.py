@@ -1,8 +1,6 @@
 """The core's messages as LangChain's."""
 
 import copy
-from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any
 
 from langchain_core.messages import (
@@ -19,22 +17,17 @@ from contextmode import Message, Prompt
 from contextmode.adapters import last_question
 from langchain_contextmode.payloads import FRAMEWORK, is_signed, stored_fields
 
-Originals = Mapping[str | None, tuple[Message, BaseMessage]]
-"""The caller's own objects by id, each with the core's reading of it."""
-
 _CLASSES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage, "tool": ToolMessage}
 _UNCUT_COPIES = ("tool_calls", "function_call", "reasoning", "parsed")
 
 
-def from_prompt(prompt: Prompt, originals: Originals = MappingProxyType({})) -> list[BaseMessage]:
-    """The prompt's messages. Unchanged ones are shared with the caller's state or with later prompts."""
+def from_prompt(prompt: Prompt) -> list[BaseMessage]:
+    """The prompt's messages. Unchanged ones are shared with later prompts."""
     result = []
     for message in prompt.messages:
-        sent, converted = originals.get(message.id, (None, None))
-        if not (sent and converted and _is_unchanged(message, sent)):
-            converted = message.translated
-            if not _is_intact(converted, message):
-                converted = message.translated = from_core(message)
+        converted = message.translated
+        if not _is_intact(converted, message):
+            converted = message.translated = from_core(message)
         if type(content := converted.content) is list and "" in content:
             # A streamed reply can start with an empty piece, which Anthropic refuses to take back.
             converted = converted.model_copy(update={"content": [block for block in content if block != ""]})
@@ -81,18 +74,6 @@ def with_host_system(messages: list[BaseMessage], system: BaseMessage | None, te
 def as_blocks(content: str | list[Any]) -> list[Any]:
     return (
         list(content) if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
-    )
-
-
-def _is_unchanged(shown: Message, sent: Message) -> bool:
-    return (
-        shown.text == sent.text
-        and shown.role == sent.role
-        and not shown.shortened
-        and shown.tool_calls == sent.tool_calls
-        and shown.tool_call_id == sent.tool_call_id
-        and shown.parts == sent.parts
-        and shown.reasoning == sent.reasoning
     )
 
 

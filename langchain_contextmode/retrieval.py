@@ -1,6 +1,5 @@
 """Retrieval in both directions: trimming a host's documents, and searching a conversation."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,14 @@ from langchain_core.retrievers import BaseRetriever
 from pydantic import ConfigDict, PositiveInt
 
 from contextmode import ContextMode, Policy, Session
-from contextmode.adapters import open_memory, open_session, room_left, search_within_budget, select_passages
+from contextmode.adapters import (
+    open_memory,
+    open_session,
+    room_left,
+    search_within_budget,
+    select_passages,
+    to_async,
+)
 from langchain_contextmode.documents import to_core_document
 
 
@@ -77,7 +83,7 @@ class ContextModeRetriever(BaseRetriever):
     async def _aget_relevant_documents(
         self, query: str, *, run_manager: AsyncCallbackManagerForRetrieverRun, k: int | None = None
     ) -> list[Document]:
-        return await asyncio.to_thread(self._search, query, k)
+        return await to_async(self._search)(query, k)
 
     def _search(self, query: str, k: int | None) -> list[Document]:
         return search_within_budget(

@@ -9,7 +9,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import create_model
 
 from contextmode import ContextMode, InputError, Session
-from contextmode.adapters import Setup, bound_tools, open_session, room_left
+from contextmode.adapters import Setup, bound_tools, open_session, room_left, to_async
 from langchain_contextmode.identity import Identify, current_caller, read_identity
 
 
@@ -47,7 +47,7 @@ def memory_tools(
             raise InputError(
                 "Outside an agent with ContextModeMiddleware, memory_tools needs a memory or a session."
             )
-        return None if identity.session_id is None else setup.session(*identity)
+        return None if identity.session_id is None else identity.open(setup)
 
     return list(map(_as_tool, bound_tools(find_session, reserve)))
 
@@ -65,4 +65,5 @@ def _as_tool(function: Callable[..., str]) -> BaseTool:
         description=inspect.getdoc(function) or "",
         args_schema=create_model(function.__name__, **fields),
         func=function,
+        coroutine=to_async(function),
     )

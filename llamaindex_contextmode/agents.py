@@ -118,7 +118,7 @@ async def _history(
     added = [before, after, *(message.content or "" for message in system)]
     options = memory.build_options(tools=tools, host=Host(owns_system=True, pending=pending))
     options["reserve"] += sum(session.tokenizer.count(text) + MESSAGE_OVERHEAD for text in added if text)
-    history = await to_async(from_prompt)(await session.abuild(**options))
+    history = await to_async(from_prompt)(await to_async(memory.build)(memory.running_turn(), **options))
     if block := _last_text(history[-1]):
         block.text = before + block.text + after
     return history

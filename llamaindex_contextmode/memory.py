@@ -1,23 +1,30 @@
 """`ContextModeMemory`: the memory of any chat engine or agent."""
 
+import re
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Self, Unpack
 
-from llama_index.core.base.llms.types import ChatMessage
+from llama_index.core.base.llms.types import ChatMessage, MessageRole
+from llama_index.core.instrumentation.span import active_span_id
 from llama_index.core.memory import BaseMemory
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
-from contextmode import ContextMode, Host, InputError, Message, Session
+from contextmode import ContextMode, Host, InputError, Message, Prompt, Session
 from contextmode.adapters import (
     BUILD_OPTIONS,
     MESSAGE_OVERHEAD,
     BuildOptions,
+    Turn,
+    Turns,
     is_unanswered,
     open_session,
     open_turn,
     room_left,
+    store_cutting,
     take_build_options,
     to_async,
     to_json,
@@ -28,8 +35,8 @@ from llamaindex_contextmode.inbound import quotes_a_tool, to_message, to_message
 from llamaindex_contextmode.options import in_our_terms
 from llamaindex_contextmode.outbound import from_prompt, to_chat_message
 
-_STORED_LATE = "llamaindex:stored-after-get:"
-"""Starts the id of a question whose host sends it to the model by itself."""
+_ENGINE_SPAN = re.compile(r".*\.a?(?:stream_)?chat-")
+"""LlamaIndex names the span of a chat engine's call by its method, as in "ContextChatEngine.achat-<uuid>"."""
 
 
 class ContextModeMemory(BaseMemory):
@@ -51,8 +58,7 @@ class ContextModeMemory(BaseMemory):
 
     _origin: saving.Origin | None = PrivateAttr(default=None)
     _opened: Session | None = PrivateAttr(default=None)
-    _host_adds_question: bool | None = PrivateAttr(default=None)
-    """What this turn's calls have shown of the host so far."""
+    _turns: Turns = PrivateAttr(default_factory=Turns)
 
     @model_validator(mode="before")
     @classmethod
@@ -111,10 +117,10 @@ class ContextModeMemory(BaseMemory):
 
         `kwargs` may override this class's fields for one call.
         """
-        return self._get(input, **self.build_options(**kwargs))
+        return self._get(*self._asked(input), **self.build_options(**kwargs))
 
     async def aget(self, input: str | ChatMessage | None = None, **kwargs: Any) -> list[ChatMessage]:
-        return await to_async(self._get)(input, **self.build_options(**kwargs))
+        return await to_async(self._get)(*self._asked(input), **self.build_options(**kwargs))
 
     def build_options(self, initial_token_count: int = 0, **overrides: Any) -> BuildOptions:
         """This memory's fields as options for `Session.build`."""
@@ -132,34 +138,42 @@ class ContextModeMemory(BaseMemory):
 
     def put(self, message: ChatMessage) -> None:
         """Store a message. A question that repeats the unanswered one is a retry, and is stored once."""
-        now = datetime.now(UTC)
-        new = to_message(message, now)
-        if new.role == "user":
-            if self._host_adds_question:
-                new.id = f"{_STORED_LATE}{now.timestamp()}"
-            self._host_adds_question = None
-            if is_unanswered(self.session, new):
-                return
-        self._store([new])
+        self._put(self._turn_of([message]), [message], may_be_retry=True)
+
+    async def aput(self, message: ChatMessage) -> None:
+        await to_async(self._put)(self._turn_of([message]), [message], may_be_retry=True)
 
     def put_messages(self, messages: list[ChatMessage]) -> None:
         """Store messages, all or none."""
-        self._store(to_messages(messages, datetime.now(UTC)))
+        self._put(self._turn_of(messages), messages)
+
+    async def aput_messages(self, messages: list[ChatMessage]) -> None:
+        await to_async(self._put)(self._turn_of(messages), messages)
 
     def set(self, messages: list[ChatMessage]) -> None:
         """Follow a history that the caller keeps. What it drops is retired, and returns if it is resent."""
-        self._host_adds_question = None
+        self._leave_turn()
         self.session.reconcile(to_messages(messages), replace=True)
 
     def reset(self) -> None:
         """Erase this scene and all that was learnt from it. The task and pins stay."""
-        self._host_adds_question = None
+        self._leave_turn()
         self.session.clear()
+
+    # The inherited forms would run on the loop's default executor, which is the application's.
+    async def aget_all(self) -> list[ChatMessage]:
+        return await to_async(self.get_all)()
+
+    async def aset(self, messages: list[ChatMessage]) -> None:
+        await to_async(self.set)(messages)
+
+    async def areset(self) -> None:
+        await to_async(self.reset)()
 
     def switch_scene(self, name: str) -> None:
         """Serve another scene of the session from now on. Going back restores the first."""
         is_opened = self.session is self._opened
-        self.session, self._host_adds_question = self.session.switch_scene(name), None
+        self.session = self.session.switch_scene(name)
         self._opened = self.session if is_opened else None
 
     def to_dict(self, **kwargs: Any) -> dict[str, Any]:
@@ -186,32 +200,72 @@ class ContextModeMemory(BaseMemory):
             self  # A workflow copies its state to edit it, and the caller's memory must see the whole turn.
         )
 
-    def _get(self, input: str | ChatMessage | None, **options: Unpack[BuildOptions]) -> list[ChatMessage]:
+    def build(self, turn: Turn | None, **options: Unpack[BuildOptions]) -> Prompt:
+        """The prompt for a turn whose question has been put. For this package's agents."""
+        if not (turn and turn.said) or is_unanswered(self.session, turn.said[0]):
+            return self.session.build(**options)
+        # Another call's turn has been stored since, or the session was erased.
+        host = options.get("host", Host())
+        options["host"] = replace(host, pending=[*turn.said[1:], *host.pending])
+        return self.session.build(turn.said[0], **options)
+
+    def running_turn(self) -> Turn | None:
+        """The turn that the calling engine or agent is in. A call from outside any host is in none."""
+        return self._turns.current() if active_span_id.get() else None
+
+    def _asked(self, input: str | ChatMessage | None) -> tuple[Turn | None, Message | None, bool]:
+        """The turn that a `get` is for, its question, and whether the caller is a chat engine."""
         question = to_message(input) if isinstance(input, ChatMessage) else input
-        adds_question = self._host_adds_question = question is not None and not self._holds(question)
+        question = Message("user", question) if isinstance(question, str) else question
+        is_engine = bool(_ENGINE_SPAN.match(active_span_id.get() or ""))
+        if question and is_engine:
+            return self._turns.begin(question), question, True
+        return self.running_turn(), question, False
+
+    def _get(
+        self, turn: Turn | None, question: Message | None, is_engine: bool, **options: Unpack[BuildOptions]
+    ) -> list[ChatMessage]:
+        # An engine that passes the question adds it itself. An agent passes the one that it has put.
+        is_put = not is_engine and question is not None and self._is_put(question, turn)
+        adds_question = question is not None and not is_put
         options["host"] = Host(owns_system=True, adds_question=adds_question)
-        prompt = self.session.build(question if adds_question else None, **options)
+        if adds_question:
+            session = turn.handle(self.session) if turn else self.session
+            prompt = session.build(
+                question if question and (question.text or question.parts) else None, **options
+            )
+        else:
+            prompt = self.build(turn, **options)
         return from_prompt(prompt, ends_with_question=not adds_question)
 
-    def _holds(self, question: str | Message) -> bool:
-        """Whether the host counts on finding this question in the history.
+    def _is_put(self, question: Message, turn: Turn | None) -> bool:
+        said = (turn and turn.said) or open_turn(self.session)
+        # An agent passes only the text of a question, and the log may hold it masked.
+        is_same = bool(said) and said[0].role == "user" and said[0].text == question.text
+        return is_same or (bool(said) and is_unanswered(self.session, replace(question, parts=said[0].parts)))
 
-        An agent stores its question first, and passes it again after each round of tools. A chat engine passes
-        one that it will add itself, but which is also stored if this is the retry of a stream that failed.
-        """
-        turn = open_turn(self.session)
-        if not turn or turn[0].role != "user":
-            return False
-        if isinstance(question, str) and turn[0].parts:  # An agent passes only the text of a question.
-            question = Message("user", question, parts=turn[0].parts)
-        if not is_unanswered(self.session, question):
-            return False
-        if self._host_adds_question is None:
-            return not (turn[0].id or "").startswith(_STORED_LATE)
-        return not self._host_adds_question
+    def _leave_turn(self) -> None:
+        """What the application puts after it has changed the history is no part of the open turn."""
+        if turn := self._turns.current():
+            turn.is_left = True
 
-    def _store(self, messages: list[Message]) -> None:
-        self.session.extend(messages, learn=not any(map(quotes_a_tool, messages)))
+    def _turn_of(self, messages: object) -> Turn | None:
+        """The turn that these messages begin or go on with."""
+        turn, first = self._turns.current(), messages[0] if isinstance(messages, list) and messages else None
+        if not isinstance(first, ChatMessage) or first.role != MessageRole.USER:
+            return turn if turn and turn.said and (active_span_id.get() or not turn.is_left) else None
+        is_awaited = turn and not turn.said and turn.question and turn.question.text == (first.content or "")
+        return turn if is_awaited else self._turns.begin()
+
+    def _put(self, turn: Turn | None, messages: list[ChatMessage], *, may_be_retry: bool = False) -> None:
+        new = to_messages(messages, datetime.now(UTC))
+        session = turn.handle(self.session) if turn else self.session
+        if not (may_be_retry and new[0].role == "user" and is_unanswered(session, new[0])):
+            store_cutting(partial(session.extend, learn=not any(map(quotes_a_tool, new))), new)
+        if turn and new:
+            turn.said += new
+            if new[-1].is_final_reply:
+                turn.end()
 
 
 def import_history(

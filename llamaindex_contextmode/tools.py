@@ -4,7 +4,7 @@ from typing import Any
 
 from llama_index.core.tools import FunctionTool
 
-from contextmode.adapters import bound_tools, room_left
+from contextmode.adapters import bound_tools, room_left, to_async
 from llamaindex_contextmode.source import Source, session_getter
 
 
@@ -18,4 +18,6 @@ def memory_tools(source: Source = None, *, reserve: int = 0, **options: Any) -> 
     """
     session = session_getter(source, options)
     room_left(session().policy.max_tokens, reserve)
-    return [FunctionTool.from_defaults(tool) for tool in bound_tools(session, reserve)]
+    return [
+        FunctionTool.from_defaults(tool, async_fn=to_async(tool)) for tool in bound_tools(session, reserve)
+    ]

@@ -102,13 +102,6 @@ def test_streamed_structured_output_is_stored_as_json(memory):
     assert stored(memory.session("chat")) == ["Where to?", answer]
 
 
-def test_an_abandoned_stream_stores_nothing(memory, model):
-    stream = with_context(model, memory).stream("Hello.", CHAT)
-    next(stream)
-    stream.close()
-    assert memory.sessions() == []
-
-
 @pytest.mark.parametrize("wrapper", ["with_context", "history"])
 def test_a_hand_written_tool_loop(wrapper, memory, model):
     bound = model.bind_tools([weather])

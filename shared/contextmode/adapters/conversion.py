@@ -1,15 +1,14 @@
 """A framework's objects as JSON data and as the core's documents."""
 
 import base64
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from enum import Enum
+from inspect import isawaitable
 from pathlib import PurePath
 from typing import Any
 
 from pydantic import AnyUrl, BaseModel
 
-from contextmode.aio import is_async
-from contextmode.helpers.models import settled
 from contextmode.modes.request import Document
 
 _BYTES = "$bytes"
@@ -58,13 +57,14 @@ def convert_documents(given: Any, convert: Callable[[Any], Any], extra: Sequence
         extra: Documents to put in front.
     """
 
-    async def fetch_async(question: str) -> Any:
-        return convert_documents(await given(question) if question else None, convert, extra)
+    async def convert_when_ready(pending: Awaitable[Any]) -> Any:
+        return convert_documents(await pending, convert, extra)
 
     def fetch(question: str) -> Any:
-        return convert_documents(settled(given(question)) if question else None, convert, extra)
+        found = given(question) if question else None
+        return convert_when_ready(found) if isawaitable(found) else convert_documents(found, convert, extra)
 
     if callable(given):
-        return fetch_async if is_async(given) else fetch
+        return fetch
     is_one = isinstance(given, str | Mapping | BaseModel | Document) or not isinstance(given, Iterable)
     return [*extra, *map(convert, () if given is None else [given] if is_one else given)]

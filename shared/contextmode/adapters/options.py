@@ -56,11 +56,13 @@ class Setup:
         room_left(policy.max_tokens, build.get("reserve", 0))
         return cls(memory, policy, build, state_model, boards, rest.get("store") is not None)
 
-    def session(self, id: object, user_id: object = None, scene: str | None = None) -> Session:
+    def session(
+        self, id: object, user_id: object = None, scene: str | None = None, began: str | None = None
+    ) -> Session:
+        """Return a handle. With `began`, it is for the turn that `in_turn` gave that token."""
         policy = None if self.policy is self.memory.policy else self.policy
-        return self.memory.session(
-            id, user_id=user_id, scene=scene, policy=policy, state_model=self.state_model, boards=self.boards
-        )
+        boards = [self.boards] if isinstance(self.boards, str) else list(self.boards)
+        return Session(self.memory._scope(id, user_id, scene, policy, began), self.state_model, boards)
 
     def build_options(self, for_this_call: object) -> dict[str, Any]:
         """Return the adapter's build options, with those of one call laid over them."""

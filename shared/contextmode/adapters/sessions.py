@@ -12,9 +12,14 @@ from contextmode.view.entry import Entry
 _scratch_memories: WeakKeyDictionary[ContextMode, ContextMode] = WeakKeyDictionary()
 
 
-def scene_of(session: Session, message_id: str) -> str | None:
-    """Return the scene of the stored message with this id, even a retired one, or None if there is none."""
+def scene_of(session: Session, message_id: str, *, if_elsewhere: bool = False) -> str | None:
+    """Return the scene of the stored message with this id, even a retired one, or None if there is none.
+
+    With `if_elsewhere`, a session that has only the handle's own scene is not searched.
+    """
     with session._scope.read() as view:
+        if if_elsewhere and not view.retired and view.histories.keys() <= {session.scene}:
+            return None
         entries = (item for item in reversed(view.items.values()) if isinstance(item, Entry))
         return next((entry.scene for entry in entries if entry.message.id == message_id), None)
 

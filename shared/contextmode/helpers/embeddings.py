@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from contextmode.aio import start, wait_for
 from contextmode.cache.views import ViewCache
 from contextmode.errors import InputError
-from contextmode.helpers.models import Embedder, Reranker, describe, settled, start
+from contextmode.helpers.models import Embedder, Reranker, describe
 from contextmode.metrics import Meter
 from contextmode.policy import Policy
 from contextmode.store.address import Address
@@ -96,7 +97,7 @@ class Semantics:
         def score() -> list[float]:
             assert self.reranker is not None
             scores = np.asarray(
-                settled(self.reranker(question, [text[:_EMBEDDED_CHARS] for text in texts])), float
+                wait_for(self.reranker(question, [text[:_EMBEDDED_CHARS] for text in texts])), float
             )
             return list(np.asarray_chkfinite(scores).reshape(len(texts)))
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from contextmode.aio import start
 from contextmode.cache.views import ViewCache
 from contextmode.distill.checks import Rejected, check_summary, checked_facts
 from contextmode.distill.rules import load_rules
 from contextmode.helpers.jobs import INPUT_TOKENS, Job, next_extraction, next_summary
-from contextmode.helpers.models import LLM, describe, start
+from contextmode.helpers.models import LLM, describe
 from contextmode.metrics import Meter
 from contextmode.policy import Policy
 from contextmode.records import Record

@@ -1,17 +1,12 @@
 """Other people's models: recognising them, and calling them with a time limit."""
 
-import asyncio
-import inspect
-import threading
-from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from contextmode.aio import once, wait_for
 from contextmode.errors import InputError
-
-T = TypeVar("T")
 
 LLM = Callable[[list[dict[str, Any]]], str]
 Reranker = Callable[[str, list[str]], Sequence[float]]
@@ -37,7 +32,7 @@ def as_llm(model: Any) -> LLM:
         raise InputError(
             "A model must be a function from OpenAI-style messages to text, or a framework's model."
         )
-    return lambda messages: settled(model(messages))
+    return lambda messages: once("model", lambda: model(messages))
 
 
 def as_embedder(model: Any) -> Embedder:
@@ -48,26 +43,7 @@ def as_embedder(model: Any) -> Embedder:
     encode = model.encode if hasattr(model, "encode") and not isinstance(model, str) else model
     if not callable(encode):
         raise InputError("embedder must be a function from texts to vectors, or a framework's embeddings.")
-    return Embedder(lambda texts: settled(encode(texts)), lambda text: settled(encode([text]))[0])
-
-
-def start(call: Callable[[], T]) -> Future[T]:
-    """Run a call on a thread of its own, which can be left behind if it hangs.
-
-    The thread has none of the caller's context, so a helper's output cannot reach the caller's stream.
-    """
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(
-                error if isinstance(error, Exception) else RuntimeError(type(error).__name__)
-            )
-
-    threading.Thread(target=run, name="contextmode-call", daemon=True).start()
-    return future
+    return Embedder(lambda texts: wait_for(encode(texts)), lambda text: wait_for(encode([text]))[0])
 
 
 def describe(error: Exception) -> str:
@@ -78,12 +54,3 @@ def describe(error: Exception) -> str:
 def _plugin_for(model: object) -> ModuleType | None:
     roots = (cls.__module__.partition(".")[0] for cls in type(model).__mro__)
     return next((import_module(_PLUGINS[root]) for root in roots if root in _PLUGINS), None)
-
-
-def settled(result: Any) -> Any:
-    """What a plain or async function gave, waited for even where an event loop is running."""
-
-    async def wait(pending: Awaitable[Any]) -> Any:
-        return await pending
-
-    return start(lambda: asyncio.run(wait(result))).result() if inspect.isawaitable(result) else result

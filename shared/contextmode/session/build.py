@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any, TypedDict
@@ -20,9 +20,9 @@ from contextmode.helpers.embeddings import Vector
 from contextmode.messages import Message, as_time, check_nesting
 from contextmode.modes.compose import compose
 from contextmode.modes.quotations import day_name
-from contextmode.modes.request import BuildRequest, Document
-from contextmode.modes.retrieval import as_documents
+from contextmode.modes.request import BuildRequest
 from contextmode.runtime import Scope
+from contextmode.session.documents import gather_documents
 from contextmode.session.lookup import locate
 from contextmode.store.address import as_name
 from contextmode.text.quoting import LABELS, Labels
@@ -32,12 +32,10 @@ from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
 from contextmode.view.timeline import Timeline
-from contextmode.view.unstored import Embedded, Fetched, Question
+from contextmode.view.unstored import Embedded
 from contextmode.write.overlap import is_same
 
 logger = logging.getLogger("contextmode")
-
-_CACHED_QUESTIONS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,22 +72,29 @@ class BuildOptions(TypedDict, total=False):
 _PLAIN_HOST = Host()
 
 
-def build(scope: Scope, boards: Sequence[Board], question: Message | None, options: BuildOptions) -> Prompt:
+def build(
+    scope: Scope,
+    boards: Sequence[Board],
+    question: Message | None,
+    options: BuildOptions,
+    store_first: Callable[[], object] | None = None,
+) -> Prompt:
+    """Build a prompt. `store_first` writes the caller's turn, with no other turn between that and the build."""
     started = time.perf_counter()
     runtime, policy, address = scope.runtime, scope.policy, scope.address
     _check(options)
     host, reserve = options.get("host", _PLAIN_HOST), options.get("reserve", 0)
     runtime.registry.check(switches := options.get("modes") or {})
     tool_tokens = _count_tools(runtime.tokenizer, options.get("tools"))
+    documents = gather_documents(scope, question, options.get("documents"), switches.get("retrieval"))
     with scope.read() as view:
+        if store_first:
+            store_first()
         switches = {**view.modes, **switches}
         inherits = policy.inherit and switches.get("inherit", True)
         turn_start, turn = _current_turn(scope, view.history(scope.scene), question, host)
         clock = view.clock
         text = turn[0].message.text if turn and turn[0].message.role == "user" else ""
-        documents = (
-            _documents(scope, view, text, options.get("documents")) if switches.get("retrieval", True) else []
-        )
         all_turns = policy.recall_scope == "user"
         needs_user = address.user_id is not None and (inherits or all_turns)
         with (
@@ -184,22 +189,6 @@ def _current_turn(
         for number, message in enumerate(new, 1)
     ]
     return turn_start, history.entries[turn_start:] + added
-
-
-def _documents(scope: Scope, view: SessionView, question: str, given: Any) -> list[Document]:
-    if given is None:
-        return []
-    if not callable(given):
-        documents = as_documents(given)
-    else:
-        cache, key = view.unstored.documents, Question(scope.scene, question)
-        fetched, documents = cache.get(key, (None, []))
-        if fetched is None or time.monotonic() - fetched >= scope.policy.document_cache_seconds:
-            documents = as_documents(given(question) or ())
-            cache[key] = Fetched(time.monotonic(), documents)
-            if len(cache) > _CACHED_QUESTIONS:
-                del cache[next(iter(cache))]
-    return [replace(d, text=scope.admit_data(d.text), source=scope.admit_data(d.source)) for d in documents]
 
 
 def _other_scenes(

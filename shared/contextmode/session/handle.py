@@ -1,6 +1,5 @@
 """`Session`: the public face of one scene of one conversation."""
 
-import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,12 +8,12 @@ from typing import Any, Unpack
 from pydantic import BaseModel
 
 from contextmode import dumps
-from contextmode.aio import is_async, to_async
+from contextmode.aio import once, to_async
 from contextmode.assemble.prompt import Prompt
 from contextmode.board import Board
 from contextmode.display.table import Table
 from contextmode.errors import InputError
-from contextmode.helpers.models import as_llm, settled
+from contextmode.helpers.models import as_llm
 from contextmode.messages import Message, MessageLike, Priority, as_message
 from contextmode.records import Fact, Record
 from contextmode.runtime import Scope, as_text
@@ -117,20 +116,18 @@ class Session:
 
         With no question, or the one that is still unanswered, it serves the log's last turn.
         """
-        if callable(documents := options.get("documents")):
-            options["documents"] = lambda question: settled(documents(question))
         return build(self._scope, self._boards, self._question(question) if question else None, options)
 
     def reply(self, text: Content, model: Any, **options: Unpack[BuildOptions]) -> str:
         """Add the user's message, build, call `model`, and add its reply. A retry reuses the unanswered turn."""
-        llm = as_llm(model)
-        return self._answer(llm(self._ask(text, **options).to_openai()))
+        llm, turn = as_llm(model), self._in_turn()
+        return turn._answer(llm(turn._ask(text, **options).to_openai()))
 
     async def areply(self, text: Content, model: Any, **options: Unpack[BuildOptions]) -> str:
         """`reply`, without blocking the event loop. `model` may be async."""
-        messages = (await to_async(self._ask)(text, **options)).to_openai()
-        answer = await (model(messages) if is_async(model) else asyncio.to_thread(as_llm(model), messages))
-        return await to_async(self._answer)(answer)
+        llm, turn = as_llm(model), await to_async(self._in_turn)()
+        messages = (await to_async(turn._ask)(text, **options)).to_openai()
+        return await to_async(turn._answer)(await to_async(llm)(messages))
 
     @property
     def last_prompt(self) -> Prompt | None:
@@ -305,13 +302,22 @@ class Session:
         )
         return self._scope.admit(message)
 
+    def _in_turn(self, began: str | None = None) -> "Session":
+        """A handle that stores nothing after an erasure, for a turn that begins now or began at that token."""
+        began = began or once("turn", lambda: self._scope.begin_turn().began)
+        return Session(self._scope.resumed(began), self._state_model, [board.name for board in self._boards])
+
     def _ask(self, text: Content, **options: Unpack[BuildOptions]) -> Prompt:
         if not text:
             raise InputError("reply() needs the user's message.")
         question = self._question(text)
-        with self._scope.read() as view:
-            if not is_unanswered(view.history(self.scene), question):
-                writes.append(self._scope, [replace(question, at=datetime.now(UTC))])
+
+        def store_question() -> None:
+            with self._scope.read() as view:
+                if not is_unanswered(view.history(self.scene), question):
+                    writes.append(self._scope, [replace(question, at=datetime.now(UTC))])
+
+        once("question", store_question)
         return self.build(question, **options)
 
     def _answer(self, text: str) -> str:

@@ -134,7 +134,7 @@ class Refused(Payload, kind="refused"):
     """Messages that someone was refused for sending to this session. A checkpointer may resend them."""
 
     messages: list[str]
-    """A digest of each."""
+    """Their ids."""
     sender: str
     """A digest of the user id that they came with."""
 

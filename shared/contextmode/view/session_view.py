@@ -34,7 +34,7 @@ class SessionView(Timeline):
         self.tombstones: list[int] = []
         """Traces of the last messages that expired."""
         self.refused: dict[str, str] = {}
-        """For each message that was refused, who sent it. Both are digests."""
+        """For the id of each message that was refused, a digest of who sent it."""
         self.unstored = Unstored()
 
     def apply(self, session_ids: Sequence[str], new: Sequence[Event]) -> None:

@@ -1,7 +1,7 @@
 """What one process remembers about a session without storing it. An erasure discards all of it."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,16 @@ class Retry(NamedTuple):
     turn: int = 0
 
 
+class LastList(NamedTuple):
+    """The list that a graph last sent, and the session's live messages and their number once it was stored."""
+
+    fields: list[dict[str, Any]]
+    live: object
+    length: int
+    size: int
+    """Roughly the bytes that `fields` holds."""
+
+
 @dataclass(slots=True)
 class Unstored:
     last_prompts: "dict[str, Prompt]" = field(default_factory=dict)
@@ -47,3 +57,4 @@ class Unstored:
     """The masked form of each resent message, by the hash of its text."""
     retries: dict[str, Retry] = field(default_factory=dict)
     """For each scene whose last `llm` job failed."""
+    last_list: LastList | None = None

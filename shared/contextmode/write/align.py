@@ -77,6 +77,8 @@ def _greeting(sent: Sequence[Message], live: Sequence[Entry]) -> list[Entry]:
 
     An application may open every call with it, so sharing it is no sign that two lists are one history.
     """
+    if sent and live and sent[0].id and sent[0].id == live[-1].message.id and live[-1].follows:
+        return []  # The list goes on from the last reply.
     said = list(takewhile(lambda message: message.is_final_reply, sent))
     for position, entry in enumerate(live) if 0 < len(said) < len(sent) else ():
         if entry.follows == HEAD or not position:

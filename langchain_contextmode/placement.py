@@ -1,0 +1,172 @@
+"""Which session, scene and turn a graph's model call belongs to."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+
+from contextmode import ContextMode, ScopeError, Session
+from contextmode.adapters import Setup, as_its_owner, in_turn, nested_id, note_refusal, scene_of, was_erased
+from langchain_contextmode.checkpoints import checkpointer_of
+from langchain_contextmode.identity import Identify, Identity, current_caller, nesting, read_identity
+from langchain_contextmode.inbound import questions_in, to_core
+
+_RUNNING_TURNS = 10_000
+"""How many unfinished turns a process remembers. Those that failed are never finished, and go oldest first."""
+
+
+class Placement(NamedTuple):
+    """Where a turn is stored. The middleware checkpoints it, since a resume's config has only the thread id."""
+
+    identity: Identity
+    thread_id: str | None = None
+    question: str | None = None
+    """The id of the turn's question."""
+    erased_through: str | None = None
+    """The id of the list's last message from before the session was erased."""
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Placement":
+        kept = state.get("contextmode") or {}
+        return cls(Identity(*map(kept.get, Identity._fields)), *map(kept.get, cls._fields[1:]))
+
+    def to_state(self) -> dict[str, Any]:
+        return {**self.identity._asdict(), **dict(zip(self._fields[1:], self[1:], strict=True))}
+
+
+NOWHERE = Placement(Identity())
+
+_running: WeakKeyDictionary[ContextMode, OrderedDict[object, Placement]] = WeakKeyDictionary()
+"""The turns under way in this process, for `prepare` and for failed calls, which checkpoint nothing."""
+_running_lock = threading.Lock()
+
+
+class Placer:
+    """Places one list of messages.
+
+    Args:
+        kept: The placement of the thread's last model call, where that is checkpointed.
+    """
+
+    def __init__(
+        self, setup: Setup, messages: Sequence[BaseMessage], config: RunnableConfig, kept: Placement
+    ) -> None:
+        self._setup, self._messages, self._config, self._kept = setup, messages, config, kept
+        positions = questions_in(messages)
+        self._start = next(positions, len(messages))
+        self._question = messages[self._start] if self._start < len(messages) else None
+        self._earlier = next((messages[position] for position in positions), None)
+        nodes = nesting(config)
+        # A subgraph that is handed the whole chat carries it on. Any other was given a task by a program.
+        self.is_task = bool(nodes) and (self._earlier is None or any(n.startswith("tools:") for n in nodes))
+
+    def place(self, identify: Identify | None) -> tuple[Session | None, Placement]:
+        """Return the turn's handle and placement. There is no handle if the call names no conversation."""
+        named, thread_id = self._named(identify)
+        if named.session_id is None:
+            return None, NOWHERE
+        kept = self._kept if self._kept.identity.session_id == named.session_id else NOWHERE
+        asked = self._question.id if self._question else None
+        is_resumed = kept is not NOWHERE and (self._question is None or asked == kept.question)
+        is_asked_now = self._start == len(self._messages) - 1
+        turn = kept if is_resumed else NOWHERE if is_asked_now else self._recall(named, self._question)
+        named = named._replace(began=turn.identity.began or named.began)
+        try:
+            session, identity = self._open(named, kept, is_resumed)
+        except ScopeError:
+            if checkpointer_of(self._config):
+                owners = as_its_owner(self._setup.memory, str(named.session_id))
+                note_refusal(owners, named.user_id, list(map(to_core, self._messages)))
+            raise
+
+        session, began = in_turn(session, named.began)
+        erased_through = turn.erased_through or kept.erased_through
+        if turn is NOWHERE:
+            last = self._recall(named, self._earlier)
+            last = kept if last is NOWHERE else last
+            erased_through = last.erased_through
+            if self._start and last.identity.began not in (None, began) and self._was_erased(last.identity):
+                erased_through = self._messages[self._start - 1].id
+        placement = Placement(identity._replace(began=began), thread_id, asked, erased_through)
+        self._remember(placement)
+        return session, placement
+
+    def finish(self, session: Session, placement: Placement) -> None:
+        """Forget a turn that has its reply, unless the next one must learn from it what was erased."""
+        if not placement.erased_through and not was_erased(session):
+            with _running_lock:
+                _running[self._setup.memory].pop(_key(placement.identity, self._question), None)
+
+    def _named(self, identify: Identify | None) -> tuple[Identity, str | None]:
+        """What the call and its callers say of the session, and the call's own thread id."""
+        config = self._config
+        identity, thread_id = read_identity(config, identify), read_identity(config, None).session_id
+        if caller := current_caller(config):
+            outer = caller.identity
+            if identity.user_id is None:
+                identity = outer._replace(session_id=identity.session_id, scene=identity.scene or outer.scene)
+            identity = identity._replace(began=outer.began)
+        if identity.session_id is None:
+            return identity, thread_id
+        if nodes := nesting(config):
+            # A nested graph inherits its parent's thread id, but its messages are not the parent's.
+            path = nodes if self.is_task else [node.partition(":")[0] for node in nodes]
+            return identity._replace(session_id=nested_id(identity.session_id, "|".join(path))), thread_id
+        if identity.session_id == self._kept.thread_id:
+            # `identify` may have named another session from something that a resume does not have.
+            return identity._replace(session_id=self._kept.identity.session_id), thread_id
+        return identity, thread_id
+
+    def _open(self, named: Identity, kept: Placement, is_resumed: bool) -> tuple[Session, Identity]:
+        identity = named
+        if named.user_id is None and kept.identity.user_id is not None:
+            # A new question that names no user may be anyone's, who must not see the owner's other sessions.
+            is_unnamed = kept.identity.is_unnamed if is_resumed else not self._is_rerun()
+            identity = identity._replace(user_id=kept.identity.user_id, is_unnamed=is_unnamed)
+        if is_resumed:
+            identity = identity._replace(scene=kept.identity.scene)
+        asked = self._question.id if self._question else None
+        try:
+            session = identity.open(self._setup)
+        except ScopeError:
+            # Holding a stored question, id and all, shows that this is a resume of the owner's turn.
+            owners = as_its_owner(self._setup.memory, str(named.session_id))
+            if named.user_id is not None or not (asked and scene_of(owners, asked)):
+                raise
+            identity = identity._replace(user_id=owners.user_id)
+            session = identity.open(self._setup)
+        # A turn that is resumed or run again belongs where it was first asked.
+        home = (asked and not is_resumed and scene_of(session, asked, if_elsewhere=True)) or session.scene
+        identity = identity._replace(scene=home)
+        return session if home == session.scene else identity.open(self._setup), identity
+
+    def _is_rerun(self) -> bool:
+        """Whether the question is one that the owner's session holds, as in a regenerate."""
+        asked = self._question.id if self._question else None
+        return bool(asked and scene_of(self._kept.identity.open(self._setup), asked))
+
+    def _was_erased(self, identity: Identity) -> bool:
+        with suppress(ScopeError):  # It has been claimed since, which erases nothing.
+            return was_erased(identity.open(self._setup))
+        return False
+
+    def _recall(self, identity: Identity, question: BaseMessage | None) -> Placement:
+        with _running_lock:
+            return _running.get(self._setup.memory, OrderedDict()).get(_key(identity, question), NOWHERE)
+
+    def _remember(self, placement: Placement) -> None:
+        with _running_lock:
+            turns = _running.setdefault(self._setup.memory, OrderedDict())
+            if self._question:
+                turns[_key(placement.identity, self._question)] = placement
+            if len(turns) > _RUNNING_TURNS:
+                turns.popitem(last=False)
+
+
+def _key(identity: Identity, question: BaseMessage | None) -> object:
+    return question and (identity.session_id, question.id, hash(str(question.content)))
