@@ -47,10 +47,12 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
         **options: Any,
     ) -> None:
         self.build_options = take_build_options(options)
-        self.session, self.memory = open_session(session, options)
+        opened, self.memory = open_session(session, options)
+        self.session: Session = opened
         room_left(self.session.policy.max_tokens, self.build_options.get("reserve", 0))
         self._question = question
-        self._turns, self._chain_reads = Turns(), 0
+        self._turns: Turns = Turns()
+        self._chain_reads = 0
         self._is_anthropic = is_anthropic(model)
 
     @property
