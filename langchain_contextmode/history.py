@@ -10,6 +10,7 @@ from langchain_core.runnables import ensure_config
 from contextmode import Host, InputError, Prompt, Session
 from contextmode.adapters import (
     LABELS,
+    Turn,
     Turns,
     open_session,
     room_left,
@@ -47,11 +48,10 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
         **options: Any,
     ) -> None:
         self.build_options = take_build_options(options)
-        opened, self.memory = open_session(session, options)
-        self.session: Session = opened
+        self.session, self.memory = open_session(session, options)
         room_left(self.session.policy.max_tokens, self.build_options.get("reserve", 0))
         self._question = question
-        self._turns: Turns = Turns()
+        self._turns = Turns()
         self._chain_reads = 0
         self._is_anthropic = is_anthropic(model)
 
@@ -103,12 +103,15 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
 
     def _for_reading(self, question: object) -> Session:
         """The handle to build with. A chain's read begins a turn, which an erasure then keeps from being saved."""
+        turn: Turn | None = None
         if ensure_config().get("configurable", {}).get("message_history") is self:
             # `RunnableWithMessageHistory` mostly makes a history for each call, and may read it twice.
             self._chain_reads += 1
             turn = self._turns.current() if self._chain_reads == 2 else None
-            return (turn or self._turns.begin()).handle(self.session)
-        return self._turns.begin().handle(self.session) if question else self.session
+        elif not question:
+            return self.session
+        turn = turn or self._turns.begin()
+        return turn.handle(self.session)
 
     def __str__(self) -> str:
         return f"<ContextModeChatMessageHistory of {self.session!r}>"

@@ -168,8 +168,8 @@ class Chat(RuleBasedStateMachine):
     def edit_the_checkpoint(self, worker, choice, removes):
         messages = self.agent(worker).get_state(self.config).values.get("messages", [])
         texts = [message.text for message in messages]
-        # The first message stays, since a list without it has only been trimmed.
-        questions = [m for m in messages[1:] if m.text in self.acknowledged and texts.count(m.text) == 1]
+        # The first question stays, since a list without it has only been trimmed.
+        questions = [m for m in messages if m.text in self.acknowledged and texts.count(m.text) == 1][1:]
         if questions:
             old = questions[choice % len(questions)]
             new = RemoveMessage(old.id) if removes else HumanMessage(self.new_question(), id=old.id)

@@ -55,7 +55,8 @@ def align(sent: Sequence[Message], view: SessionView, scene: str, intent: Intent
 
     in_doubt = [entry for entry in live if entry in suspects] if suspects else []
     retired = finder.retired if rest else []
-    entries = [*matched, *_recognise(rest, [*in_doubt, *retired], scene)]
+    keeps_ids = bool(matched) and matched[-1].message.id == own[len(matched) - 1].id
+    entries = [*matched, *_recognise(rest, [*in_doubt, *retired], scene, keeps_ids)]
     if in_doubt:
         suspects.difference_update(entries)
     if suspects and intent == "merge":
@@ -100,8 +101,13 @@ def _within_reach(
     return [entry for entry in entries if framework and framework_of(entry) == framework] or entries
 
 
-def _recognise(rest: Sequence[Message], stored: Sequence[Entry], scene: str) -> list[Entry | None]:
-    """For each message after the overlap, the one among `stored` that it repeats."""
+def _recognise(
+    rest: Sequence[Message], stored: Sequence[Entry], scene: str, keeps_ids: bool
+) -> list[Entry | None]:
+    """For each message after the overlap, the one among `stored` that it repeats.
+
+    In a list that `keeps_ids` from call to call, the same words under a new id were said anew.
+    """
     by_text: defaultdict[str, deque[Entry]] = defaultdict(deque)
     by_id: dict[tuple[str | None, str], Entry] = {}
     for entry in stored:
@@ -114,9 +120,8 @@ def _recognise(rest: Sequence[Message], stored: Sequence[Entry], scene: str) -> 
         same = [e for e in islice(by_text.get(message.text, ()), CANDIDATES) if e.message.id not in ids]
         if own:
             same = [own]
-        elif number == question and message.id:
-            # The same words under a new id were typed anew, unless the whole list has new ids.
-            same = [e for e in same if not e.message.id or (number and found[-1])]
+        elif message.id and (keeps_ids or number == question == len(rest) - 1):
+            same = [entry for entry in same if not entry.message.id]
         if not own and number == question == len(rest) - 1:
             same = [entry for entry in same if entry.scene == scene]
         elif not own and number > question:
