@@ -1,22 +1,30 @@
-"""JSON written tersely: a shortened tool result that keeps each identifier beside what it identifies."""
+"""JSON read as data and written tersely, whole or as just its identifiers."""
 
 import json
 import re
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
+from pydantic_core import from_json
+
 from contextmode.errors import InputError
 from contextmode.messages import check_nesting
+from contextmode.text.step_words import IDENTIFYING_KEY
 
 IDENTIFIER = re.compile(r"(?=[^\s:]*\d)[\w@#./+-]{4,80}")
-_IDENTIFYING_KEY = re.compile(r"(?:^|_)(?i:id|number|no|code|ref|reference|sku|key|error)$|[a-z]I[dD]$|号$")
-_LONGEST_LABEL = 60
-_DESCRIBING_FIELDS = 2
+_JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:["{\[\]]|(?:-?[\d.eE+-]+|true|false|null)\s*[,\]]))')
+# A value up to this many characters names or describes something. A longer one is content.
+LONGEST_LABEL = 60
+
+
+def opens_as_json(text: str) -> bool:
+    """Whether a text starts as a JSON object or array does."""
+    return _JSON_START.match(text) is not None
 
 
 def parse(text: str) -> dict[str, Any] | list[Any] | None:
     """The text's JSON object or array, if it is one."""
-    if text.lstrip()[:1] not in ("{", "["):
+    if not opens_as_json(text):
         return None
     try:
         # Numbers stay as they were written: 10.50 is not shown as 10.5.
@@ -27,8 +35,25 @@ def parse(text: str) -> dict[str, Any] | list[Any] | None:
     return data
 
 
+def parse_start(text: str, chars: int) -> dict[str, Any] | list[Any] | None:
+    """As `parse`, but reading only so many characters. What lies beyond them is missing from the data."""
+    if len(text) <= chars:
+        return parse(text)
+    if not opens_as_json(text):
+        return None
+    try:
+        start = from_json(text[:chars].encode(errors="replace"), allow_partial="trailing-strings")
+    except ValueError:
+        return None
+    return parse(json.dumps(start))
+
+
 class _Number(str):
     """A JSON number, as text."""
+
+
+class Omission(str):
+    """The last item of a list that was cut, which says what is missing."""
 
 
 def outline(value: Any) -> str:
@@ -37,6 +62,8 @@ def outline(value: Any) -> str:
         return ", ".join(_field(key, item) for key, item in value.items())
     if not isinstance(value, list):
         return value if isinstance(value, str) else json.dumps(value)
+    if len(value) > 1 and isinstance(value[-1], Omission):
+        return f"{outline(value[:-1])}\n{value[-1]}"
     groups = [item if isinstance(item, list) else [item] for item in value]
     rows = [row for group in groups for row in group]
     if len(rows) > 1 and all(isinstance(row, dict) and list(row) == list(rows[0]) for row in rows):
@@ -45,38 +72,50 @@ def outline(value: Any) -> str:
     return ("\n" if any(isinstance(item, dict | list) for item in value) else " ").join(map(_nested, value))
 
 
-def identifying(value: Any) -> Any:
-    """The identifiers in the data, each with the first few fields that describe it. None if it has none."""
+def identifying(value: Any, describing: int | None) -> Any:
+    """The identifiers in the data, each with so many of the short fields beside it, or with all of those.
+
+    It is None if the data has no identifiers.
+    """
     if isinstance(value, list):
-        return [kept for kept in map(identifying, value) if kept is not None] or None
+        return [kept for item in value if (kept := identifying(item, describing)) is not None] or None
     if not isinstance(value, dict):
         return value if _is_identifier(value) else None
     kept = {}
     for key, item in value.items():
-        if _IDENTIFYING_KEY.search(key) and isinstance(item, str):
+        if IDENTIFYING_KEY.search(key) and isinstance(item, str):
             kept[key] = item
-        elif (inner := identifying(item)) is not None:
+        elif (inner := identifying(item, describing)) is not None:
             kept[key] = inner
         elif _is_identifying_name(key):
             kept[key] = item if _is_label(item) else "…"
     if any(isinstance(item, str) for item in kept.values()):
         labels = [key for key, item in value.items() if key not in kept and _is_label(item)]
-        kept.update({key: value[key] for key in labels[:_DESCRIBING_FIELDS]})
+        kept.update({key: value[key] for key in labels[:describing]})
     return {key: kept[key] for key in value if key in kept} or None
 
 
 def identifiers(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Every identifier in the data, with the name of its field."""
+    """Every identifier in the data, with the name of its field. An object's own come before those within it."""
     if isinstance(value, dict):
-        for name, item in value.items():
+        for name, item in sorted(value.items(), key=lambda field: isinstance(field[1], dict | list)):
             if _is_identifying_name(name):
                 yield key, name
             yield from identifiers(item, name)
     elif isinstance(value, list):
         for item in value:
             yield from identifiers(item, key)
-    elif _is_identifier(value) or (_is_label(value) and value and _IDENTIFYING_KEY.search(key)):
+    elif _is_identifier(value) or (_is_label(value) and value and IDENTIFYING_KEY.search(key)):
         yield key, value
+
+
+def descriptive_fields(value: Any) -> dict[str, Any]:
+    """An object's own short fields that are not identifiers, such as a status and a price."""
+    return {
+        key: item
+        for key, item in (value.items() if isinstance(value, dict) else ())
+        if (_is_label(item) or isinstance(item, bool)) and not any(identifiers(item, key))
+    }
 
 
 def listing(found: Iterable[tuple[str, str]], known: Container[str] = ()) -> str:
@@ -101,7 +140,7 @@ def _is_identifying_name(key: str) -> bool:
 
 
 def _is_label(value: Any) -> bool:
-    return isinstance(value, str) and len(value) <= _LONGEST_LABEL
+    return isinstance(value, str) and len(value) <= LONGEST_LABEL
 
 
 def _field(key: str, value: Any) -> str:
