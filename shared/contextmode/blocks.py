@@ -34,6 +34,7 @@ SECTIONS = {
     "promoted": Zone.MEMORY,
     "critical": Zone.MEMORY,
     "summaries": Zone.MEMORY,
+    "earlier work": Zone.MEMORY,
     "tool results": Zone.MEMORY,
     "recent": Zone.TURNS,
     "parameters": Zone.CONTEXT,
@@ -49,6 +50,7 @@ SECTIONS = {
     "documents": Zone.CONTEXT,
     "board": Zone.CONTEXT,
     "notes": Zone.CONTEXT,
+    "earlier steps": Zone.CONTEXT,
     "question": Zone.TURNS,
     "steps": Zone.TURNS,
 }
@@ -119,6 +121,8 @@ class Offer:
     pool: str | None = None
     leave: int = 0
     """Room that they must leave for later offers."""
+    hold: int = 0
+    """Room that its pool takes from later offers even if it needs less, so that it can grow without moving them."""
     required: bool = False
     """A block that cannot fit is an error."""
     unbroken: bool = False

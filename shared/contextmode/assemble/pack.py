@@ -75,6 +75,7 @@ def pack(offers: Sequence[Offer], budget: int, frame_cost: FrameCost) -> Packing
         if not offer.refused:
             for block in offer.blocks:
                 packer.take(block, offer)
+            packer.hold(offer)
     return Packing(ordered, packer.kept, packer.shrunk, packer.dropped, packer.left)
 
 
@@ -132,6 +133,11 @@ class _Packer:
             self._shown[key] = zone
         if block.quotes:
             self._quotations.setdefault(block.quotes, []).append(block)
+
+    def hold(self, offer: Offer) -> None:
+        """Take out of the budget whatever an offer holds and its pool has not used."""
+        if offer.hold:
+            self.left -= max(0, min(self.left, offer.hold - self._used_by_pool[offer.pool or id(offer)]))
 
     def _share(self, offer: Offer) -> int:
         """What is left of an offer's limit."""

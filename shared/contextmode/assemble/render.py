@@ -71,19 +71,20 @@ class Layout:
         ordered: list[Block] = []
         lines: dict[Zone, list[str]] = {}
         messages: list[Message] = []
-        tokens = REPLY_OVERHEAD
+        tokens, question = REPLY_OVERHEAD, None
         for section in filter(sections.__contains__, _FRONT_ORDER if self.front else SECTIONS):
             members = sorted(sections[section], key=lambda block: block.order)
             ordered += members
             if (zone := self._zones[section]) in _TEXT_ZONES:
                 tokens += self._write(section, members, lines.setdefault(zone, []))
             elif section != "question" or self.sends_question:
+                question = len(messages) if section == "question" else question
                 messages += [message for block in members for message in block.messages]
         tokens += sum(block.tokens for block in ordered)
         # Counting the messages again is most of a build's time, so the parts are summed where that is exact.
         exact = self.tokenizer.additive
         for zone in filter(lines.__contains__, _TEXT_ZONES):
-            added, joins_cleanly = self._place(zone, lines[zone], messages)
+            added, joins_cleanly = self._place(zone, lines[zone], messages, question)
             tokens += added
             exact &= joins_cleanly
         if not exact:
@@ -111,7 +112,9 @@ class Layout:
                 lines.append(block.content)
         return cost
 
-    def _place(self, zone: Zone, lines: list[str], messages: list[Message]) -> tuple[int, bool]:
+    def _place(
+        self, zone: Zone, lines: list[str], messages: list[Message], question: int | None
+    ) -> tuple[int, bool]:
         """Put a zone's text among the messages. Returns the added cost, and whether that sum is exact."""
         if zone == Zone.SYSTEM and self.system_role:
             messages.insert(0, Message("system", "\n\n".join(lines)))
@@ -124,7 +127,7 @@ class Layout:
             # With no turn to carry it, memory gets its own, so that roles still alternate.
             messages += [Message("user", preface=text), Message("assistant", self.labels["noted"])]
             return 0, False
-        position = len(messages) - 1 if zone == Zone.CONTEXT else 0
+        position = 0 if zone != Zone.CONTEXT else len(messages) - 1 if question is None else question
         while messages[position].role != "user":
             position -= 1
         carrier = messages[position]

@@ -1,18 +1,22 @@
 """Runs of messages as providers accept them: calls with their results, at whatever size there is room for."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from contextmode.assemble.shrink import Keep, Sized, least_tokens, shorten
-from contextmode.messages import Message
+from contextmode.assemble.shrink import Keep, Sized, least_tokens, shorten, whole
+from contextmode.messages import Message, ToolCall
+from contextmode.policy import Policy
 from contextmode.text.quoting import Labels
 from contextmode.text.tokens import Tokenizer
+from contextmode.text.written_calls import is_output
 from contextmode.view.entry import Entry
 
 Step = list[Entry]
 """One message, or an assistant's calls with all their results. A step is never split."""
 
+# With less content than this, a shortened message says nothing.
 _USEFUL_TOKENS = 40
+# An error, or a result that the application marked, gets this many times the room of another.
 _CRITICAL_FAVOUR = 3
 
 
@@ -44,6 +48,8 @@ def into_steps(turn: Sequence[Entry], tokenizer: Tokenizer, labels: Labels) -> l
             if message.tool_call_id in waiting:
                 waiting.remove(message.tool_call_id)
                 steps[-1].append(entry)
+        elif message.role == "user" and entry is not turn[0] and is_output(steps[-1][-1].message, message):
+            steps[-1].append(entry)
         elif message.role == "user" or message.tool_calls or message.parts or message.text.strip():
             close_calls()
             steps.append([entry])
@@ -52,61 +58,83 @@ def into_steps(turn: Sequence[Entry], tokenizer: Tokenizer, labels: Labels) -> l
     return steps
 
 
-def with_results_capped(entries: Sequence[Entry], tool_cap: int | None, tokenizer: Tokenizer) -> list[Sized]:
+def results_of(step: Step) -> Iterator[tuple[ToolCall, Entry]]:
+    """Each call of a step with its result. Some models give two calls one id, so those pair up in order."""
+    results: dict[str | None, list[Entry]] = {}
+    for entry in step[1:]:
+        results.setdefault(entry.message.tool_call_id, []).append(entry)
+    for call in step[0].message.tool_calls:
+        yield call, results[call.id].pop(0)
+
+
+def tools_of(steps: Sequence[Step]) -> dict[Entry, str]:
+    """The steps' results, each with the name of its tool. A call that was written as text has none."""
+    results = {entry: "" for step in steps for entry in step[1:]}
+    return results | {entry: call.name for step in steps for call, entry in results_of(step)}
+
+
+def with_results_capped(
+    steps: Sequence[Step], tool_cap: int | None, tokenizer: Tokenizer, policy: Policy
+) -> list[Sized]:
     """The messages with their tool results cut to `tool_cap`."""
+    tools = tools_of(steps) if tool_cap else {}
     return [
-        shorten(entry, tool_cap * _favour(entry), tokenizer)
-        if tool_cap and entry.message.role == "tool"
-        else Sized(entry.message, entry.tokens)
-        for entry in entries
+        shorten(entry, tool_cap * _favour(entry), tokenizer, Keep(fields=policy.keep_fields.get(tool, ())))
+        if tool_cap and (tool := tools.get(entry)) and tool not in policy.keep_whole
+        else whole(entry)
+        for step in steps
+        for entry in step
     ]
 
 
 def shorten_together(
-    entries: Sequence[Entry], limit: int, tokenizer: Tokenizer, about: str
+    steps: Sequence[Step], limit: int, tokenizer: Tokenizer, policy: Policy, about: str
 ) -> list[Sized] | None:
-    """The messages within `limit` tokens. Tool results give way first, then whatever is longest."""
-    least = [least_tokens(entry, tokenizer) for entry in entries]
+    """The messages within `limit` tokens, if they can be. Results give way first, then whatever is longest."""
+    entries, tools = [entry for step in steps for entry in step], tools_of(steps)
+    least = [e.tokens if tools.get(e) in policy.keep_whole else least_tokens(e, tokenizer) for e in entries]
     if sum(least) > limit:
         return None
 
     def sizes(for_results: int, for_others: int) -> list[int]:
         return [
-            min(
-                entry.tokens,
-                floor + (for_results * _favour(entry) if entry.message.role == "tool" else for_others),
-            )
+            min(entry.tokens, floor + (for_results * _favour(entry) if entry in tools else for_others))
             for entry, floor in zip(entries, least, strict=True)
         ]
 
     level = bisect_right(range(limit + 1), limit, key=lambda level: sum(sizes(level, limit))) - 1
-    if level >= 2 * _USEFUL_TOKENS:
+    if level >= 0 and (level >= 2 * _USEFUL_TOKENS or len(tools) > 1):
         chosen = sizes(level, limit)
     else:
         level = bisect_right(range(limit + 1), limit, key=lambda level: sum(sizes(level, level))) - 1
         chosen = sizes(level, level)
     return [
-        shorten(entry, size, tokenizer, Keep(about, json_opening=entry is entries[-1]))
+        shorten(
+            entry,
+            size,
+            tokenizer,
+            Keep(about, entry is entries[-1], policy.keep_fields.get(tools.get(entry, ""), ())),
+        )
         for entry, size in zip(entries, chosen, strict=True)
     ]
 
 
-def steps_worth_keeping(steps: Sequence[Step], limit: int, tokenizer: Tokenizer) -> list[Entry]:
+def steps_worth_keeping(steps: Sequence[Step], limit: int, tokenizer: Tokenizer) -> list[Step]:
     """A turn's first step, and as many of its last as `limit` leaves a useful size."""
 
     def cost(step: Step) -> int:
         return sum(min(entry.tokens, least_tokens(entry, tokenizer) + _USEFUL_TOKENS) for entry in step)
 
     room = limit - cost(steps[0])
-    kept: list[Entry] = []
+    kept: list[Step] = []
     for step in reversed(steps[1:]):
         room -= cost(step)
         if room < 0 and kept:
             break
-        kept[:0] = step
-    if sum(least_tokens(entry, tokenizer) for entry in (*steps[0], *kept)) > limit:
+        kept.insert(0, step)
+    if sum(least_tokens(entry, tokenizer) for step in (steps[0], *kept) for entry in step) > limit:
         kept = []
-    return [*steps[0], *kept]
+    return [steps[0], *kept]
 
 
 def _favour(entry: Entry) -> int:

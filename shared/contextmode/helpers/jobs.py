@@ -59,15 +59,22 @@ def next_summary(history: SceneHistory, policy: Policy) -> Job | None:
                 "summary", history.entries[group[0].start : group[-1].stop], [root.record for root in group]
             )
     start, offsets = roots[-1].stop if roots else 0, history.offsets()
-    is_answered = history.entries[-1].message.is_final_reply
     # Short segments share a call, or long replies would cost a call on every other turn.
-    for stop in segments(
-        history, start, len(history.entries) if is_answered else history.turn_starts[-1], policy
-    ):
+    for stop in segments(history, start, _settled(history), policy):
         turns = history.turn_of(stop - 1) - history.turn_of(start) + 1
         if turns >= policy.segment_turns or offsets[stop] - offsets[start] >= INPUT_TOKENS:
             return Job("summary", history.entries[start:stop])
     return None
+
+
+def _settled(history: SceneHistory) -> int:
+    """How many messages are ready to be summarised: the finished turns, and a running loop up to its latest step."""
+    stop = len(history.entries)
+    if history.entries[-1].message.is_final_reply:
+        return stop
+    asked = history.turn_starts[-1]
+    steps = (p for p in range(stop - 1, asked + 1, -1) if history.entries[p].message.role == "assistant")
+    return next(steps, asked)
 
 
 def next_extraction(view: SessionView, history: SceneHistory, policy: Policy) -> Job | None:

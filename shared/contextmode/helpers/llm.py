@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from contextmode.aio import start
+from contextmode.assemble.shrink import excerpt
+from contextmode.assemble.turns import unstored
 from contextmode.cache.views import ViewCache
 from contextmode.distill.checks import Rejected, check_summary, checked_facts
 from contextmode.distill.rules import load_rules
 from contextmode.helpers.jobs import INPUT_TOKENS, Job, next_extraction, next_summary
 from contextmode.helpers.models import LLM, describe
+from contextmode.messages import Message
 from contextmode.metrics import Meter
 from contextmode.policy import Policy
 from contextmode.records import Record
@@ -18,20 +21,30 @@ from contextmode.store.payloads import Helped
 from contextmode.text.excerpts import Excerpts
 from contextmode.text.quoting import defuse, spoken_line
 from contextmode.text.tokens import Tokenizer
+from contextmode.view.entry import Entry
+from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
 from contextmode.view.stretches import summarise
 from contextmode.view.unstored import Retry
 from contextmode.write.batch import Batch
 
-_SUMMARY_WORDS = 60
-_SUMMARY_TOKENS = 220
+# The length that is asked for, and the length at which a summary is refused: models overshoot, above all in Chinese.
+_SUMMARY_WORDS, _SUMMARY_TOKENS = 60, 220
+# The size of the extracts that are stored in place of a summary that failed.
 _EXTRACT_TOKENS = 80
-_TURNS_BEFORE_RETRY = 3
-_ATTEMPTS = 3
+# A summary reads this much of each tool result, so that a huge one costs one call and not hundreds.
+_RESULT_TOKENS = 1000
+# A model that gives no answer is asked again after this many turns or tool calls, and this many times in all.
+_WAIT_BEFORE_RETRY, _ATTEMPTS = 3, 3
 
 
 class _Unavailable(Exception):
     """The model gave no answer, so the job is worth trying again."""
+
+
+def _progress(history: SceneHistory) -> int:
+    """How far a scene has come, in turns and tool calls. An agent's run may be one turn that lasts for hours."""
+    return len(history.turn_starts) + len(history.tool_results)
 
 
 @dataclass
@@ -52,13 +65,13 @@ class Helper:
         """Do the next job, or wait a little for the worker that is doing it. False if there is none."""
         with self.views.read(self.address) as view:
             retry_at = view.unstored.retries.get(self.scene, Retry()).turn
-            if len(view.history(self.scene).turn_starts) < retry_at or self._next_job(view) is None:
+            if _progress(view.history(self.scene)) < retry_at or self._next_job(view) is None:
                 return False
         with lease(self.views.database, self.address.session) as is_held:
             return self._work() if is_held else True
 
     def _work(self) -> bool:
-        """No lock is held while the model runs."""
+        """Do the next job and store what came of it. No lock is held while the model runs."""
         with self.views.read(self.address) as view:
             history, epoch = view.history(self.scene), view.clock.epoch
             failures = view.unstored.retries.get(self.scene, Retry()).failures
@@ -75,10 +88,10 @@ class Helper:
             note.failure = str(error)
             self.meter.helper_failed(f"{job.kind}: {error}")
             is_final = isinstance(error, Rejected) or failures + 1 >= _ATTEMPTS
-            wait = _TURNS_BEFORE_RETRY if isinstance(error, _Unavailable) else 0
+            wait = _WAIT_BEFORE_RETRY if isinstance(error, _Unavailable) else 0
             view.unstored.retries[self.scene] = Retry(
                 0 if is_final else failures + 1,
-                len(history.turn_starts) + wait,
+                _progress(history) + wait,
             )
         else:
             view.unstored.retries.pop(self.scene, None)
@@ -111,10 +124,10 @@ class Helper:
         return all(summary.sources != sources for summary in history.summaries)
 
     def _summarise(self, job: Job) -> list[Record]:
-        lines = [defuse(self.mask(part.text)) + "\n" for part in job.parts] or [
-            spoken_line(m.speaker, self.mask(" ".join([m.text, *(call.written() for call in m.tool_calls)])))
-            for m in (entry.message for entry in job.entries)
-        ]
+        """One summary of the job. An input that needs several calls has their summaries summarised in turn."""
+        lines = [defuse(self.mask(part.text)) + "\n" for part in job.parts] or list(
+            map(self._line, job.entries)
+        )
         prompt = self.policy.summary_prompt.replace("{words}", str(_SUMMARY_WORDS))
         speakers = {e.message.name for e in job.entries if e.message.name and e.message.role != "tool"}
         while True:
@@ -126,7 +139,17 @@ class Helper:
                 return [replace(self._summary_record(job, summaries[0]), origin="llm")]
             lines = [defuse(summary) + "\n" for summary in summaries]
 
+    def _line(self, entry: Entry) -> str:
+        """A message as the model reads it. It is masked before it is cut, which could part a secret from its cue."""
+        message = entry.message
+        text = self.mask(" ".join([message.text, *(call.written() for call in message.tool_calls)]))
+        if message.role == "tool":
+            masked = unstored(Message("tool", text), self.scene, self.tokenizer)
+            text, _ = excerpt(masked, _RESULT_TOKENS, self.tokenizer)
+        return spoken_line(message.speaker, text)
+
     def _extract(self, job: Job) -> list[Record]:
+        """The facts that the model finds in the job's messages and that the user's own words support."""
         said = [self.mask(entry.message.text) for entry in job.entries]
         text = "".join(spoken_line("user", words) for words in said)
         asserted = list(map(load_rules(self.policy.rule_files).asserted, said))
@@ -147,6 +170,7 @@ class Helper:
         ]
 
     def _fallback(self, view: SessionView, job: Job) -> list[Record]:
+        """What is stored when the model has failed for good, so that the job is not tried for ever."""
         if job.kind == "extraction":
             return []
         history = view.history(self.scene)

@@ -29,7 +29,7 @@ class Embedded(NamedTuple):
 
 
 class Retry(NamedTuple):
-    """How often in a row the `llm` has failed at a job, and the turn from which to try it again."""
+    """How often in a row the `llm` has failed at a job, and after how many turns and calls to try again."""
 
     failures: int = 0
     turn: int = 0

@@ -9,7 +9,6 @@ from contextmode.blocks import Block, MessageKey, Offer, PackOrder
 from contextmode.distill.values import is_appointment
 from contextmode.messages import Priority
 from contextmode.modes.conversation.allowances import given_tokens
-from contextmode.modes.conversation.current_turn import plan_loop
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import cached_fact_block, distinct, fact_block, message_block, text_block
 from contextmode.modes.request import BuildRequest
@@ -97,16 +96,13 @@ def offer_flagged(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     positions = [history.positions[entry.key] for entry in islice(critical, 4 * _LATEST_FLAGGED)]
     # What the caller marked comes before tool errors, which soon stop mattering.
     positions.sort(key=lambda position: history.entries[position].message.role == "tool")
-    stop = request.turn_start
-    if 1 < (first_step := plan_loop(plan)[0]) < len(plan.steps):  # A long tool loop has lost its first steps.
-        stop = history.positions.get(plan.steps[first_step][0].key, len(history.entries))
     blocks = [
         history.cached(
             _CriticalMessage(position, share, history.revision, request.labels["language"]),
             partial(message_block, request, history, position, "critical", share // 2),
         )
         for position in positions[:_LATEST_FLAGGED]
-        if position < stop
+        if position < request.turn_start
     ]
     yield Offer(PackOrder.CRITICAL, blocks, "marked critical", share)
 

@@ -6,17 +6,13 @@ stays the same from turn to turn and providers can cache it.
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from contextmode.assemble.turns import Step, into_steps
 from contextmode.blocks import FRAME_TOKENS
 from contextmode.modes.conversation.allowances import ALLOWANCES, LEAST_LINE, LEAST_LINES
+from contextmode.modes.conversation.loop import Loop, plan_loop
 from contextmode.modes.request import BuildRequest
-
-_STEPPING_TURNS = 4
-_HISTORY_BESIDE_LOOP = 0.4
 
 
 @dataclass(slots=True)
@@ -46,10 +42,8 @@ class Plan:
     """The most that recall may take; 0 if it is off."""
     spare: int
     """What the window and everything else leave, which recall can take without displacing anything."""
-    steps: list[Step]
+    loop: Loop
     """The current turn: its question, then its tool loop."""
-    loop_room: int
-    """The most that the tool loop may take."""
 
 
 class _Layers(NamedTuple):
@@ -67,13 +61,14 @@ def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) 
     policy, history, free = request.policy, request.history, request.free
     layers = _layers(request)
     turns = bisect_left(history.turn_starts, request.turn_start)
-    steps = into_steps(request.turn, request.tokenizer, request.labels)
-    question = steps[0][0].tokens if steps else 0
-    past, current = history.offsets()[request.turn_start], sum(e.tokens for step in steps for e in step)
+    past = history.offsets()[request.turn_start]
     others = request.claimed + state_tokens
     beside = others + (free - layers.stable if _recalls_other_sessions(request) else 0)
+    loop = plan_loop(request, beside and beside + 2 * FRAME_TOKENS)
+    # The rest is planned around the room held for the tool loop, and not its size, so that steps only append.
+    question = loop.question_tokens + loop.held
     window_cap = policy.window_tokens or free
-    fits = past + current + (beside and beside + 2 * FRAME_TOKENS) <= free and past <= window_cap
+    fits = past + loop.tokens + (beside and beside + 2 * FRAME_TOKENS) <= free and past <= window_cap
 
     tool_cap = max(LEAST_LINES, int(ALLOWANCES.old_tool_result * policy.max_tokens))
     earliest = _earliest_turn(request, turns)
@@ -85,7 +80,6 @@ def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) 
     first_turn = earliest if fits else min(max(earliest, sizes.first_within(room)), first_whole)
 
     sure = sizes.since(first_whole) + question if last_turns_fit else 0
-    loop_room = free if fits else free - question - beside - min(past, int(_HISTORY_BESIDE_LOOP * free))
     return Plan(
         whole=fits and not first_turn,
         turns=turns,
@@ -100,8 +94,7 @@ def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) 
         facts=layers.facts,
         recall=layers.recall,
         spare=max(0, free - others - question - memory_tokens - sizes.since(first_turn)),
-        steps=steps,
-        loop_room=loop_room,
+        loop=loop,
     )
 
 
@@ -190,21 +183,3 @@ class _TurnSizes:
         """The log position by which a window of `room` tokens has come to start at `turn`."""
         moved = bisect_right(self._capped, self.before(turn - 1) // self._step * self._step + room)
         return self._history.entries[moved].seq if moved < self._stop else math.inf
-
-
-def step_back(offset: Callable[[int], int], count: int, total: int, allowance: int) -> tuple[int, int]:
-    """The first of `count` items to keep, and how many there were when that last changed.
-
-    The kept run grows to its allowance and then drops to about half. Under four items, it just slides.
-    """
-    excess = total - allowance
-    if excess <= 0:
-        return 0, 0
-    items: Sequence[int] = range(count)
-    if allowance * count < _STEPPING_TURNS * total:
-        return bisect_left(items, excess, key=offset), count
-    half = max(1, allowance // 2)
-    dropped = -(-excess // half) * half
-    return bisect_left(items, dropped, key=offset), bisect_right(
-        items, dropped - half + allowance, key=offset
-    )

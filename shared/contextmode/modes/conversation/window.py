@@ -9,6 +9,7 @@ from contextmode.modes.conversation.allowances import ALLOWANCES, LEAST_LINE
 from contextmode.modes.conversation.message_blocks import steps_block
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.request import BuildRequest
+from contextmode.policy import Policy
 from contextmode.view.history import CacheKey
 
 
@@ -18,6 +19,7 @@ class _TurnBlocks(CacheKey[dict[int, Block]]):
 
     tool_cap: int | None
     language: str
+    policy: Policy
 
 
 def offer_window(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
@@ -46,7 +48,7 @@ def offer_window(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
 def _turn_blocks(request: BuildRequest, first: int, stop: int, tool_cap: int | None) -> list[Block]:
     """A block for each of these turns, newest first."""
     history = request.history
-    key = _TurnBlocks(tool_cap if history.tool_results else None, request.labels["language"])
+    key = _TurnBlocks(tool_cap if history.tool_results else None, request.labels["language"], request.policy)
     made = history.cached(key, dict)
     ends = [*history.turn_starts[first + 1 : stop + 1], request.turn_start][: stop - first]
     for turn, end in enumerate(ends, first):
@@ -58,4 +60,4 @@ def _turn_blocks(request: BuildRequest, first: int, stop: int, tool_cap: int | N
 def _turn_block(request: BuildRequest, turn: int, end: int, tool_cap: int | None, about: str = "") -> Block:
     history, tokenizer = request.history, request.tokenizer
     steps = into_steps(history.entries[history.turn_starts[turn] : end], tokenizer, request.labels)
-    return steps_block(steps, tool_cap, tokenizer, "recent", f"turn {turn + 1}", turn + 1, about)
+    return steps_block(request, steps, tool_cap, "recent", f"turn {turn + 1}", turn + 1, about)
