@@ -10,6 +10,7 @@ from rich.text import Text
 from typer import Option
 
 from contextmode.assemble.prompt import Prompt
+from contextmode.cli.agent_run import demo_agent
 from contextmode.cli.output import as_json, check_destination, show, write_file
 from contextmode.evaluate import count_tokens
 from contextmode.memory import ContextMode
@@ -26,12 +27,24 @@ class _Verdict(NamedTuple):
 
 def demo(
     language: Annotated[Literal["en", "zh"], Option("--language", "--lang", help="Of the chat.")] = "en",
-    max_tokens: Annotated[int, Option(min=100, help="The budget that both must fit.")] = 500,
+    agent: Annotated[
+        bool, Option("--agent", help="Play an agent's long run, beside clearing old results.")
+    ] = False,
+    max_tokens: Annotated[
+        int | None,
+        Option(min=100, help="The budget that both must fit. By default 500, or 4000 for the agent."),
+    ] = None,
     save: Annotated[Path | None, Option(help="Also write the chat, for the other commands to read.")] = None,
 ) -> None:
     """See what a plain window forgets and contextmode keeps. No key or network is needed."""
     if save:
         check_destination(save)
+    messages = demo_agent(language, max_tokens or 4000) if agent else _demo_chat(language, max_tokens or 500)
+    if save:
+        write_file(save, as_json(messages))
+
+
+def _demo_chat(language: str, max_tokens: int) -> Messages:
     script = tomllib.loads(
         files(__package__).joinpath("conversations", f"{language}.toml").read_text("utf-8")
     )
@@ -59,8 +72,7 @@ def demo(
     totals = ", ".join(f"{name} {score} of {len(script['probes'])}" for name, score in scores.items())
     show(f"\nDetails kept: {totals}. No model was called.", "bold")
     show('Try your own: contextmode build chat.json --ask "..." --max-tokens 4000', "dim")
-    if save:
-        write_file(save, as_json(messages))
+    return messages
 
 
 def _introduce(script: dict[str, Any], tokens: int, max_tokens: int) -> None:

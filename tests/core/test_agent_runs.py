@@ -1,0 +1,205 @@
+"""A long tool loop keeps its task, its plan and what it has found and done."""
+
+import json
+import re
+from itertools import chain
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from contextmode import BudgetError, ContextMode, Policy
+from contextmode.cli.agent_run import scripted_run, still_there
+from tests.core.chats import new_session, section, sent, small_talk
+from tests.core.runs import appended_share, ask, parallel, prompts_of, reads, source, step
+
+TASK = ask("Fix the rounding of refunds.")
+
+
+def after(messages, budget=2000, question=None, **policy):
+    session = new_session(budget, **policy)
+    session.extend(messages)
+    return sent(session.build(question))
+
+
+def holds_everything(run, prompt):
+    return still_there(run, prompt.to_openai()) == {kind: len(each) for kind, each in run.expected.items()}
+
+
+@pytest.mark.parametrize(("budget", "language"), [(4000, "zh"), (16_000, "en"), (100_000, "en")])
+def test_the_last_of_300_steps_has_the_plan_the_findings_and_the_changed_files(budget, language):
+    run, session = scripted_run(300, language), new_session(budget)
+    session.extend(run.messages)
+    prompt = session.build()
+    assert sent(prompt) and holds_everything(run, prompt)
+    assert prompt.tokens > budget / 2
+
+
+def test_each_of_160_steps_is_a_message_or_has_a_line():
+    run = scripted_run(160)
+    text = after(run.messages, 8000)
+    paths = re.findall(r"shop/\w+/part_\d+\.py", json.dumps([m.get("tool_calls") for m in run.messages]))
+    assert "already taken" in after(run.messages, 4000) and all(path in text for path in paths)
+
+
+@pytest.mark.parametrize("before", [0, 150], ids=["alone", "after a long chat"])
+def test_four_steps_in_five_only_append(before):
+    session = new_session(16_000)
+    session.extend(small_talk(before, busy=True, reply_repeats=12))
+    rows = [{"order_id": f"A-{n}", "note": "left with a neighbour " * 5} for n in range(1800)]
+    steps = [step(n, "orders", {"page": n}, json.dumps(rows[n * 30 : n * 30 + 30])) for n in range(60)]
+    prompts = list(prompts_of(session, [*ask("Which orders about tides are late?"), *chain(*steps)]))
+    assert appended_share(prompts) >= 0.8
+
+
+def test_a_worker_that_joins_late_builds_the_same_prompt(tmp_path):
+    run, url, policy = scripted_run(60), f"sqlite:///{tmp_path}/run.db", Policy(max_tokens=3000)
+    with ContextMode(url, policy=policy) as memory:
+        for number, prompt in enumerate(prompts_of(memory.session("run"), run.messages)):
+            if number % 7 == 0:
+                with ContextMode(url, policy=policy) as other:
+                    assert other.session("run").build().to_openai() == prompt.to_openai()
+
+
+def test_results_go_before_the_agents_words_and_calls():
+    steps = [
+        step(n, "read_file", {"path": f"{n}.py"}, source(f"v{n}"), f"Next, file {n}.") for n in range(12)
+    ]
+    session = new_session(2500)
+    session.extend([*TASK, *chain(*steps)])
+    messages = session.build().messages
+    assert [m.text for m in messages[1::2]] == [f"Next, file {n}." for n in range(12)]
+    assert not any(m.shortened for m in messages[1::2])
+    assert messages[2].shortened and not messages[-1].shortened
+
+
+def test_an_older_read_of_the_same_thing_goes_first():
+    paths = ["a", "b", "b", "b", "b", "b", "b", "b", "c", "d"]
+    steps = [step(n, "read_file", {"path": path}, source(f"{path}{n}")) for n, path in enumerate(paths)]
+    text = after([*TASK, *chain(*steps)], 3800)
+    assert source("a0") in text and source("b7") in text and source("b1") not in text
+
+
+def test_changes_errors_and_dead_ends_outlast_reads():
+    early = [
+        *step(1, "shell", {"command": "sed -i s/round/floor/ refunds.py"}, ""),
+        *step(2, "shell", {"command": "make test"}, source("ok") + "\nKeyError: 'currency'\nDone."),
+        *step(3, "修改文件", {"路径": "税率.py"}, "好", "Patching the rate is a dead end."),
+    ]
+    text = after([*TASK, *early, *reads(300, lines=10)], 1500)
+    assert all(
+        each in text for each in ("floor/ refunds.py", "KeyError: 'currency'", "税率.py", "a dead end")
+    )
+    assert "src/m1000.py" not in text and re.search(r"\[\d+ steps, merged", text)
+    assert re.search(r"read_file ×\d+: .*and \d+ more", text)
+
+
+PLANS = {
+    "objects": lambda item: ("TodoWrite", {"todos": [{"id": "1", "content": item, "status": "pending"}]}),
+    "phrases": lambda item: ("set_agenda", {"items": ["look around", item]}),
+    "text": lambda item: ("update_plan", {"text": f"First look around, then {item}"}),
+    "file": lambda item: ("write_file", {"path": "NOTES.md", "content": f"- [x] look\n- [ ] {item}"}),
+}
+
+
+@pytest.mark.parametrize("shape", PLANS)
+def test_the_newest_call_that_rewrites_a_state_stays(shape):
+    plans = [
+        step(n, *PLANS[shape](item), "ok") for n, item in enumerate(["drop the cache", "warm the cache"])
+    ]
+    text = after([*TASK, *plans[0], *reads(5), *plans[1], *reads(200, 2000, 10)])
+    assert re.search(r"Latest call of .*warm the cache", text, re.DOTALL)
+    assert "drop the cache" not in text[: text.index("merged")]
+
+
+def test_a_plan_in_the_agents_own_words_stays():
+    plan = "My plan:\n1. Find the rounding\n2. Fix it\n3. Tell finance"
+    text = after([*TASK, *step(1, "ls", {}, "src", plan), *reads(200, lines=10)])
+    assert re.search(r"Your latest plan.*\n.*My plan:\n +1. Find the rounding", text)
+
+
+def test_a_step_too_wide_to_send_is_seen_to_have_run():
+    refunds = [step(n, "refund", {"order_id": f"A-{n:04}"}, f"Refunded order A-{n:04}.") for n in range(80)]
+    for message in chain(*refunds):
+        if message["role"] == "tool":
+            message["tool_call_id"] += "_x7Kq9ZpL2mVw8RtY4uNb6HcD"
+        else:
+            message["tool_calls"][0]["id"] += "_x7Kq9ZpL2mVw8RtY4uNb6HcD"
+    for budget in (1200, 4000):
+        text = after([*ask("Refund them all."), *parallel(refunds)], budget)
+        assert "already taken" in text and all(f"A-{n:04}" in text for n in range(80))
+
+
+def test_a_long_argument_is_named_with_a_handle_that_reopens_it():
+    script = "import ledger\n" + source("reconciled", 150)
+    session = new_session(2000)
+    session.extend([*TASK, *step(1, "python", {"code": script}, "done"), *reads(30)])
+    handle = re.search(r"(m\d+) python\(import ledger", sent(session.build()))[1]
+    assert json.dumps(script) in session.reopen(handle)
+
+
+def test_the_result_of_a_tool_named_in_keep_whole_is_never_shortened_and_stays():
+    guide = source("guide", 60)
+    run = [*TASK, *step(1, "load_guide", {}, guide), *reads(100)]
+    assert guide not in after(run, 3000) and guide in after(run, 3000, keep_whole=["load_guide"])
+    with pytest.raises(BudgetError, match=r"load_guide.*keep_whole"):
+        after(run[:3], 300, keep_whole=["load_guide"])
+
+
+@pytest.mark.parametrize("later_turns", [0, 1, 30])
+def test_a_finished_run_is_remembered_in_the_turns_after_it(later_turns):
+    run, session = scripted_run(160), new_session(8000)
+    session.extend(
+        [*run.messages, {"role": "assistant", "content": "That is all done."}, *small_talk(later_turns)]
+    )
+    prompt = session.build("Go on with what is left.")
+    assert sent(prompt) and holds_everything(run, prompt)
+
+
+def test_a_finished_run_is_remembered_through_the_next_one():
+    run, session = scripted_run(160), new_session(16_000)
+    session.extend([*run.messages, {"role": "assistant", "content": "That is all done."}])
+    prompts = list(prompts_of(session, [*ask("Go on with what is left."), *reads(70)]))
+    assert appended_share(prompts) >= 0.8 and all(holds_everything(run, prompt) for prompt in prompts)
+
+
+def test_the_llm_summarises_during_the_run():
+    def llm(messages):
+        return "Files in src compute an order rate."
+
+    with ContextMode(policy=Policy(max_tokens=4000), llm=llm) as memory:
+        prompts = []
+        for prompt in prompts_of(memory.session("run"), [*TASK, *reads(60)]):
+            prompts.append(prompt)
+            memory.flush()
+    assert re.search(r"\[m\d+-m\d+\] Files in src", section(prompts[-1], "earlier steps"))
+    assert appended_share(prompts) == appended_share(prompts_of(new_session(4000), [*TASK, *reads(60)]))
+
+
+RESULTS = [
+    "ok",
+    "Error: no such order",
+    source("v", 90),
+    json.dumps([{"id": f"A-{n}"} for n in range(99)]),
+    "好。" * 400,
+]
+CALLS = st.tuples(
+    st.sampled_from(["read", "write", "run"]), st.sampled_from([1, 300]), st.sampled_from(RESULTS)
+)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.lists(CALLS, min_size=1, max_size=4), min_size=1, max_size=14), st.integers(300, 5000))
+def test_every_prompt_fits_shows_the_task_and_the_latest_step_and_follows_from_the_log(steps, budget):
+    messages = [*small_talk(3), *TASK]
+    for number, calls in enumerate(steps):
+        messages += parallel(
+            [
+                step(f"{number}_{n}", f"{name}{number}", {"text": "word " * size}, result)
+                for n, (name, size, result) in enumerate(calls)
+            ]
+        )
+    *_, last = prompts = list(prompts_of(new_session(budget), messages))
+    for number, prompt in enumerate(prompts[4:]):
+        assert TASK[0]["content"] in (text := sent(prompt)) and f"{steps[number][0][0]}{number}" in text
+    assert sent(last) == after(messages, budget)
