@@ -1,6 +1,6 @@
 """A session as a `BaseChatMessageHistory`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.chat_history import BaseChatMessageHistory
@@ -10,8 +10,10 @@ from langchain_core.runnables import ensure_config
 from contextmode import Host, InputError, Prompt, Session
 from contextmode.adapters import (
     LABELS,
+    Source,
     Turn,
     Turns,
+    needs_reading,
     open_session,
     room_left,
     store_cutting,
@@ -117,15 +119,19 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
         return f"<ContextModeChatMessageHistory of {self.session!r}>"
 
 
-def import_history(session: Session, messages: Iterable[Any] | BaseChatMessageHistory) -> None:
-    """Bring over a list of messages, or another history. It is safe to repeat, and never retires anything."""
+def import_history(session: Session, messages: Source | BaseChatMessageHistory, **options: Any) -> None:
+    """Bring over a list of messages, another history, or a file. It is safe to repeat, and never retires anything.
+
+    `options` are those of `Session.import_history`.
+    """
     if not isinstance(session, Session):
         raise InputError(f"Give a session, as in memory.session('chat-17'), not {type(session).__name__}.")
     if isinstance(messages, ContextModeChatMessageHistory):
         messages = messages.transcript()
     elif isinstance(messages, BaseChatMessageHistory):
         messages = messages.messages
-    session.import_history(map(to_core, as_langchain(messages)))
+    given: Any = messages
+    session.import_history(given if needs_reading(given) else map(to_core, as_langchain(given)), **options)
 
 
 aimport_history = to_async(import_history)

@@ -18,9 +18,11 @@ from contextmode.adapters import (
     BUILD_OPTIONS,
     MESSAGE_OVERHEAD,
     BuildOptions,
+    Source,
     Turn,
     Turns,
     is_unanswered,
+    needs_reading,
     open_session,
     open_turn,
     room_left,
@@ -269,19 +271,22 @@ class ContextModeMemory(BaseMemory):
 
 
 def import_history(
-    session: Session | ContextModeMemory, messages: Iterable[ChatMessage] | BaseMemory
+    session: Session | ContextModeMemory, messages: Source | BaseMemory, **options: Any
 ) -> None:
-    """Bring over a list of messages, or all that another memory holds. Repeating the call adds nothing."""
-    history = messages.get_all() if isinstance(messages, BaseMemory) else messages
-    session_of(session).import_history(to_messages(history))
+    """Bring over a list of messages, all that another memory holds, or a file. Repeating the call adds nothing.
+
+    `options` are those of `Session.import_history`.
+    """
+    history: Any = messages.get_all() if isinstance(messages, BaseMemory) else messages
+    session_of(session).import_history(history if needs_reading(history) else to_messages(history), **options)
 
 
 async def aimport_history(
-    session: Session | ContextModeMemory, messages: Iterable[ChatMessage] | BaseMemory
+    session: Session | ContextModeMemory, messages: Source | BaseMemory, **options: Any
 ) -> None:
     """`import_history`, without blocking the event loop."""
     history = await messages.aget_all() if isinstance(messages, BaseMemory) else messages
-    await to_async(import_history)(session, history)
+    await to_async(import_history)(session, history, **options)
 
 
 def session_of(source: Session | ContextModeMemory) -> Session:

@@ -9,8 +9,12 @@ from anthropic.types import TextBlock, ToolUseBlock
 from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.responses import ResponseFunctionToolCall, ResponseReasoningItem
+from typer.testing import CliRunner
 
-from contextmode import ContextMode, InputError, Policy
+import langchain_contextmode
+import llamaindex_contextmode
+from contextmode import ContextMode, InputError, Policy, Session
+from contextmode.cli import app
 from contextmode.evaluate import Probe, read_transcript, replay, validity_problems
 
 NOON = datetime(2025, 3, 21, 12, tzinfo=UTC)
@@ -360,3 +364,54 @@ def test_a_history_may_hold_the_anthropic_clients_own_blocks():
     blocks = [TextBlock(**text(SAID)), ToolUseBlock(**use("c1", "ZX-41"))]
     session.extend([CHAT[0], {"role": "assistant", "content": blocks}])
     assert session.messages()[1].to_openai()["tool_calls"] == [call("c1", "ZX-41")]
+
+
+def test_add_takes_tool_blocks_too():
+    session = ContextMode().session("s")
+    for message in ANTHROPIC:
+        session.add(**message)
+    assert [message.role for message in session.messages()] == [message["role"] for message in CHAT]
+
+
+each_importer = pytest.mark.parametrize(
+    "import_history",
+    [Session.import_history, langchain_contextmode.import_history, llamaindex_contextmode.import_history],
+    ids=["core", "langchain", "llamaindex"],
+)
+
+
+@each_importer
+@pytest.mark.parametrize("form", FORMS)
+def test_a_history_is_imported_once_from_its_file_or_its_data(import_history, saved, form):
+    data, expected = FORMS[form]
+    session = ContextMode().session("s")
+    for source in (data, saved(data), str(saved(data))):
+        import_history(session, source)
+        assert [(m.role, m.text, m.at) for m in session.messages()] == [
+            (each["role"], each["content"], each.get("at")) for each in expected if each["role"] != "system"
+        ]
+
+
+@each_importer
+def test_the_conversations_of_an_export_are_not_merged_into_one_session(import_history, saved):
+    path = saved([chatgpt(node("user", ASKED)), chatgpt(node("user", "Dear Sir"), title="Letters")])
+    session = ContextMode().session("s")
+    with pytest.raises(InputError, match="2 conversations"):
+        import_history(session, path)
+    import_history(session, path, conversation="Letters")
+    assert [message.text for message in session.messages()] == ["Dear Sir"]
+
+
+def test_an_imported_history_lines_up_with_the_same_one_resent():
+    session = ContextMode().session("s")
+    session.import_history(ANTHROPIC)
+    session.reconcile([*ANTHROPIC, {"role": "user", "content": "Thanks."}])
+    assert [message.text for message in session.messages()] == [*(m["content"] for m in CHAT), "Thanks."]
+
+
+def test_the_command_line_builds_from_a_log_and_replays_an_export(saved, tmp_path):
+    built = CliRunner().invoke(app, ["build", str(saved(CLAUDE_CODE, as_lines)), "--ask", "And?", "--json"])
+    assert json.loads(built.stdout)[:-1] == CHAT
+    export = saved([CLAUDE, CLAUDE | {"uuid": "two"}])
+    CliRunner().invoke(app, ["replay", str(export), "-o", str(tmp_path / "report.html")])
+    assert "10 messages · 4 model calls" in (tmp_path / "report.html").read_text("utf-8")

@@ -203,7 +203,7 @@ def test_the_classic_memory_in_one_line(model):
         (lambda: ContextModeChatMessageHistory(memory=ContextMode()), "which conversation"),
         (lambda: ContextModeMemory(chat_memory=InMemoryChatMessageHistory()), "import_history"),
         (lambda: with_context(RunnableLambda(str), ContextMode(), store="other.db"), "either a ContextMode"),
-        (lambda: import_history(ContextMode().session("a"), "Hello."), "list of messages"),
+        (lambda: import_history(ContextMode().session("a"), "Hello."), "Cannot read Hello"),
         (lambda: import_history(ContextMode().session("a"), [("wizard", "Hello.")]), "wizard"),
     ],
 )

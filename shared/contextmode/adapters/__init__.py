@@ -37,6 +37,7 @@ from contextmode.session.build import BuildOptions
 from contextmode.store.address import nested_id
 from contextmode.text.quoting import LABELS, spoken_line
 from contextmode.text.tokens import MESSAGE_OVERHEAD
+from contextmode.transcripts import Source, needs_reading
 from contextmode.write.align import last_question
 
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "Passage",
     "Role",
     "Setup",
+    "Source",
     "ToolCall",
     "Turn",
     "Turns",
@@ -67,6 +69,7 @@ __all__ = [
     "is_text_part",
     "is_unanswered",
     "last_question",
+    "needs_reading",
     "nested_id",
     "note_refusal",
     "open_memory",

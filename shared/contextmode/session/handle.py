@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from pydantic import BaseModel
 
@@ -25,6 +25,7 @@ from contextmode.session.state import State
 from contextmode.store import log
 from contextmode.store.address import as_name
 from contextmode.store.payloads import Pin, SetModes, SetTask, Unpin
+from contextmode.transcripts import Source, has_tool_blocks, needs_reading, read_transcript
 from contextmode.write.batch import Batch
 
 Content = str | list[Any] | None
@@ -80,7 +81,7 @@ class Session:
             raise InputError(
                 "A tool result needs the id of its call: use extend([{..., 'tool_call_id': ...}])."
             )
-        writes.append(self._scope, [message])
+        writes.append(self._scope, writes.as_messages([data]) if has_tool_blocks(data) else [message])
 
     def extend(self, messages: Iterable[MessageLike], *, learn: bool = True) -> None:
         """Append OpenAI-style dicts, all or none. One with no `at` has an unknown date.
@@ -101,9 +102,19 @@ class Session:
             self._scope, writes.as_messages(messages), "replace" if replace else "merge", learn=learn
         )
 
-    def import_history(self, messages: Iterable[MessageLike]) -> None:
-        """Add what the log lacks of an old history. It never retires anything, so it is safe at every start."""
-        writes.reconcile(self._scope, writes.as_messages(messages), "import")
+    def import_history(
+        self, messages: Source, *, conversation: int | str | None = None, day_first: bool | None = None
+    ) -> None:
+        """Add what the log lacks of an old history. It never retires anything, so it is safe at every start.
+
+        Args:
+            messages: A list as for `extend`, or a transcript file or chat export, by its path or parsed.
+            conversation: Which one, if the file has several: its id, its title, or its number counting from 1.
+            day_first: Whether 01/02/2024 in the file is in February. With None, such a date is refused.
+        """
+        if needs_reading(messages) or conversation is not None or day_first is not None:
+            messages = read_transcript(messages, conversation=conversation, day_first=day_first)
+        writes.reconcile(self._scope, writes.as_messages(cast(Iterable[MessageLike], messages)), "import")
 
     def rewind(self, turns: int = 1) -> None:
         """Retire the scene's last turns, questions included, and what was learnt from them."""
