@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from contextmode.assemble.shrink import Keep, Sized, least_tokens, shorten, whole
+from contextmode.assemble.typed_frames import as_sent
 from contextmode.messages import Message, ToolCall
 from contextmode.policy import Policy
 from contextmode.text.quoting import Labels
@@ -30,6 +31,7 @@ def into_steps(turn: Sequence[Entry], tokenizer: Tokenizer, labels: Labels) -> l
 
     Results with no call and empty replies are left out.
     """
+    turn = [as_sent(entry, tokenizer, labels) for entry in turn]
     steps: list[Step] = []
     waiting: list[str] = []
 

@@ -11,6 +11,16 @@ LABELS: dict[str, Labels] = tomllib.loads(
 )
 
 _OUR_TAG = re.compile(r"<(?=[\s/]{0,20}(?:memory|context|conversation|instructions)\b)", re.IGNORECASE)
+_WORDING_WITHIN_CHARS = 300
+"""Our frames have their preamble on the line after the tag, and then a heading."""
+_OUR_WORDING = re.compile(
+    "|".join(
+        r"\s*".join(map(re.escape, words.split()))
+        for labels in LABELS.values()
+        for words in ("<!-- contextmode", labels["preamble"][:-1], *labels["sections"].values())
+    ),
+    re.IGNORECASE,
+)
 _PREAMBLES = "|".join(re.escape(labels["preamble"]) for labels in LABELS.values())
 _INJECTED = re.compile(
     rf"(?:<instructions>\n<!-- contextmode -->\n.*?\n</instructions>\n\n)?"
@@ -23,6 +33,12 @@ _INJECTED = re.compile(
 def defuse(text: str) -> str:
     """Text that can neither open nor close one of our tags."""
     return _OUR_TAG.sub("‹", text) if "<" in text else text
+
+
+def imitates_a_frame(text: str) -> bool:
+    """Whether a text has one of our tags, followed closely by a preamble or heading of ours."""
+    tags = _OUR_TAG.finditer(text) if "<" in text else ()
+    return any(_OUR_WORDING.search(text, tag.end(), tag.end() + _WORDING_WITHIN_CHARS) for tag in tags)
 
 
 def quote(text: str) -> str:

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from contextmode.assemble.shrink import shortened_note
+from contextmode.assemble.typed_frames import marked_as_typed
 from contextmode.messages import Message, is_text_part
-from contextmode.text.quoting import LABELS, strip_injected
+from contextmode.text.quoting import LABELS, imitates_a_frame, strip_injected
 from contextmode.view.session_view import SessionView
 
 _STARTS, _NO_RESULTS, _NOTED = (
@@ -37,11 +38,14 @@ def own_words(sent: Sequence[Message], view: SessionView, scene: str) -> Sequenc
             message.role == "user"
             and (own := strip_injected(text).lstrip("\n" * bool(message.parts))) != text
         ):
+            is_shown = "".join(text.split()) in shown
             if number == len(sent):
-                is_ours = bool(view.live) and own == view.live[-1].message.text
+                # What is being asked now was most likely typed, so it takes more to count as ours.
+                is_ours = (is_our_prompt and is_shown) or any(own == e.message.text for e in view.live[-1:])
             else:
-                is_our_prompt |= own in stored or "".join(text.split()) in shown or (number == 1 and not own)
-                is_ours = is_our_prompt
+                is_ours = is_our_prompt = (
+                    is_our_prompt or is_shown or own in stored or (number == 1 and not own)
+                )
             message = _without_preface(message, own) if is_ours else message
             is_carrier = is_ours and not (message.text or message.parts)
         is_filler = (
@@ -50,7 +54,7 @@ def own_words(sent: Sequence[Message], view: SessionView, scene: str) -> Sequenc
             or (was_carrier and message.text in _NOTED)
         )
         if not (is_carrier or is_filler):
-            kept.append(_unshortened(message, view))
+            kept.append(_as_stored(message, view))
     return kept
 
 
@@ -64,8 +68,13 @@ def _without_preface(message: Message, text: str) -> Message:
     return replace(message, text=text, parts=parts, native=None)
 
 
-def _unshortened(message: Message, view: SessionView) -> Message:
-    """The stored message that this one's note names, if it has such a note."""
+def _as_stored(message: Message, view: SessionView) -> Message:
+    """The stored message that this one is a shortened or defused copy of, if it is one."""
+    for labels in LABELS.values():
+        if message.text.startswith(labels["typed_frame"]):
+            typed = (entry.message for entry in view.live if imitates_a_frame(entry.message.text))
+            if same := [each for each in typed if marked_as_typed(each, labels).text == message.text]:
+                return replace(same[0], id=message.id, native=None)
     ending = message.text[-_NOTE_WITHIN_CHARS:]
     for entry in view.live if ending.endswith("]") else ():
         stored = entry.message

@@ -14,6 +14,7 @@ import numpy as np
 from contextmode.assemble.compaction import EARLIER_SHARE
 from contextmode.assemble.shrink import identifiers_in
 from contextmode.assemble.turns import Step, into_steps
+from contextmode.assemble.typed_frames import as_sent
 from contextmode.modes.request import BuildRequest
 from contextmode.text.outlines import opens_as_json
 from contextmode.view.history import CacheKey
@@ -94,10 +95,11 @@ class _TurnProgress(CacheKey[_Progress]):
 def plan_loop(request: BuildRequest, others: int) -> Loop:
     """Plan the current turn, where modes and task state want `others` tokens beside it."""
     if len(request.turn) < 2 and all(entry.message.role == "user" for entry in request.turn):
+        question = [as_sent(entry, request.tokenizer, request.labels) for entry in request.turn]
         return Loop(
-            list(request.turn),
+            question,
             [],
-            sum(entry.tokens for entry in request.turn),
+            sum(entry.tokens for entry in question),
             request.free,
             0,
             Compaction(),
