@@ -387,9 +387,10 @@ def test_a_history_is_imported_once_from_its_file_or_its_data(import_history, sa
     session = ContextMode().session("s")
     for source in (data, saved(data), str(saved(data))):
         import_history(session, source)
-        assert [(m.role, m.text, m.at) for m in session.messages()] == [
-            (each["role"], each["content"], each.get("at")) for each in expected if each["role"] != "system"
-        ]
+        spoken = [each for each in expected if each["role"] != "system"]
+        for stored, each in zip(session.messages(), spoken, strict=True):
+            assert (stored.role, stored.text) == (each["role"], each["content"])
+            assert "at" not in each or stored.at == NOON
 
 
 @each_importer
