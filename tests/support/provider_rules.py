@@ -125,7 +125,7 @@ def _image_tokens(block):
 
 
 def check_openai(body):
-    model, messages = body["model"], body["messages"]
+    model, messages = body.get("model", ""), body["messages"]
     _check_order(messages)
     _check_content(messages)
     waiting = []
