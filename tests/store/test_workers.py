@@ -319,6 +319,6 @@ def test_the_cache_is_bounded_in_bytes(store, open_memory, monkeypatch):
     for number in range(40):
         memory.session(number).add("assistant", text)
     views = memory._runtime.views._views.values()
-    held = [entry.message.text for view in views for entry in view.live]
+    held = [entry.message.text for cached in views for entry in cached.view.live]
     assert 0 < sum(map(len, held)) < 1_000_000
     assert texts(memory.session(0)) == [text]

@@ -5,8 +5,9 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import TypeVar
+from typing import TypeVar, cast
 
+from contextmode.cache.footprint import Footprint
 from contextmode.cache.retention import Retention
 from contextmode.errors import StoreError
 from contextmode.store import log, ownership
@@ -25,8 +26,8 @@ Check = Callable[[Connection], None]
 
 CACHED_VIEWS = 512
 """The most sessions and user histories that are kept."""
-CACHED_BYTES = 200_000_000
-"""Roughly the most memory that they take together."""
+CACHED_BYTES = 170_000_000
+"""Roughly the most memory that they take together. The caches of words and token counts make it up to 200 MB."""
 _PAGE = 4000
 """Events read in one query."""
 _GROWTH_PER_CHECK = 0.02
@@ -56,25 +57,28 @@ class ViewCache:
     def start_afresh(self) -> None:
         """Drop every cached view, as after a fork."""
         self._lock = threading.Lock()
-        self._views: OrderedDict[tuple[str, str], Timeline] = OrderedDict()
+        self._views: OrderedDict[tuple[str, str], Footprint] = OrderedDict()
         self._growth = 0
 
     def peek(self, address: Address) -> SessionView:
         """The cached view, however stale."""
-        return self._view(address.owner, address.session, SessionView)
+        return cast(SessionView, self._cached(address.owner, address.session, SessionView).view)
+
+    def expect_growth(self, address: Address, size: int) -> None:
+        """Say that the session's view is about to keep this many bytes of text that the log does not hold."""
+        self._cached(address.owner, address.session, SessionView).new_bytes += size
 
     @contextmanager
     def read(self, address: Address) -> Iterator[SessionView]:
         """The session's view, up to date and locked."""
-        with self._locked(view := self.peek(address)):
+        with self._using(address.owner, address.session, SessionView) as view:
             self._refresh(view, address)
             yield view
 
     @contextmanager
     def read_user(self, address: Address, session: SessionView, *, messages: bool) -> Iterator[Timeline]:
         """All the user's sessions, as far on as `session` at least. Without `messages`, only their records."""
-        user = self._view(address.owner, "messages" if messages else "records", Timeline)
-        with self._locked(user):
+        with self._using(address.owner, "messages" if messages else "records", Timeline) as user:
             self._refresh_user(user, address, session.clock, messages)
             if self.retention and self.retention.expire(user, address):
                 self._refresh(session, address)
@@ -95,7 +99,7 @@ class ViewCache:
         It runs again, under the write lock, if another writer got in first. It is `blind` if it always adds
         something, so that the view need not be checked beforehand. `check` runs under the lock, and may raise.
         """
-        with self._locked(view := self.peek(address)):
+        with self._using(address.owner, address.session, SessionView) as view:
             if not blind or view.clock is NEVER_WRITTEN or self.retention:
                 self._refresh(view, address)
             decide(batch := Batch(view, address.session_id, scene))
@@ -105,26 +109,46 @@ class ViewCache:
     def purge(self, keys: Collection[str]) -> None:
         """After an erasure, leave nothing in this process of the owners and sessions with these keys."""
         with self._lock:
-            views = [view for (owner, name), view in self._views.items() if owner in keys or name in keys]
-        for view in views:
-            with view.lock:
-                view.reset()
+            erased = [each for (owner, name), each in self._views.items() if owner in keys or name in keys]
+        for cached in erased:
+            with cached.view.lock:
+                cached.view.reset()
+                cached.built_bytes = 0
         clear_word_cache()
 
     @contextmanager
-    def _locked(self, view: Timeline) -> Iterator[None]:
-        """Hold a view's lock. Calls that queue for it while the database is stuck do not each wait for that in turn."""
-        asked = time.monotonic()
-        with view.lock:
-            if view.failed_at > asked and time.monotonic() - asked > self.database.timeout:
+    def _using(self, owner: str, name: str, kind: type[View]) -> Iterator[View]:
+        """Hold a view's lock, and afterwards account for what it has gained."""
+        asked, cached = time.monotonic(), self._cached(owner, name, kind)
+        with (view := cast(View, cached.view)).lock:
+            began, replayed, size = time.monotonic(), view.size, cached.bytes
+            # Calls that queued here while the database was stuck must not each wait for it in turn.
+            if view.failed_at > asked and began - asked > self.database.timeout:
                 fail(
                     f"Cannot use the store at {self.database.name}: this call timed out behind one that failed."
                 )
             try:
-                yield
+                yield view
             except StoreError:
                 view.failed_at = time.monotonic()
                 raise
+            finally:
+                cached.use_seconds += time.monotonic() - began
+                cached.new_bytes += max(0, view.size - replayed)
+                if cached.is_due():
+                    self._measure(cached)
+                self._growth += cached.bytes - size
+                if self._growth > CACHED_BYTES * _GROWTH_PER_CHECK:
+                    self._evict()
+
+    def _measure(self, cached: Footprint) -> None:
+        cached.measure()
+        # The view in use is never dropped, so what it keeps beside its messages needs a limit of its own.
+        if isinstance(view := cached.view, SessionView) and cached.built_bytes > view.size + CACHED_BYTES / 2:
+            view.unstored.documents.clear()
+            for scene in list(view.unstored.last_prompts)[:-1]:
+                del view.unstored.last_prompts[scene]
+            cached.measure()
 
     def _commit(
         self,
@@ -198,32 +222,26 @@ class ViewCache:
     def _apply(
         self, view: Timeline, session_ids: Sequence[str], events: Sequence[Event], clock: Clock
     ) -> None:
-        size = view.size
         try:
             view.apply(session_ids, events)
         except BaseException:
             view.reset()  # Half applied, as after Ctrl-C: it is read again next time.
             raise
         view.clock = clock
-        self._growth += view.size - size
-        if self._growth > CACHED_BYTES * _GROWTH_PER_CHECK:
-            self._evict()
 
-    def _view(self, owner: str, name: str, kind: type[View]) -> View:
+    def _cached(self, owner: str, name: str, kind: type[Timeline]) -> Footprint:
         with self._lock:
-            view = self._views.get((owner, name))
-            if isinstance(view, kind):
-                self._views.move_to_end((owner, name))
-                return view
-            created = self._views[owner, name] = kind(self._tokenizer)
+            if (owner, name) not in self._views:
+                self._views[owner, name] = Footprint(kind(self._tokenizer))
+            self._views.move_to_end((owner, name))
             if len(self._views) > CACHED_VIEWS:
                 self._views.popitem(last=False)
-            return created
+            return self._views[owner, name]
 
     def _evict(self) -> None:
         with self._lock:
             self._growth = 0
-            total = sum([view.size for view in self._views.values()])
+            total = sum(cached.bytes for cached in self._views.values())
             # A session and its user's view stay, however large, or each turn would load them again.
             while total > CACHED_BYTES and len(self._views) > 2:
-                total -= self._views.popitem(last=False)[1].size
+                total -= self._views.popitem(last=False)[1].bytes

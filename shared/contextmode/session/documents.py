@@ -1,5 +1,6 @@
 """A call's documents: given as a list, or fetched by the application's function and cached for a while."""
 
+import sys
 import time
 from dataclasses import replace
 from typing import Any
@@ -28,6 +29,7 @@ def gather_documents(
     if given is None:
         return []
     documents = _fetch(scope, question, given, is_on) if callable(given) else as_documents(given)
+    scope.runtime.views.expect_growth(scope.address, sum(sys.getsizeof(d.text) for d in documents))
     return [replace(d, text=scope.admit_data(d.text), source=scope.admit_data(d.source)) for d in documents]
 
 
