@@ -1,6 +1,7 @@
-"""all-MiniLM-L6-v2 behind a cache, so that each text is embedded once however many systems and runs ask."""
+"""Small local models behind a cache, so that each text is read once however many systems and runs ask."""
 
 import hashlib
+import json
 import sqlite3
 import threading
 from collections.abc import Sequence
@@ -11,17 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MODELS = {
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
+}
 _SAVE_EVERY = 256
 
 
 class MiniLM:
     """A callable from texts to unit vectors. The model is loaded only when the cache lacks a text."""
 
-    def __init__(self, cache: Path | None = None) -> None:
+    def __init__(self, cache: Path | None = None, name: str = "minilm") -> None:
+        self.name = name
         if cache:
             cache.mkdir(parents=True, exist_ok=True)
-        path = cache / "minilm.db" if cache else ":memory:"
+        path = cache / f"{name}.db" if cache else ":memory:"
         self._lock = threading.Lock()
         self._db = sqlite3.connect(path, timeout=60, check_same_thread=False)
         self._db.execute("PRAGMA journal_mode=WAL")
@@ -34,12 +40,15 @@ class MiniLM:
             new = sorted((text for text, vector in vectors.items() if vector is None), key=len)
             for start in range(0, len(new), _SAVE_EVERY):
                 batch = new[start : start + _SAVE_EVERY]
-                encoded = self._model.encode(batch, batch_size=16, normalize_embeddings=True)
+                encoded = self._encode(batch)
                 vectors |= {text: vector.tobytes() for text, vector in zip(batch, encoded, strict=True)}
                 with self._db:
                     rows = [(_digest(text), vectors[text]) for text in batch]
                     self._db.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
         return np.array([np.frombuffer(vectors[text], np.float32) for text in texts])
+
+    def _encode(self, texts: list[str]) -> Any:
+        return self._model.encode(texts, batch_size=16, normalize_embeddings=True).astype(np.float32)
 
     def _stored(self, text: str) -> Any:
         row = self._db.execute("SELECT vector FROM vectors WHERE digest = ?", (_digest(text),)).fetchone()
@@ -48,10 +57,26 @@ class MiniLM:
     @cached_property
     def _model(self) -> Any:
         import torch
-        from sentence_transformers import SentenceTransformer
+        from sentence_transformers import CrossEncoder, SentenceTransformer
 
         torch.set_num_threads(1)
-        return SentenceTransformer(MODEL, device="cpu")
+        kind = CrossEncoder if self.name == "reranker" else SentenceTransformer
+        # Half precision is about twice as fast on recent processors.
+        return kind(MODELS[self.name], device="cpu", model_kwargs={"dtype": torch.bfloat16})
+
+
+class Reranker(MiniLM):
+    """Its `score` goes from a question and texts to a score for each text."""
+
+    def __init__(self, cache: Path | None = None) -> None:
+        super().__init__(cache, "reranker")
+
+    def score(self, question: str, texts: Sequence[str]) -> list[float]:
+        return self([json.dumps([question, text]) for text in texts])[:, 0].tolist()
+
+    def _encode(self, texts: list[str]) -> Any:
+        scores = self._model.predict(list(map(json.loads, texts)), batch_size=16, convert_to_tensor=True)
+        return scores.float().numpy()[:, None]
 
 
 def _digest(text: str) -> bytes:

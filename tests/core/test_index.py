@@ -1,8 +1,9 @@
 """The inverted index, against BM25 worked out the slow way."""
 
 import math
-from datetime import date
+from datetime import UTC, date, datetime, time
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -44,7 +45,7 @@ def test_scores_are_bm25_however_documents_were_batched_and_whatever_came_later(
 def test_a_rare_term_is_found_on_either_side_of_a_merge():
     index = indexed([[7, number + 100] for number in range(3000)], [[100, 8]])
     assert index.search({100: 1})[0].nonzero()[0].tolist() == [0, 3000]
-    assert index.frequencies([7, 8, 9, 100]).tolist() == [3000, 1, 0, 2]
+    assert index.frequencies(np.array([7, 8, 9, 100])).tolist() == [3000, 1, 0, 2]
 
 
 def test_terms_come_back_as_they_were_packed():
@@ -64,6 +65,6 @@ def test_terms_come_back_as_they_were_packed():
     ],
 )
 def test_a_question_points_to_the_days_that_it_names(question, day):
-    today = date(2026, 3, 10)
-    periods = periods_in(question, today)
-    assert any(first <= day.toordinal() <= last for first, last in periods) if day else not periods
+    periods = periods_in(question, datetime(2026, 3, 10, 15, tzinfo=UTC))
+    noon = day and datetime.combine(day, time(12), UTC).timestamp()
+    assert any(start <= noon < end for start, end in periods) if day else not periods

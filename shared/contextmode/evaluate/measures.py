@@ -64,7 +64,7 @@ class Scorer:
         self._task = [message for message in transcript if message["role"] == "user"][:1]
         fixed = [m for m in transcript[:1] if m["role"] == "system"] + (self._task if agent else [])
         self._room_for_last = _LAST_SHARE * (max_tokens - count_tokens(fixed, count=count))
-        self._runs = lru_cache(_CACHED_TEXTS)(_word_runs)
+        self._runs = lru_cache(_CACHED_TEXTS)(word_runs)
         self._comparable = lru_cache(_CACHED_TEXTS)(comparable)
         self._bare_code = cache(_bare_code)
         self._earlier_texts: list[str] = []
@@ -120,7 +120,7 @@ def _share(values: Sequence[float]) -> float | None:
     return fmean(values) if values else None
 
 
-def _word_runs(text: str) -> frozenset[int]:
+def word_runs(text: str) -> frozenset[int]:
     """A hash of each run of words: letters only, in lower case, with each Chinese character a word."""
     words = _WORD.findall(text.lower())
     return frozenset(map(hash, zip(*(words[start:] for start in range(_RUN_WORDS)), strict=False)))

@@ -15,6 +15,7 @@ from contextmode.errors import InputError
 from contextmode.helpers.models import Embedder, Reranker, describe
 from contextmode.metrics import Meter
 from contextmode.policy import Policy
+from contextmode.recall.passages import texts_for_models
 from contextmode.store.address import Address
 from contextmode.store.payloads import Vectors
 from contextmode.write.batch import Batch
@@ -24,8 +25,10 @@ Vector = NDArray[np.float32]
 
 # Every stored batch begins with this sentence's vector, which tells apart models that have no name.
 _PROBE = "Which of the 12 green boats left the harbour first? 哪条船先离开港口？"
-# Messages embedded in one call, which is within every provider's limit.
+# Passages embedded in one call, which is within every provider's limit.
 _BATCH = 64
+# Of one message, about 100,000 characters are embedded. The rest is still found by its words.
+_MOST_PASSAGES = 256
 # Small models read no further than this, and hosted ones refuse very long input.
 _EMBEDDED_CHARS = 2000
 # How long background embedding pauses after a failure.
@@ -62,18 +65,27 @@ class Semantics:
             view.adopt_vectors(self.probe)
             history, epoch = view.history(scene), view.clock.epoch
             entries = history.without_vectors(_BATCH)
-        texts = [
-            mask(f"{e.message.name}: {e.message.text}" if e.message.name else e.message.text) for e in entries
-        ]
-        vectors = self._in_background(partial(self._embed, texts), policy) if texts else None
-        if vectors is None:
+        texts: list[str] = []
+        counts: dict[int, int] = {}
+        for entry in entries:
+            own = list(texts_for_models(entry.message, mask).values())[:_MOST_PASSAGES]
+            if texts and len(texts) + len(own) > _BATCH:
+                break
+            texts += own
+            counts[entry.seq] = len(own)
+        rows = [self.probe]
+        for first in range(0, len(texts), _BATCH):
+            vectors = self._in_background(partial(self._embed, texts[first : first + _BATCH]), policy)
+            if vectors is None:
+                return False
+            rows.append(vectors)
+        if not texts:
             return False
-        blob = np.vstack([self.probe, vectors]).astype("<f4").tobytes()
+        blob = np.vstack(rows).astype("<f4").tobytes()
 
         def store(batch: Batch) -> None:
             if batch.view.clock.epoch == epoch:
-                seqs = [entry.seq for entry in entries]
-                batch.add(Vectors(seqs), seqs, blob)
+                batch.add(Vectors(list(counts), list(counts.values())), list(counts), blob)
 
         views.write(address, scene, store)
         return True

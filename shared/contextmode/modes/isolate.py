@@ -6,7 +6,7 @@ from dataclasses import replace
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.quotations import distinct, fact_block, message_block
 from contextmode.modes.request import BuildRequest
-from contextmode.recall.rank import rank
+from contextmode.recall.search import search
 from contextmode.text.quoting import label
 
 # Another scene's last two turns say where it stands, whatever the question is.
@@ -37,9 +37,12 @@ def _from_scene(request: BuildRequest, scene: str, share: int) -> Iterator[Block
     given = [fact for fact in history.given if fact.status == "current"]
     for fact in distinct([*reversed(history.ledger.constraints), *reversed(given)])[:_MATCHES]:
         yield replace(fact_block(request, fact, "other scenes", "critical"), order=-1)
-    ranking = rank(history.snapshot(size), request.query, [], _MATCHES)
+    ranking = search(history.snapshot(size), request.query, _MATCHES)
     for position in dict.fromkeys(
-        [*ranking.positions, *range(size - 1, max(-1, size - 1 - _LAST_MESSAGES), -1)]
+        [
+            *(match.position for match in ranking.matches),
+            *range(size - 1, max(-1, size - 1 - _LAST_MESSAGES), -1),
+        ]
     ):
         if history.entries[position].message.text:
             yield message_block(request, history, position, "other scenes", share // 2, ranking.weights)

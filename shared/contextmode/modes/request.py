@@ -114,4 +114,4 @@ class BuildRequest:
 
     @cached_property
     def query(self) -> Query:
-        return make_query(self.question, self.rules.asks_advice, self.now.date(), lambda: self.mentions)
+        return make_query(self.question, self.rules.asks_advice, self.now, lambda: self.mentions)

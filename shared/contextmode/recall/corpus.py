@@ -1,80 +1,146 @@
-"""What ranking knows about a run of messages: their terms, and a few numbers for each."""
+"""What ranking knows about a run of messages: their passages' terms and vectors, and a few facts about each."""
 
-import math
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from contextmode.recall.index import TERM, Index, Scores, with_capacity
-from contextmode.recall.marks import ASKS, NAMES_SOMETHING, TELLS_A_TIME
+from contextmode.recall.index import Index, Positions, Scores, with_capacity
+from contextmode.recall.passages import unpack_passages
 from contextmode.text.terms import term_ids
 
-Row = tuple[int, bool, str | None, bool, int, int, int, int]
-"""A message's tokens, whether it starts a sitting, its speaker's name, whether it is the user's, how many facts
-it states, whether one is a preference or constraint, its marks, and its date's ordinal or 0."""
+Vector = NDArray[np.float32]
+Table = NDArray[np.void]
 
-_COLUMNS = 9
-_TERM_BYTES = TERM.itemsize
-_ORDINARY_TOKENS = 80
-_EXCERPT_TOKENS = 500
-_TELLING_TERMS = 30
-_CENTRING = 0.7
+MESSAGE = np.dtype(
+    [
+        ("first_passage", np.intp),
+        ("tokens", float),
+        ("time", float),
+        ("sitting_start", np.int32),  # The position of the first message of its sitting.
+        ("speaker", np.int32),  # The number of a named speaker, from 1.
+        ("from_user", bool),
+        ("from_tool", bool),
+        ("states_a_fact", bool),
+        ("is_personal", bool),
+    ],
+    align=True,
+)
+PASSAGE = np.dtype(
+    [
+        ("message", np.intp),
+        ("start", np.int32),
+        ("end", np.int32),
+        ("tokens", float),  # Its share of the message's tokens, by length.
+        ("traits", np.int32),
+        ("new_terms", np.int32),  # How many of its terms no earlier passage has.
+        ("fresh_terms", np.int32),  # How many the passages just before it do not have.
+    ],
+    align=True,
+)
+# A term is fresh if this many passages have gone by without it, which is about one topic of a chat.
+_JUST_BEFORE = 20
+# The mean vector is taken from about this many passages, spread evenly.
+_SAMPLED_VECTORS = 256
+
+
+class Indexed(NamedTuple):
+    """A message as it is given to a corpus."""
+
+    passages: bytes
+    """As `pack_passages` made them."""
+    tokens: int
+    role: str
+    name: str | None
+    time: float
+    """When it was said, in seconds since 1970, or NaN."""
+    starts_sitting: bool
+    states_a_fact: bool
+    is_personal: bool
+    """It states a preference or a constraint."""
+
+
+class Speaker(NamedTuple):
+    number: int
+    name: frozenset[int]
+    """The terms of the name."""
+    first_message: int
+
+
+class Similarities(NamedTuple):
+    """Each passage's cosines, in standard deviations from their mean, since each model has a range of its own.
+
+    A passage that is not embedded yet has 0.
+    """
+
+    to_query: Scores
+    to_mean: Scores
+    """With the mean of the passages."""
 
 
 class Corpus:
+    """It only grows. Messages and passages are each numbered from 0, and the index's documents are passages."""
+
     def __init__(self) -> None:
+        self.size = 0
+        """How many messages it has."""
         self.index = Index()
         self.terms: list[bytes] = []
-        self.sitting_starts: list[int] = []
-        self.names: dict[str, tuple[int, frozenset[int], int]] = {}
-        """Each named speaker's number, the terms of the name, and where they first spoke."""
-        self.columns = np.empty((_COLUMNS, 0))
-        self.vectors: NDArray[np.float32] | None = None
+        self.personal: list[int] = []
+        """The first passage of each message that `is_personal`."""
+        self.speakers: dict[str, Speaker] = {}
+        self.messages: Table = np.empty(0, MESSAGE)
+        self.passages: Table = np.empty(0, PASSAGE)
+        self.vectors: Vector = np.empty((0, 0), np.float32)
         self.is_embedded = np.empty(0, bool)
+        """For each passage, whether its row of `vectors` has been set."""
 
-    def __len__(self) -> int:
-        return self.index.size
-
-    def extend(self, terms: Sequence[bytes], rows: Iterable[Row]) -> None:
-        start = len(self)
-        values: list[float] = []
-        for position, (packed, row) in enumerate(zip(terms, rows, strict=True), start):
-            tokens, starts_sitting, name, from_user, stated, personal, marks, day = row
-            if starts_sitting:
-                self.sitting_starts.append(position)
-            if name and name not in self.names:
-                self.names[name] = (len(self.names) + 1, frozenset(term_ids(name)), position)
-            # All of a session passes through here when it loads, so the loop avoids calls.
-            size = len(packed) // _TERM_BYTES
-            for_terms, fullness = _FOR_TERMS[size if size < _TELLING_TERMS else _TELLING_TERMS]
-            substance = _FOR_MARKS[marks] + for_terms + (0.8 if stated else 0)
-            if day:
-                substance += 4.5 / (3 + position - self.sitting_starts[-1])
-            values += (
-                substance,
-                _FOR_TOKENS[tokens if tokens < _EXCERPT_TOKENS else _EXCERPT_TOKENS],
-                from_user + (stated / 2 if stated < 2 else 1.0) + fullness,
-                self.names[name][0] if name else 0,
-                from_user,
-                personal and from_user,
-                marks & ASKS,
-                marks & TELLS_A_TIME != 0,
-                day,
-            )
-        self.index.extend(terms)
-        self.terms += terms
-        self.columns = with_capacity(self.columns, self.index.size)
-        self.columns[:, start : self.index.size] = (
-            np.fromiter(values, float, len(values)).reshape(-1, _COLUMNS).T
+    def extend(self, new: Iterable[Indexed]) -> None:
+        messages: list[tuple[Any, ...]] = []
+        passages: list[tuple[Any, ...]] = []
+        sitting_start = self.messages["sitting_start"][self.size - 1] if self.size else 0
+        for position, message in enumerate(new, self.size):
+            sitting_start = position if message.starts_sitting else sitting_start
+            if message.name and message.name not in self.speakers:
+                name = frozenset(term_ids(message.name))
+                self.speakers[message.name] = Speaker(len(self.speakers) + 1, name, position)
+            speaker = self.speakers[message.name].number if message.name else 0
+            where = (len(self.terms), message.tokens, message.time, sitting_start, speaker)
+            role = (message.role == "user", message.role == "tool")
+            messages.append((*where, *role, message.states_a_fact, message.is_personal))
+            if message.is_personal:
+                self.personal.append(len(self.terms))
+            own = list(unpack_passages(message.passages))
+            for start, end, traits, terms in own:
+                tokens = message.tokens * (end - start) / (own[-1].end or 1)
+                passages.append((position, start, end, tokens, traits, 0, 0))
+                self.terms.append(terms)
+        self.messages = _appended(self.messages, self.size, messages)
+        self.size += len(messages)
+        first = self.index.size
+        self.passages = _appended(self.passages, first, passages)
+        uses, last_uses = self.index.extend(self.terms[first:])
+        is_new, added = last_uses < 0, self.passages[first : self.index.size]
+        added["new_terms"] = np.bincount(uses - first, is_new, len(added))
+        added["fresh_terms"] = np.bincount(
+            uses - first, is_new | (uses - last_uses > _JUST_BEFORE), len(added)
         )
 
-    def set_vector(self, position: int, vector: NDArray[np.float32]) -> None:
-        known = np.empty((len(vector), 0), np.float32) if self.vectors is None else self.vectors
-        self.vectors = with_capacity(known, position + 1)
-        self.is_embedded = with_capacity(self.is_embedded, position + 1)
-        self.vectors[:, position], self.is_embedded[position] = vector, True
+    def first_passage(self, position: int) -> int:
+        """The number of a message's first passage. For the position after the last, the number of passages."""
+        return int(self.messages["first_passage"][position]) if position < self.size else self.index.size
+
+    def set_vectors(self, position: int, vectors: Vector) -> None:
+        """Give a message's passages their unit vectors, in order. Any that are left over go without."""
+        first, stop = self.first_passage(position), self.first_passage(position + 1)
+        if len(self.vectors) < stop:
+            grown = np.zeros((len(self.passages), vectors.shape[1]), np.float32)
+            grown[: len(self.vectors), : self.vectors.shape[1]] = self.vectors
+            self.vectors, self.is_embedded = grown, with_capacity(self.is_embedded, len(grown))
+        stop = min(stop, first + len(vectors))
+        self.vectors[first:stop], self.is_embedded[first:stop] = vectors[: stop - first], True
 
 
 class CorpusSnapshot:
@@ -82,58 +148,49 @@ class CorpusSnapshot:
 
     def __init__(self, corpus: Corpus, size: int) -> None:
         self.size = size
-        self.index = corpus.index.first(size)
+        self.index = corpus.index.first(corpus.first_passage(size))
         self.terms = corpus.terms
+        self.messages = corpus.messages[:size]
+        self.passages = corpus.passages[: self.index.size]
         self._corpus = corpus
-        (
-            self.substance,  # How much each reads like news.
-            self.cost,  # How much its length counts against it.
-            self.salience,  # How much it deserves a place in a summary.
-            self.speaker,
-            self.from_user,
-            self.personal,
-            self.asks,
-            self.tells_a_time,
-            self.day,
-        ) = corpus.columns[:, :size]
 
-    def sitting_starts(self) -> list[int]:
-        starts = self._corpus.sitting_starts
-        return starts[: bisect_left(starts, self.size)]
+    def passages_of(self, messages: range) -> range:
+        """The numbers of the passages of a run of messages."""
+        first, stop = (
+            self._corpus.first_passage(min(end, self.size)) for end in (messages.start, messages.stop)
+        )
+        return range(first, stop)
 
-    def named_in(self, terms: Mapping[int, float]) -> list[tuple[int, frozenset[int]]]:
-        """The speakers whose whole names are among the terms: each one's number, and the terms of the name."""
+    def named_in(self, terms: Mapping[int, float]) -> list[Speaker]:
+        """The speakers whose whole names are among the terms."""
         return [
-            (number, name)
-            for number, name, first in self._corpus.names.values()
-            if name and first < self.size and name <= terms.keys()
+            speaker
+            for speaker in self._corpus.speakers.values()
+            if speaker.name and speaker.first_message < self.size and speaker.name <= terms.keys()
         ]
 
-    def similarities(self, vector: NDArray[np.float32]) -> Scores | None:
-        """How much nearer than usual each message is to a unit vector; zero for those not embedded yet."""
-        vectors, is_embedded = self._corpus.vectors, self._corpus.is_embedded[: self.size]
-        if vectors is None or len(vector) != len(vectors) or not is_embedded.any():
+    def latest_personal(self, most: int) -> Positions:
+        """The first passages of the latest messages that state a preference or a constraint."""
+        personal = self._corpus.personal
+        stop = bisect_left(personal, self.index.size)
+        return np.array(personal[max(0, stop - most) : stop], np.intp)
+
+    def similarities(self, vector: Vector) -> Similarities | None:
+        """How near the passages are to a unit vector. None if none is embedded."""
+        vectors = self._corpus.vectors[: self.index.size]
+        embedded = self._corpus.is_embedded[: len(vectors)].nonzero()[0]
+        if len(vector) != vectors.shape[1] or not len(embedded):
             return None
-        vectors = vectors[:, : self.size]
-        # Without this, small talk that is near every question would always come first.
-        vector = vector - _CENTRING * vectors.sum(axis=1) / is_embedded.sum(dtype=np.float32)
-        cosines = vector @ vectors
-        similarity = np.zeros(self.size)
-        similarity[: len(cosines)] = (cosines - cosines[is_embedded].mean()) * is_embedded
-        return similarity
+        mean = vectors[embedded[:: 1 + len(embedded) // _SAMPLED_VECTORS]].mean(axis=0)
+        return Similarities(*(self._standardised(vectors @ other, embedded) for other in (vector, mean)))
+
+    def _standardised(self, cosines: Vector, embedded: Positions) -> Scores:
+        scores, known = np.zeros(self.index.size), cosines[embedded]
+        scores[embedded] = (known - known.mean()) / max(known.std(), 1e-3)
+        return scores
 
 
-_FOR_MARKS = [
-    0.7 * bool(marks & NAMES_SOMETHING) + 0.5 * bool(marks & TELLS_A_TIME) - 0.8 * bool(marks & ASKS)
-    for marks in range(8)
-]
-# What so many terms add to a message's substance, and to its salience.
-_FOR_TERMS = [
-    (0.4 * math.log((1 + size) / 15) if size else -3.0, min(size, 20) / 20)
-    for size in range(_TELLING_TERMS + 1)
-]
-# Twice the tokens must be twice as likely to be needed, and a long message is less likely to be.
-_FOR_TOKENS = [
-    math.log((tokens + 3) / 40) + 1.8 * math.log(max(1, tokens / _ORDINARY_TOKENS))
-    for tokens in range(_EXCERPT_TOKENS + 1)
-]
+def _appended(table: Table, size: int, rows: list[tuple[Any, ...]]) -> Table:
+    table = with_capacity(table, size + len(rows))
+    table[size : size + len(rows)] = np.array(rows, table.dtype)
+    return table

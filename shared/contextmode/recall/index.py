@@ -1,7 +1,7 @@
 """An inverted index in two sorted arrays, and BM25 over it."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Scores = NDArray[np.float64]
 Positions = NDArray[np.intp]
 Postings = NDArray[np.int64]
+Terms = NDArray[np.int64]
 
 TERM = np.dtype("<u4")
 """How a term's id is stored."""
@@ -28,7 +29,8 @@ _LEAST_WEIGHT, _FEW_POSTINGS = 1.0, 200
 # New postings go into a small array, which joins the large one when its length passes this many times the
 # square root of the large one's. That keeps adding a message cheap in a long session.
 _MERGE_RATIO, _LEAST_MERGE = 16, 1000
-_NO_POSTINGS = np.empty(0, np.int64)
+# Each array starts with a number that sorts before every posting, so that every posting has one before it.
+_NO_POSTINGS = np.array([-1], np.int64)
 
 
 def pack_terms(ids: Sequence[int]) -> bytes:
@@ -43,15 +45,17 @@ def unpack_terms(terms: bytes) -> list[int]:
 
 
 class Matches(NamedTuple):
-    """One item for each pair of a query's term and a document that holds it, by term and then by document."""
+    """The last three have an item for each pair of a term and a document that holds it, by term and document."""
 
+    scores: Scores
+    """Each document's BM25 score."""
+    weights: Scores
+    """Each term's weight times its rarity, or 0 if it was not found."""
+    terms: Positions
+    """The term's place in the query."""
     documents: Positions
     gains: Scores
-    """What each pair adds to its document's BM25 score."""
-    keys: Postings
-    """Within a term they differ as the documents do, and between terms by far more."""
-    weights: dict[int, float]
-    """The terms that were found, each with its weight in the query times its rarity."""
+    """What the pair adds to the document's score."""
 
 
 class Index:
@@ -63,8 +67,12 @@ class Index:
         self._lengths = np.empty(0)
         self._total_length = 0
 
-    def extend(self, documents: Sequence[bytes]) -> None:
-        """Add documents, each given as its packed terms."""
+    def extend(self, documents: Sequence[bytes]) -> tuple[Positions, Positions]:
+        """Add documents, each given as its packed terms.
+
+        Returns two items for each distinct term of each: the document, and the last one before it that holds
+        the term, or -1.
+        """
         lengths = [len(terms) // TERM.itemsize for terms in documents]
         start, self.size = self.size, self.size + len(lengths)
         self._lengths = with_capacity(self._lengths, self.size)
@@ -74,8 +82,12 @@ class Index:
         numbers = np.arange(start, self.size).repeat(lengths)
         keys, counts = np.unique(terms << _TERM_SHIFT | numbers << _COUNT_BITS, return_counts=True)
         self._recent = _merge(self._recent, keys | np.minimum(counts, _MAX_COUNT))
+        before = np.maximum(*(part[part.searchsorted(keys) - 1] for part in (self._settled, self._recent)))
         if len(self._recent) > _MERGE_RATIO * math.sqrt(len(self._settled)) + _LEAST_MERGE:
-            self._settled, self._recent = _merge(self._settled, self._recent), _NO_POSTINGS
+            self._settled, self._recent = _merge(self._settled, self._recent[1:]), _NO_POSTINGS
+        return _documents(keys), np.where(
+            before >> _TERM_SHIFT == keys >> _TERM_SHIFT, _documents(before), -1
+        )
 
     def first(self, count: int) -> "Index":
         """The index as it was when it had `count` documents, for reading only."""
@@ -85,51 +97,45 @@ class Index:
         return earlier
 
     def search(self, query: Mapping[int, float]) -> tuple[Scores, dict[int, float]]:
-        """From weighted terms to each document's BM25 score, and the `weights` of `Matches`."""
-        found = self.matches(query)
-        return self.totals(found.documents, found.gains), found.weights
+        """From weighted terms to each document's BM25 score, and each term found with its weight times its rarity."""
+        found = self.matches(np.fromiter(query, np.int64), np.fromiter(query.values(), float))
+        weights = {term: weight for term, weight in zip(query, found.weights.tolist(), strict=True) if weight}
+        return found.scores, weights
 
-    def matches(self, query: Mapping[int, float]) -> Matches:
-        """Where weighted terms occur, and what each occurrence is worth."""
-        pieces, counts, weights = [_NO_POSTINGS], [], {}
-        in_settled, in_recent = self._ranges(self._settled, query), self._ranges(self._recent, query)
-        for term, (old_start, old_end), (new_start, new_end) in zip(
-            query, in_settled.tolist(), in_recent.tolist(), strict=True
-        ):
-            count = old_end - old_start + new_end - new_start
-            weight = query[term] * self.rarity(count)
-            if not count or (weight < _LEAST_WEIGHT and count > _FEW_POSTINGS):
-                continue
-            new = self._recent[max(new_start, new_end - _MOST_POSTINGS) : new_end]
-            pieces += self._settled[max(old_start, old_end - _MOST_POSTINGS + len(new)) : old_end], new
-            counts.append(min(count, _MOST_POSTINGS))
-            weights[term] = weight
-        postings = np.concatenate(pieces)
-        repeats, keys = postings & _MAX_COUNT, postings >> _COUNT_BITS
-        documents = keys & _DOCUMENT_MASK
+    def matches(self, terms: Terms, weights: Scores, most: int = _MOST_POSTINGS) -> Matches:
+        """Where weighted terms occur, and what each occurrence is worth. Only the latest `most` of each are read."""
+        (old_end, old), (new_end, new) = self._find(self._settled, terms), self._find(self._recent, terms)
+        counts = old + new
+        weights = weights * np.log((self.size + 1) / (counts + 0.5))
+        weights *= (counts > 0) & ((weights >= _LEAST_WEIGHT) | (counts <= _FEW_POSTINGS))
+        read = np.minimum(counts, most) * (weights > 0)
+        places = np.arange(len(terms)).repeat(read)
+        # Each posting's distance from the end of its term's, where the recent ones follow the settled ones.
+        back = read.cumsum()[places] - np.arange(len(places))
+        postings = np.where(
+            back <= new[places],
+            self._recent.take(new_end[places] - back, mode="clip"),
+            self._settled.take((old_end + new)[places] - back, mode="clip"),
+        )
+        repeats, documents = postings & _MAX_COUNT, _documents(postings)
         length_penalty = self._lengths[documents] * (_LENGTH_EFFECT * self.size / (self._total_length or 1))
         saturation = 2 * repeats / (length_penalty + repeats + (1 - _LENGTH_EFFECT))
-        return Matches(documents, saturation * np.repeat(list(weights.values()), counts), keys, weights)
+        gains = saturation * weights[places]
+        return Matches(totals(documents, gains, self.size), weights, places, documents, gains)
 
-    def totals(self, documents: Positions, gains: Scores) -> Scores:
-        """The sum of `gains` for each document."""
-        return np.bincount(documents, gains, self.size).astype(float, copy=False)
-
-    def frequencies(self, terms: Collection[int]) -> NDArray[np.intp]:
+    def frequencies(self, terms: Terms) -> Positions:
         """How many documents hold each term."""
-        ranges = self._ranges(self._settled, terms) + self._ranges(self._recent, terms)
-        counts: NDArray[np.intp] = ranges[:, 1] - ranges[:, 0]
-        return counts
+        return self._find(self._settled, terms)[1] + self._find(self._recent, terms)[1]
 
     def rarity(self, frequency: int) -> float:
         """The inverse document frequency of a term that so many documents hold."""
         return math.log((self.size + 1) / (frequency + 0.5))
 
-    def _ranges(self, postings: Postings, terms: Collection[int]) -> Positions:
-        """A row for each term: where its postings start and end in a sorted array."""
-        starts = np.fromiter(terms, np.int64, len(terms)) << _TERM_SHIFT
-        ranges: Positions = postings.searchsorted(np.add.outer(starts, [0, self.size << _COUNT_BITS]))
-        return ranges
+    def _find(self, postings: Postings, terms: Terms) -> tuple[Positions, Positions]:
+        """Where each term's postings end in a sorted array, and how many they are."""
+        starts = terms << _TERM_SHIFT
+        ends = postings.searchsorted(starts + (self.size << _COUNT_BITS))
+        return ends, ends - postings.searchsorted(starts)
 
 
 def with_capacity(array: NDArray[Any], size: int) -> NDArray[Any]:
@@ -141,5 +147,22 @@ def with_capacity(array: NDArray[Any], size: int) -> NDArray[Any]:
     return grown
 
 
+def _documents(postings: Postings) -> Positions:
+    return postings >> _COUNT_BITS & _DOCUMENT_MASK
+
+
 def _merge(first: Postings, second: Postings) -> Postings:
     return np.sort(np.concatenate((first, second)), kind="stable")  # Linear on two sorted runs.
+
+
+def totals(places: Positions, gains: Scores, size: int) -> Scores:
+    """For each of `size` places, the sum of the gains that fall on it."""
+    return np.bincount(places, gains, size).astype(float, copy=False)
+
+
+def highest(scores: Scores, count: int) -> Positions:
+    """The places of the highest scores above zero, best first. Later places win ties."""
+    places = (scores > 0).nonzero()[0][::-1]
+    if len(places) > count:
+        places = places[scores[places] >= np.partition(scores[places], -count)[-count]]
+    return places[(-scores[places]).argsort(kind="stable")[:count]]

@@ -1,7 +1,7 @@
 """The days that a question points to: "in May 2023", "yesterday", "上周"."""
 
 import re
-from datetime import date
+from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from contextmode.text.terms import WORDS
@@ -26,15 +26,27 @@ _YEARS_BACK = 5
 
 
 class Period(NamedTuple):
-    """Ordinals of dates, both included."""
+    """In seconds since 1970."""
 
-    first: int
-    last: int
+    start: float
+    end: float
 
 
-def periods_in(question: str, today: date) -> list[Period]:
-    """The days on which what a question asks about may have been said. Empty if it names no time."""
-    text, now = question.lower(), today.toordinal()
+def periods_in(question: str, now: datetime) -> list[Period]:
+    """When what a question asks about may have been said, by the days of `now`'s time zone."""
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
+
+    def start_of(day: int) -> float:
+        return midnight + timedelta(day - now.toordinal()).total_seconds()
+
+    return [
+        Period(start_of(first), start_of(last + 1)) for first, last in _days(question.lower(), now.date())
+    ]
+
+
+def _days(text: str, today: date) -> list[tuple[int, int]]:
+    """The ordinals of the first and last day of each period."""
+    now = today.toordinal()
     for pattern in (_ISO_DATE, *_DATES):
         for found in pattern.finditer(text):
             if periods := _calendar(found, text, today):
@@ -42,11 +54,11 @@ def periods_in(question: str, today: date) -> list[Period]:
     if found_count := _COUNTED.search(text):
         unit = _UNIT_DAYS[found_count[2]]
         day = now - unit * (_NUMBERS.get(found_count[1]) or int(found_count[1]))
-        return [Period(day - unit // 2, day + unit // 2)]
-    return [Period(now - first, now - last) for words, (first, last) in _DAYS_AGO.items() if words in text]
+        return [(day - unit // 2, day + unit // 2)]
+    return [(now - first, now - last) for words, (first, last) in _DAYS_AGO.items() if words in text]
 
 
-def _calendar(found: re.Match[str], text: str, today: date) -> list[Period]:
+def _calendar(found: re.Match[str], text: str, today: date) -> list[tuple[int, int]]:
     parts = found.groupdict()
     day, name = parts["day"] or parts.get("later_day"), parts["month"]
     is_plainly_a_date = day or parts["year"] or text.endswith(_BEFORE_A_MONTH, 0, found.start())
@@ -60,5 +72,5 @@ def _calendar(found: re.Match[str], text: str, today: date) -> list[Period]:
             first = date(year, month, int(day or 1)).toordinal()
         except ValueError:
             continue  # Not a date, or not in this year.
-        periods.append(Period(first - 1, first + _TOLD_WITHIN_DAYS + (0 if day else 30)))
+        periods.append((first - 1, first + _TOLD_WITHIN_DAYS + (0 if day else 30)))
     return periods

@@ -1,34 +1,32 @@
 """What a question is searching for."""
 
 import re
-import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import datetime
 from functools import cache
 from itertools import filterfalse
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from contextmode import text as text_package
 from contextmode.recall.periods import Period, periods_in
-from contextmode.text.terms import WORDS, ascii_words, ids_of, term_ids, terms
+from contextmode.recall.traits import QUESTION_MARK, traits_of
+from contextmode.text.terms import WORDS, fragment_ids, ids_of, term_ids, words
 
+# Characters of a question that are searched for.
 _LONGEST_QUERY = 2000
-_EXPANDED_TERMS = 40
-_SHORTEST_ROOT = 4
-_ENDINGS = WORDS["en"]["endings"].split()
-_ENDING = re.compile(rf"(?<=.{{{_SHORTEST_ROOT}}})(?:{'|'.join(_ENDINGS)})\Z")
-_MINOR = 0.3
-_MENTIONED = 0.7
-_FIRST_PERSON = re.compile("|".join(WORDS[language]["first_person"] for language in WORDS))
-_REQUEST = frozenset(WORDS["en"]["request"].encode().split())
+# Weights beside a word's 1: a word that frames the question or a single Chinese character; something that
+# "it" may mean; and a fragment, of which a word has about five.
+_MINOR, _MENTIONED, _FRAGMENT = 0.3, 0.7, 0.3
+
+_REQUEST = frozenset(WORDS["en"]["request"].split())
 _OPENERS = frozenset(WORDS["en"]["request_openers"].split())
-_OPENING_WORD = re.compile(r"[.!:,\n] ?(?:(?:now|and|then|also|so|just) )?([a-z]+)")
+_OPENING_WORD = re.compile(rf"[.!:,\n] ?(?:(?:{WORDS['en']['before_openers']}) )?([a-z]+)")
 _CHINESE_REQUEST = re.compile(WORDS["zh"]["request"])
-_ASKS_WHEN = re.compile("|".join(WORDS[language]["asks_when"] for language in WORDS))
+_ASKS_WHEN = re.compile("|".join(language["asks_when"] for language in WORDS.values()))
+_ASKS_HOW_MANY = re.compile("|".join(language["asks_how_many"] for language in WORDS.values()))
+_LOOKS_BACK = re.compile("|".join(language["looks_back"] for language in WORDS.values()))
 
 
 @dataclass(slots=True)
@@ -36,11 +34,16 @@ class Query:
     text: str
     weights: dict[int, float]
     """Its terms. With none, as for "thanks", nothing is recalled."""
+    fragments: dict[int, float]
+    """The pieces of its words, unless it is in English."""
+    traits: int
     only_tells: bool
-    """It is a statement, which needs little from the past."""
+    """It is a statement, and asks for nothing."""
     wants_advice: bool
-    is_first_person: bool
     asks_when: bool
+    asks_how_many: bool
+    looks_back: bool
+    """It speaks of what was said or done before."""
     periods: Sequence[Period]
     vector: NDArray[np.float32] | None = None
 
@@ -48,28 +51,36 @@ class Query:
 def make_query(
     question: str,
     asks_advice: Callable[[str], bool],
-    today: date,
+    now: datetime,
     mentions: Callable[[], Sequence[str]] = list,
 ) -> Query:
-    """`mentions` gives what an "it" in the question may mean."""
+    """Read a question that is asked at `now`. `mentions` gives what an "it" in the question may mean."""
     text = searchable(question)
     lowered, weights, wants_advice = text.lower(), weigh_terms(text), asks_advice(text)
-    if not wants_advice and _only_tells(lowered):
-        return Query(text, weights, True, False, False, False, ())
-    if mentioned := mentions():
-        weights = {
-            term: _MENTIONED * weight for term, weight in weigh_terms(" ".join(mentioned)).items()
-        } | weights
-    is_first_person, asks_when = bool(_FIRST_PERSON.search(lowered)), bool(_ASKS_WHEN.search(lowered))
-    return Query(text, weights, False, wants_advice, is_first_person, asks_when, periods_in(text, today))
+    only_tells = not wants_advice and _only_tells(lowered)
+    if not only_tells and (mentioned := mentions()):
+        meant = weigh_terms(" ".join(mentioned))
+        weights = {term: _MENTIONED * weight for term, weight in meant.items()} | weights
+    return Query(
+        text=text,
+        weights=weights,
+        fragments=dict.fromkeys(fragment_ids(text, if_unsure=True), _FRAGMENT),
+        traits=traits_of(text),
+        only_tells=only_tells,
+        wants_advice=wants_advice,
+        asks_when=bool(_ASKS_WHEN.search(lowered)),
+        asks_how_many=bool(_ASKS_HOW_MANY.search(lowered)),
+        looks_back=bool(_LOOKS_BACK.search(lowered)),
+        periods=() if only_tells else periods_in(text, now),
+    )
 
 
 def _only_tells(text: str) -> bool:
-    if "?" in text or "？" in text or text.rstrip()[-1:].isalnum():
+    if QUESTION_MARK.search(text) or text.rstrip()[-1:].isalnum():
         return False
     if not text.isascii() and _CHINESE_REQUEST.search(text):
         return False
-    return _REQUEST.isdisjoint(ascii_words(text)) and _OPENERS.isdisjoint(_OPENING_WORD.findall("." + text))
+    return _REQUEST.isdisjoint(words(text)) and _OPENERS.isdisjoint(_OPENING_WORD.findall("." + text))
 
 
 def searchable(question: str) -> str:
@@ -88,34 +99,6 @@ def weigh_terms(question: str) -> dict[int, float]:
         minor |= weights.keys() & ids_of(filter(str.isalpha, filterfalse(str.isascii, text)))
     weights.update(dict.fromkeys(minor, _MINOR))
     return weights
-
-
-def related_terms(query: Query) -> list[int]:
-    """Other forms of the query's words, and the members of the categories that it names."""
-    words, members = terms(query.text)[:_EXPANDED_TERMS], _members()
-    related: list[int] = []
-    for word, number in zip(words, ids_of(words), strict=True):
-        if query.weights.get(number) == 1:
-            related += members.get(number, ())
-            if len(word) >= _SHORTEST_ROOT and word.isalpha():
-                root = _ENDING.sub("", word)
-                related += ids_of([root, *map(root.__add__, _ENDINGS)])
-    return related
-
-
-@cache
-def _members() -> dict[int, tuple[int, ...]]:
-    """For the term of a category such as "pet", the terms of its members."""
-    path = Path(text_package.__file__).parent / "languages" / "topics.toml"
-    related: dict[int, tuple[int, ...]] = {}
-    for language, lines in tomllib.loads(path.read_text("utf-8")).items():
-        ids = term_ids if language == "en" else lambda words: ids_of(words.split())
-        for line in lines.strip().splitlines():
-            categories, members = line.split(":")
-            member_ids = ids(members)
-            for category in ids(categories):
-                related[category] = tuple(dict.fromkeys([*related.get(category, ()), *member_ids]))
-    return related
 
 
 @cache

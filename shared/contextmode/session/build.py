@@ -144,7 +144,7 @@ def build(
             notes=notes,
             _conversation_length=turn_start + len(turn),
             _packing=packing,
-            _locate=partial(locate, scope),
+            _locate=partial(locate, scope, text),
             _mask=scope.redactor.mask,
         )
     runtime.meter.built(prompt.tokens, time.perf_counter() - started)

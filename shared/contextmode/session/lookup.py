@@ -1,26 +1,38 @@
 """Looking things up in a session's log: by words, by handle, and for the trace."""
 
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import accumulate, chain, pairwise, takewhile
 from typing import Any
 
 from contextmode.assemble.prompt import Finding
-from contextmode.assemble.shrink import excerpt, shortened_note
+from contextmode.assemble.shrink import shortened_note
 from contextmode.blocks import MessageKey
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
 from contextmode.modes.annotations import on_message
-from contextmode.recall.query import make_query
-from contextmode.recall.rank import rank
+from contextmode.recall.index import unpack_terms
+from contextmode.recall.passages import quote_spans, readable, searchable_text, unpack_passages
+from contextmode.recall.query import make_query, weigh_terms
+from contextmode.recall.search import search as search_corpus
 from contextmode.records import Record
 from contextmode.runtime import Scope
+from contextmode.text.excerpts import Excerpts
 from contextmode.text.quoting import LABELS
 from contextmode.text.terms import has_unspaced_script
 from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
 
-_HIT_TOKENS = 300
+Span = tuple[int, int]
+
+# The tokens of one result of a search. A single passage may be longer, so that the match is never cut from it.
+_HIT_TOKENS, _LONGEST_HIT = 300, 600
+# The best passages that are grouped into messages, and checked for a literal match.
+_PASSAGES_READ = 200
+# A text of up to so many words, and so many terms, is also looked for letter by letter in every message.
+_SHORT_WORDS, _SHORT_TERMS = 2, 8
 
 
 def as_row(history: SceneHistory, position: int) -> dict[str, Any]:
@@ -35,45 +47,92 @@ def as_row(history: SceneHistory, position: int) -> dict[str, Any]:
 
 
 def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
-    runtime, address = scope.runtime, scope.address
+    """The messages that best match a text, each cut to its matching passages. A literal match comes first."""
     text = scope.admit_data(text)
-    query = make_query(text, load_rules(scope.policy.rule_files).asks_advice, datetime.now(UTC).date())
-    all_turns = address.user_id is not None and scope.policy.recall_scope == "user"
-    with (
-        scope.read() as view,
-        runtime.views.read_user(address, view, messages=True) if all_turns else nullcontext(view) as timeline,
-    ):
-        history = timeline.history(scope.scene)
-        if not history.entries or not query.weights or limit < 1:
-            return []
-        ranking = rank(history.snapshot(len(history.entries)), query, [], 3 * limit + 10)
-        hits = []
-        for position in [
-            position
-            for position in dict.fromkeys(ranking.hits + ranking.positions)
-            if history.entries[position].message.text
-        ][:limit]:
-            entry = history.entries[position]
-            is_mine = entry.key[0] == address.session_id
-            entry = entry if is_mine else entry.masked(scope.redactor.mask)
-            content, _ = excerpt(entry, _HIT_TOKENS, runtime.tokenizer, ranking.weights)
-            message = entry.message
-            labels = LABELS["zh" if has_unspaced_script(content) else "en"]
-            annotation = on_message(history, position, labels, address.session_id, scope.redactor.mask)
-            notes = [
-                "" if content == message.text else shortened_note(entry),
-                annotation if is_mine else scope.redactor.mask(annotation),
-            ]
-            hits.append(
-                {
-                    "role": message.role,
-                    "name": message.name,
-                    "content": " ".join(filter(None, [content, *notes])),
-                    "at": message.at,
-                    "handle": entry.handle,
-                }
+    query = make_query(text, load_rules(scope.policy.rule_files).asks_advice, datetime.now(UTC))
+    with _searched(scope) as history:
+        ranking = search_corpus(history.snapshot(len(history.entries)), query, _PASSAGES_READ + limit)
+        spans: dict[int, list[Span]] = {}
+        for match in ranking.matches:
+            spans.setdefault(match.position, []).append((match.start, match.end))
+        # The index finds a phrase by its words. It cannot find a part of a word, or words that it skips.
+        is_phrase = query.weights and (len(text.split()) > _SHORT_WORDS or len(query.weights) > _SHORT_TERMS)
+        others = () if is_phrase else reversed(range(len(history.entries)))
+        literal = _literal(history, spans, text, limit) or _literal(history, others, text, limit)
+        return [
+            _hit(
+                scope, history, position, literal.get(position, []) + spans.get(position, []), ranking.weights
             )
-        return hits
+            for position in list(literal | spans)[: max(limit, 0)]
+        ]
+
+
+@contextmanager
+def _searched(scope: Scope) -> Iterator[SceneHistory]:
+    """The history that recall searches: the session's, or with `recall="user"` all of the user's."""
+    with scope.read() as view:
+        if scope.address.user_id is None or scope.policy.recall_scope != "user":
+            yield view.history(scope.scene)
+        else:
+            with scope.runtime.views.read_user(scope.address, view, messages=True) as timeline:
+                yield timeline.history(scope.scene)
+
+
+def _literal(history: SceneHistory, positions: Iterable[int], text: str, most: int) -> dict[int, list[Span]]:
+    """The first of the messages that hold a text, whatever its case, each with the passages where it is."""
+    found: dict[int, list[Span]] = {}
+    for position in positions if text.strip() else ():
+        if spans := _spans_holding(history.entries[position], text):
+            found[position] = spans
+        if len(found) >= most:
+            break
+    return found
+
+
+def _spans_holding(entry: Entry, text: str) -> list[Span]:
+    """The first passage of a message that holds a text, or the first two that hold it between them."""
+    whole, wanted = searchable_text(entry.message), text.strip().casefold()
+
+    def holds(part: str) -> bool:
+        return wanted in part.casefold() or wanted in readable(entry.message, part).casefold()
+
+    if not holds(whole):
+        return []
+    spans = [(passage.start, passage.end) for passage in unpack_passages(entry.passages)]
+    runs = chain(([span] for span in spans), map(list, pairwise(spans)))
+    return next((run for run in runs if holds(whole[run[0][0] : run[-1][1]])), spans[:1])
+
+
+def _hit(
+    scope: Scope, history: SceneHistory, position: int, spans: list[Span], weights: Mapping[int, float]
+) -> dict[str, Any]:
+    """A message as `search` returns it, cut to as many of its spans as fit, which are given best first."""
+    entry, mask, count = history.entries[position], scope.redactor.mask, scope.runtime.tokenizer.count
+    message, is_mine = entry.message, entry.key[0] == scope.address.session_id
+    text = searchable_text(message)
+    content = whole = text if is_mine else mask(text)
+    if entry.tokens > _HIT_TOKENS:
+        if whole == text:  # Masking moves the spans.
+            spans = list(dict.fromkeys(spans))
+            sizes = accumulate(count(text[start:end]) for start, end in spans)
+            fitting = len(list(takewhile(lambda size: size <= _HIT_TOKENS, sizes)))
+            content = quote_spans(text, spans[: max(1, fitting)])
+        if whole != text or count(content) > _LONGEST_HIT:
+            content = Excerpts(content, count).matching(weights, _HIT_TOKENS)
+    labels = LABELS["zh" if has_unspaced_script(content) else "en"]
+    annotation = on_message(history, position, labels, scope.address.session_id, mask)
+    notes = [
+        "" if content == whole else shortened_note(entry if is_mine else entry.masked(mask)),
+        annotation if is_mine else mask(annotation),
+    ]
+    content = readable(message, content) if "\\u" in content else content
+    return {
+        "role": message.role,
+        "name": message.name,
+        "content": " ".join(filter(None, [content if is_mine else mask(content), *notes])),
+        "at": message.at,
+        "handle": entry.handle if is_mine else None,
+    }
 
 
 def reopen(scope: Scope, handle: str) -> str:
@@ -93,17 +152,25 @@ def reopen(scope: Scope, handle: str) -> str:
         return "\n".join(filter(None, [message.text, *(call.written() for call in message.tool_calls)]))
 
 
-def locate(scope: Scope, text: str) -> tuple[Finding, MessageKey | None]:
-    """Why a text that is not in a prompt is not."""
+def locate(scope: Scope, question: str, text: str) -> tuple[Finding, MessageKey | None]:
+    """Why a text is not in the prompt that was built for a question, and the message that holds it."""
     with scope.read() as view:
-        found = _locate(scope, view, text.casefold())
+        found = _locate(scope, view, question, text.casefold())
         masked = scope.redactor.mask(text) if scope.policy.redact == "personal" else text
-        if found is None and masked != text and _locate(scope, view, masked.casefold()):
+        if found is None and masked != text and _locate(scope, view, question, masked.casefold()):
             return Finding("masked", f"it was stored as {masked}"), None
+    if found is None and scope.policy.recall_scope == "user":
+        with _searched(scope) as history:
+            for position in _literal(history, reversed(range(len(history.entries))), text, 1):
+                entry = history.entries[position]
+                why = _why_not_recalled(scope, entry, question, text)
+                found = Finding("outranked", f"it is in session {entry.key[0]!r}, and {why}"), entry.key
     return found or (Finding("never stored", "no message or fact of this session holds it"), None)
 
 
-def _locate(scope: Scope, view: SessionView, wanted: str) -> tuple[Finding, MessageKey | None] | None:
+def _locate(
+    scope: Scope, view: SessionView, question: str, wanted: str
+) -> tuple[Finding, MessageKey | None] | None:
     elsewhere: Finding | None = None
     history = view.history(scope.scene)
     for key, item in reversed(view.items.items()):
@@ -117,11 +184,7 @@ def _locate(scope: Scope, view: SessionView, wanted: str) -> tuple[Finding, Mess
             elsewhere = Finding("retired", "its message was edited, removed or rewound")
         elif isinstance(item, Entry):
             turn = history.turn_of(history.positions[key])
-            why = (
-                "recall is off"
-                if scope.policy.recall_scope == "off"
-                else "other text matched the question better"
-            )
+            why = _why_not_recalled(scope, item, question, wanted)
             return Finding(
                 "outranked", f"it is in turn {turn} ({item.handle}), outside the window, and {why}"
             ), key
@@ -130,7 +193,26 @@ def _locate(scope: Scope, view: SessionView, wanted: str) -> tuple[Finding, Mess
     return None if elsewhere is None else (elsewhere, None)
 
 
+def _why_not_recalled(scope: Scope, entry: Entry, question: str, text: str) -> str:
+    asked, spans = weigh_terms(question), _spans_holding(entry, text)
+    if scope.policy.recall_scope == "off":
+        return "recall is off"
+    if not spans:
+        return "it is part of the reply's reasoning, which is never quoted"
+    if not asked:
+        return "the question has no words to search for"
+    passages = [
+        passage for passage in unpack_passages(entry.passages) if (passage.start, passage.end) in spans
+    ]
+    if any(asked.keys() & unpack_terms(passage.terms) for passage in passages):
+        return "it has words of the question, but likelier text took the room"
+    if scope.runtime.semantics.embedder:
+        return "it shares no word with the question, and was not near enough in meaning"
+    return "it shares no word with the question, so it would take an embedder to find it"
+
+
 def _words(item: Entry | Record) -> str:
     if isinstance(item, Record):
         return item.text
-    return " ".join([item.message.text, *(call.arguments for call in item.message.tool_calls)])
+    written = " ".join([item.message.text, *(call.written() for call in item.message.tool_calls)])
+    return f"{written} {readable(item.message, written)}"

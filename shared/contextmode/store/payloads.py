@@ -104,6 +104,8 @@ class RecordData(Payload, kind="record", in_scene=True):
     speaker: str = "user"
     at: IsoTime | None = None
     sources: Sequence[int] = ()
+    terms_version: int = 0
+    """What made the search terms in the event's blob."""
     promoted: bool = False
     """Whether every scene may see it. It is still erased with the scene that it came from."""
 
@@ -207,6 +209,8 @@ class Vectors(Payload, kind="vectors", in_scene=True):
     """The messages whose embeddings are in the event's blob. Dumps leave these events out."""
 
     seqs: list[int]
+    counts: list[int] | None = None
+    """How many vectors each message has, one to a passage. Without it, each has one for its whole text."""
 
 
 @dataclass

@@ -1,11 +1,11 @@
-"""Where sentences end, in English and Chinese."""
+"""Where sentences end, in any script that marks it."""
 
 import re
 
 from contextmode.text.terms import WORDS
 
 # A full stop ends a sentence only before a space, so "3.14" and "a.b@c.org" stay whole.
-_END = re.compile(r"""[。！？；][。！？”’」』）)"]*+\s*+|[.!?]["'”’)\]]{0,3}+\s++|\n\s*+""")
+_END = re.compile(r"""[。！？；।॥۔؟։።។][。！？”’」』）)"]*+\s*+|[.!?]["'”’)\]]{0,3}+\s++|\n\s*+""")
 _ABBREVIATION = re.compile(
     rf"(?:\b(?i:{WORDS['en']['abbreviations']})"
     r"|(?<![\w'’-])[A-HJ-Z]|(?:^|\n) *\d{1,2})\Z"

@@ -1,46 +1,66 @@
-"""Search terms: stemmed words for spaced scripts, characters and their pairs for the others."""
+"""Search terms in any script.
+
+A word is stemmed by the Snowball stemmer of its script, and loses its accents. Scripts that have no spaces are
+searched by characters and their neighbours. Other languages than English also have fragments of words, which
+match what a stemmer cannot: compounds, attached articles, and languages that share a script with another.
+"""
 
 import os
-import re
 import threading
 import tomllib
 import unicodedata
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from zlib import crc32
 
+import regex
 import Stemmer
 
-TERMS_VERSION = 3
+TERMS_VERSION = 4
 """Stored with each message. What another version analysed is analysed afresh when the session loads."""
 
-WORDS = tomllib.loads((Path(__file__).parent / "languages" / "search.toml").read_text("utf-8"))
+_LANGUAGES = Path(__file__).parent / "languages"
+WORDS = tomllib.loads((_LANGUAGES / "search.toml").read_text("utf-8"))
+_SCRIPTS = tomllib.loads((_LANGUAGES / "scripts.toml").read_text("utf-8"))
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+"""Chinese, Japanese and Korean, where one character is a syllable or a word."""
+# Thai, Lao, Burmese and Khmer: alphabets that are written without spaces.
+_UNSPACED_LETTERS = "\u0e01-\u0e4e\u0e81-\u0ece\u1000-\u103f\u1780-\u17d3"
 
 _STOP = frozenset(WORDS["en"]["stop"].split())
 _IRREGULAR = dict(pair.split(":") for pair in WORDS["en"]["irregular"].split())
-_UNSPACED_STOP = re.compile("|".join(WORDS["zh"]["stop"].split()))
-_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
-_WORD = re.compile(rf"[^\W_{UNSPACED}]+")
-_SPACE_FOR_SIGNS = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
+_ENGLISH_SIGNS = frozenset(_SCRIPTS["latin"]["english"].split())
+_OTHER_SIGNS = frozenset(_SCRIPTS["latin"]["other"].split())
+_UNSPACED_STOP = regex.compile("|".join(WORDS["zh"]["stop"].split()))
+_UNSPACED_RUN = regex.compile(f"[{UNSPACED}]+")
+_LETTER_RUN = regex.compile(f"[{_UNSPACED_LETTERS}]+")
+_LETTER = regex.compile(r"\P{M}\p{M}*")
+_WORD = regex.compile(rf"(?V1)[[\p{{L}}\p{{N}}][\p{{M}}]--[{UNSPACED}{_UNSPACED_LETTERS}\ufe00-\ufe0f]]+")
+_ASCII_SIGNS = str.maketrans({chr(code): " " for code in range(128) if not chr(code).isalnum()})
+# Soft hyphens, joiners and the Arabic stretching stroke change how a word looks, not which word it is.
+_INVISIBLE = regex.compile("[\u00ad\u200c\u200d\u0640]")
+# Accents, and the vowel points of Hebrew and Arabic. The vowel signs of Indian scripts are letters, and stay.
+_ACCENT = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0670\u093c]")
+_PLAIN_LETTERS = str.maketrans(_SCRIPTS["plain_letters"])
+# Longer runs are keys and hashes, whose start is enough to find them by.
 _LONGEST_WORD = 64
+# The length of a fragment, counting the edges of the word. Shorter ones match by chance, and longer miss short roots.
+_FRAGMENT = 4
+_CACHED_WORDS = 50_000
 
-_stemmer = Stemmer.Stemmer("english", 0)
 _stemmer_lock = threading.Lock()
 
 
 def terms(text: str) -> list[str]:
-    """The text's search terms in order, with repeats."""
-    words, runs = _split(text)
-    return [term for term in map(_stem, words) if term] + _characters(runs)
+    """The text's search terms, with repeats: its words in order, then those of unspaced scripts."""
+    text = _normalized(text)
+    return [term for term in map(_term, _words(text)) if term] + _unspaced_terms(text)
 
 
 def term_ids(text: str) -> list[int]:
     """`terms` as 32-bit numbers that are the same in every process."""
-    words, runs = _split(text)
-    ids = list(filter(None, map(_word_id, words)))
-    return ids + ids_of(_characters(runs)) if runs else ids
+    return ids_of(terms(text))
 
 
 def ids_of(found: Iterable[str]) -> list[int]:
@@ -48,19 +68,35 @@ def ids_of(found: Iterable[str]) -> list[int]:
     return list(map(crc32, map(str.encode, found)))
 
 
-def ascii_words(text: str) -> list[bytes]:
-    """The runs of ASCII letters and digits, found several times faster than a pattern finds them."""
-    return text.encode(errors="ignore").translate(_SPACE_FOR_SIGNS).split()
+def fragment_ids(text: str, *, if_unsure: bool = False) -> list[int]:
+    """The numbers of the overlapping pieces of the text's words, leaving out English ones.
+
+    `if_unsure` says whether to take words in Latin letters when nothing shows which language they are in.
+    """
+    found = words(text)
+    english = sum(map(_ENGLISH_SIGNS.__contains__, found))
+    other = sum(map(_OTHER_SIGNS.__contains__, found))
+    if not text.isascii():
+        other += sum(not word.isascii() and _script(word) == "LATIN" for word in found)
+    if other + if_unsure <= english:
+        found = [word for word in found if not word.isascii() and _script(word) != "LATIN"]
+    return [number for word in found for number in _fragments(word)]
+
+
+def words(text: str) -> list[str]:
+    """The words of scripts that have spaces, in lower case and not stemmed."""
+    return _words(_normalized(text))
 
 
 def has_unspaced_script(text: str) -> bool:
+    """Whether the text has any Chinese, Japanese or Korean."""
     return not text.isascii() and _UNSPACED_RUN.search(text) is not None
 
 
 def clear_word_cache() -> None:
     """Drop cached words, which may be all that is left of an erased message."""
-    _stem.cache_clear()
-    _word_id.cache_clear()
+    _term.cache_clear()
+    _fragments.cache_clear()
 
 
 def _after_fork() -> None:
@@ -72,29 +108,68 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def _split(text: str) -> tuple[list[str], list[str]]:
+def _normalized(text: str) -> str:
+    return (text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))).casefold()
+
+
+def _words(text: str) -> list[str]:
+    return text.translate(_ASCII_SIGNS).split() if text.isascii() else _WORD.findall(text)
+
+
+def _unspaced_terms(text: str) -> list[str]:
     if text.isascii():
-        return text.lower().encode().translate(_SPACE_FOR_SIGNS).decode().split(), []
-    text = unicodedata.normalize("NFKC", text).lower()
-    return _WORD.findall(text), _UNSPACED_RUN.findall(_UNSPACED_STOP.sub(" ", text))
-
-
-def _characters(runs: list[str]) -> list[str]:
+        return []
     found: list[str] = []
-    for run in runs:
-        found += run
-        found += map(str.__add__, run, run[1:])
+    for run in _UNSPACED_RUN.findall(_UNSPACED_STOP.sub(" ", text)):
+        found += [*run, *_sequences(run, 2)]
+    for run in _LETTER_RUN.findall(text):
+        letters = _LETTER.findall(run)
+        found += _sequences(letters, 2) + _sequences(letters, 3) or [run]
     return found
 
 
-@lru_cache(maxsize=50_000)
-def _stem(word: str) -> str:
+def _sequences(letters: str | list[str], length: int) -> list[str]:
+    return ["".join(letters[start : start + length]) for start in range(len(letters) - length + 1)]
+
+
+def _unaccented(text: str) -> str:
+    if text.isascii():
+        return text
+    bare = _ACCENT.sub("", unicodedata.normalize("NFD", text))
+    return unicodedata.normalize("NFC", bare).translate(_PLAIN_LETTERS)
+
+
+def _script(word: str) -> str:
+    """The first word of the Unicode name of the word's first letter, such as "GREEK"."""
+    return unicodedata.name(word[0], "").partition(" ")[0]
+
+
+@cache
+def _stemmer(language: str) -> Stemmer.Stemmer:
+    return Stemmer.Stemmer(language, 0)
+
+
+@lru_cache(maxsize=_CACHED_WORDS)
+def _term(word: str) -> str:
+    """A word's stem, or "" for a word that is not searched for."""
     if word in _STOP:
         return ""
+    if word.isdecimal():
+        return "".join(str(int(digit)) for digit in word[:_LONGEST_WORD])
+    word, script = _IRREGULAR.get(word, word[:_LONGEST_WORD]), _script(word)
+    if script not in _SCRIPTS["stemmers"]:
+        return _unaccented(word)
+    # The English stemmer knows no accents, while the others need their marks to see endings.
+    word = _unaccented(word) if script == "LATIN" else word
     with _stemmer_lock:
-        return str(_stemmer.stemWord(_IRREGULAR.get(word, word[:_LONGEST_WORD])))
+        return _unaccented(_stemmer(_SCRIPTS["stemmers"][script]).stemWord(word) or word)
 
 
-@lru_cache(maxsize=50_000)
-def _word_id(word: str) -> int:
-    return ids_of([_stem(word)])[0]
+@lru_cache(maxsize=_CACHED_WORDS)
+def _fragments(word: str) -> tuple[int, ...]:
+    if word in _STOP or word in _OTHER_SIGNS or any(map(str.isdigit, word)):
+        return ()
+    # The sign in front keeps a fragment apart from a whole word with the same letters.
+    return tuple(
+        ids_of(f"#{part}" for part in _sequences(f" {_unaccented(word[:_LONGEST_WORD])} ", _FRAGMENT))
+    )

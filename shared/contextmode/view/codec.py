@@ -9,7 +9,7 @@ from typing import Any
 
 from contextmode.messages import Message, Native, ToolCall
 from contextmode.recall.index import pack_terms
-from contextmode.recall.marks import marks_of
+from contextmode.recall.passages import pack_passages
 from contextmode.records import Record
 from contextmode.store.payloads import MessageData, RecordData
 from contextmode.text.quoting import spoken_line
@@ -29,16 +29,12 @@ def analysis_name(tokenizer: Tokenizer) -> str:
     return f"{tokenizer.name}/{TERMS_VERSION}"
 
 
-def measure(message: Message, tokenizer: Tokenizer) -> tuple[tuple[int, int, int], bytes]:
-    """A message's tokens, its tokens as a quoted line and its marks; and its search terms."""
+def measure(message: Message, tokenizer: Tokenizer) -> tuple[tuple[int, int], bytes]:
+    """A message's tokens and its tokens as a quoted line; and its passages with their search terms."""
     text = message.text
     is_quotable = message.role != "tool" and not message.tool_calls and 0 < len(text) <= _LONGEST_QUOTATION
     line_tokens = tokenizer.count(spoken_line(message.speaker, text)) if is_quotable else 0
-    for call in message.tool_calls:
-        text += f" {call.name} {call.arguments}"
-    if message.role == "tool" and "\\u" in text:
-        text = _unescaped(text)
-    return (tokenizer.count_message(message), line_tokens, marks_of(message.text)), pack_terms(term_ids(text))
+    return (tokenizer.count_message(message), line_tokens), pack_passages(message)
 
 
 def record_terms(record: Record) -> bytes:
@@ -87,6 +83,7 @@ def encode_record(record: Record) -> RecordData:
         **{name: getattr(record, name) for name in _RECORD_FIELDS},
         at=record.at.isoformat() if record.at else None,
         promoted=record.scene is None,
+        terms_version=TERMS_VERSION,
     )
 
 
@@ -96,11 +93,3 @@ def decode_record(data: RecordData, session_id: str, scene: str | None, seq: int
     record.scene = None if data.promoted else scene
     record.sources = tuple(data.sources)
     return record
-
-
-def _unescaped(text: str) -> str:
-    """JSON whose Chinese was written as \\u escapes, made searchable."""
-    try:
-        return json.dumps(json.loads(text), ensure_ascii=False)
-    except (ValueError, RecursionError):
-        return text

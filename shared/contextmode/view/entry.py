@@ -18,14 +18,15 @@ class Entry:
     """Its cost as a message."""
     line_tokens: int = 0
     """Its cost as a quoted line; 0 if it is too long to have been counted that way."""
-    marks: int = 0
-    terms: bytes = b""
+    passages: bytes = b""
+    """As `recall.passages.pack_passages` made them."""
     resent: bool = False
     """Whether it came in a history that the caller keeps."""
     time: float | None = None
     """When its retention period started."""
     facts: tuple[Fact, ...] = ()
-    vector: Any = None
+    vectors: Any = None
+    """A row for each of its passages that has been embedded."""
     cache: dict[Any, Any] | None = None
     """Its shortened forms, which are costly to make."""
     learn: bool = True

@@ -1,15 +1,18 @@
 """One scene's live messages and records, in order."""
 
+import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from heapq import heappop, heappush
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 from contextmode.blocks import MessageKey
 from contextmode.distill.ledger import Ledger
-from contextmode.recall.corpus import Corpus, CorpusSnapshot, Row
+from contextmode.recall.corpus import Corpus, CorpusSnapshot, Indexed
 from contextmode.recall.index import Index
+from contextmode.recall.passages import unpack_passages
 from contextmode.records import Fact, Record
 from contextmode.view.entry import Entry
 
@@ -64,7 +67,8 @@ class SceneHistory:
         self._fact_index = Index()
         self._corpus = Corpus()
         self._snapshot = CorpusSnapshot(self._corpus, 0)
-        self._new_vectors: list[Entry] = []
+        self._new_vectors: list[int] = []
+        """A heap of the positions of messages whose vectors the corpus does not have yet."""
         self._embedded = 0
         self._offsets: dict[int | None, list[int]] = {}
         self._cache: dict[Any, Any] = {}
@@ -105,13 +109,16 @@ class SceneHistory:
                 self.entries[position].facts += (fact,)
 
     def add_vector(self, entry: Entry) -> None:
-        self._new_vectors.append(entry)
+        heappush(self._new_vectors, self.positions[entry.key])
 
     def without_vectors(self, most: int) -> list[Entry]:
         """The earliest messages that still need embedding."""
 
         def needs_one(entry: Entry) -> bool:
-            return entry.vector is None and bool(entry.message.text.strip())
+            if entry.vectors is None:
+                return bool(entry.message.text.strip() or entry.message.tool_calls)
+            # A long message with one vector was embedded whole, as format 1 did it.
+            return len(entry.vectors) == 1 and len(list(unpack_passages(entry.passages))) > 1
 
         while self._embedded < len(self.entries) and not needs_one(self.entries[self._embedded]):
             self._embedded += 1
@@ -172,11 +179,11 @@ class SceneHistory:
     def snapshot(self, size: int) -> CorpusSnapshot:
         """The first messages, ready to be searched. The index is brought up to date only when it is used."""
         corpus = self._corpus
-        while new := self.entries[len(corpus) : min(size, len(corpus) + _INDEXED_AT_ONCE)]:
-            corpus.extend([entry.terms for entry in new], self._rows(new))
-        for entry in self._new_vectors:
-            corpus.set_vector(self.positions[entry.key], entry.vector)
-        self._new_vectors.clear()
+        while new := self.entries[corpus.size : min(size, corpus.size + _INDEXED_AT_ONCE)]:
+            corpus.extend(self._indexed(new))
+        while self._new_vectors and self._new_vectors[0] < corpus.size:
+            position = heappop(self._new_vectors)
+            corpus.set_vectors(position, self.entries[position].vectors)
         if self._snapshot.size != size:
             self._snapshot = CorpusSnapshot(corpus, size)
         return self._snapshot
@@ -195,25 +202,21 @@ class SceneHistory:
         for position in positions[(-scores[positions]).argsort(kind="stable")].tolist():
             yield scores[position], self.searchable[position][0]
 
-    def _rows(self, new: list[Entry]) -> Iterator[Row]:
-        previous = self.entries[len(self._corpus) - 1] if len(self._corpus) else None
+    def _indexed(self, new: list[Entry]) -> Iterator[Indexed]:
+        previous = self.entries[self._corpus.size - 1] if self._corpus.size else None
         for entry in new:
             message = entry.message
-            stated = personal = 0
-            for fact in entry.facts:
-                # What the llm adds later is left out, or workers that indexed at different times would differ.
-                if fact.record.origin == "rule":
-                    stated += 1
-                    personal |= fact.record.kind in _PERSONAL
-            yield (
-                entry.line_tokens or entry.tokens,
-                previous is None or starts_sitting(previous, entry),
-                message.name,
-                message.role == "user",
-                stated,
-                personal,
-                entry.marks,
-                message.at.toordinal() if message.at else 0,
+            # What the llm adds later is left out, or workers that indexed at different times would differ.
+            kinds = {fact.record.kind for fact in entry.facts if fact.record.origin == "rule"}
+            yield Indexed(
+                passages=entry.passages,
+                tokens=entry.line_tokens or entry.tokens,
+                role=message.role,
+                name=message.name,
+                time=message.at.timestamp() if message.at else math.nan,
+                starts_sitting=previous is None or starts_sitting(previous, entry),
+                states_a_fact=bool(kinds),
+                is_personal=message.role == "user" and not kinds.isdisjoint(_PERSONAL),
             )
             previous = entry
 

@@ -11,6 +11,7 @@ from contextmode.distill.segments import Turn, segment_ends
 from contextmode.distill.summaries import Sentence, ask_and_outcome, prose_sentences
 from contextmode.policy import Policy
 from contextmode.recall.index import unpack_terms
+from contextmode.recall.passages import unpack_passages
 from contextmode.records import Record
 from contextmode.text.quoting import label
 from contextmode.view.entry import Entry
@@ -130,7 +131,9 @@ def _turns(entries: list[Entry], start: int, stop: int) -> Iterator[Turn]:
             yield Turn(
                 end=position,
                 tokens=sum(entry.tokens for entry in members),
-                terms=frozenset(unpack_terms(b"".join(entry.terms[:400] for entry in members))),
+                terms=frozenset(
+                    unpack_terms(b"".join(next(unpack_passages(entry.passages)).terms for entry in members))
+                ),
                 after_pause=first > 0 and starts_sitting(entries[first - 1], entries[first]),
                 is_step=entries[first].message.role != "user",
             )

@@ -4,6 +4,7 @@ import json
 import math
 import threading
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from contextmode.distill.ledger import Ledger
 from contextmode.records import Record
 from contextmode.store.log import NEVER_WRITTEN, Event
 from contextmode.store.payloads import PAYLOADS, MessageData, Payload, RecordData, Restore, Retire, Vectors
+from contextmode.text.terms import TERMS_VERSION
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.codec import analysis_name, decode_message, decode_record, measure, record_terms
 from contextmode.view.entry import Entry
@@ -48,7 +50,7 @@ class Timeline:
         """Every message and record, retired ones too. A restored message moves to the end."""
         self.retired: set[MessageKey] = set()
         self._record_terms: dict[MessageKey, bytes] = {}
-        self._vector_batches: list[tuple[list[MessageKey], bytes]] = []
+        self._vector_batches: list[tuple[str, Vectors, bytes]] = []
         self._rebuild()
 
     def history(self, scene: str) -> SceneHistory:
@@ -77,13 +79,14 @@ class Timeline:
 
     def adopt_vectors(self, probe: NDArray[np.float32]) -> None:
         """Use the stored vectors of the model that embeds the probe sentence as `probe`."""
-        for keys, blob in self._vector_batches:
-            vectors = np.frombuffer(blob, "<f4").reshape(len(keys) + 1, -1)
+        for session_id, batch, blob in self._vector_batches:
+            edges = list(accumulate(batch.counts or [1] * len(batch.seqs), initial=1))
+            vectors = np.frombuffer(blob, "<f4").reshape(edges[-1], -1)
             if vectors.shape[1] != len(probe) or np.linalg.norm(vectors[0] - probe) > _SAME_MODEL:
                 continue
-            for key, vector in zip(keys, vectors[1:], strict=True):
-                if entry := self.entry(key):
-                    entry.vector = vector
+            for seq, (start, stop) in zip(batch.seqs, pairwise(edges), strict=True):
+                if entry := self.entry(key := (session_id, seq)):
+                    entry.vectors = vectors[start:stop]
                     if key not in self.retired:
                         self.history(entry.scene).add_vector(entry)
         self._vector_batches.clear()
@@ -95,7 +98,8 @@ class Timeline:
             case RecordData():
                 key = (session_id, event.seq)
                 record = self.items[key] = decode_record(data, session_id, event.scene, event.seq)
-                self._record_terms[key] = record_terms(record) if event.blob is None else event.blob
+                stored = event.blob if data.terms_version == TERMS_VERSION else None
+                self._record_terms[key] = record_terms(record) if stored is None else stored
                 self._place_record(record)
             case Retire():
                 self.retired.update((session_id, seq) for seq in data.seqs)
@@ -104,18 +108,18 @@ class Timeline:
                 self._restore(session_id, data.seqs)
             case Vectors() if event.blob:
                 self.size += 2 * len(event.blob)
-                self._vector_batches.append(([(session_id, seq) for seq in data.seqs], event.blob))
+                self._vector_batches.append((session_id, data, event.blob))
 
     def _apply_message(self, session_id: str, event: Event, data: MessageData) -> None:
         key, message = (session_id, event.seq), decode_message(data, event.native)
         if event.blob is not None and data.analysis == self._analysis:
-            (tokens, line_tokens, marks), terms = data.tokens, event.blob
+            (tokens, line_tokens), passages = data.tokens, event.blob
         else:
-            (tokens, line_tokens, marks), terms = measure(message, self._tokenizer)
+            (tokens, line_tokens), passages = measure(message, self._tokenizer)
         # The history's copy of the name, or each message would keep its own row's.
         scene = self.history(str(event.scene)).scene
         entry = Entry(
-            key, message, scene, tokens, line_tokens, marks, terms, data.resent, event.time, learn=data.learn
+            key, message, scene, tokens, line_tokens, passages, data.resent, event.time, learn=data.learn
         )
         entry.follows = data.follows
         self.size += len(event.native or "")
@@ -132,7 +136,7 @@ class Timeline:
         entry.message.native, entry.message.translated, entry.cache = newer.message.native, None, None
         if entry.message != newer.message:
             entry.message, entry.tokens, entry.line_tokens = newer.message, newer.tokens, newer.line_tokens
-            self._reordered = True
+            entry.passages, self._reordered = newer.passages, True
 
     def _restore(self, session_id: str, seqs: list[int]) -> None:
         self._reordered = True
@@ -164,7 +168,7 @@ class Timeline:
         self.live.append(entry)
         history = self.history(entry.scene)
         history.add_entry(entry)
-        if entry.vector is not None:
+        if entry.vectors is not None:
             history.add_vector(entry)
 
     def _place_record(self, record: Record) -> None:

@@ -6,13 +6,14 @@ from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import message_block
 from contextmode.modes.request import BuildRequest
-from contextmode.recall.rank import Ranking, rank
+from contextmode.modes.searching import search_passages
+from contextmode.recall.rank import Ranking
 from contextmode.view.history import SceneHistory
 
-_USUAL_LINE = 26
-_LEAST_LINES = 45
-_LEAST_CACHED = 1024
-_RERANKED = 40
+# The probability per token of a match that may displace the window, and of one that is worth quoting at all.
+_STRONG, _WEAK = 3e-4, 2e-5
+# On an ordinary turn, only a far likelier match may.
+_ASKS_ABOUT_THE_PAST, _SURE = 0.5, 5e-3
 _SPARE = 1.1
 _LEAST_EXCERPT = 100
 _ANNOTATION_TOKENS = 40
@@ -26,21 +27,20 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     has_all = plan.whole and len(history.entries) == len(request.history.entries)
     if has_all or not plan.recall or not request.query.weights:
         return
-    if request.embed:
-        request.query.vector = request.embed(request.query.text)
     own, most = request.history, plan.recall
-    # Enough candidates to fill the allowance, even where people write a few words at a time.
-    line = min(_USUAL_LINE, 0.7 * own.offsets()[-1] / len(own.entries)) if own.entries else _USUAL_LINE
-    ranking = _rank(request, plan, history, max(_LEAST_LINES, int(plan.recall / line)))
-    positions, quoted = _reranked(request, history, ranking.positions), _quoted(request, plan, history)
+    ranking, quoted = _rank(request, plan, history), _quoted(request, plan, history)
+    likely, possible = (
+        [match.position for match in ranking.matches if match.probability >= floor * match.tokens]
+        for floor in (_STRONG if ranking.need > _ASKS_ABOUT_THE_PAST else _SURE, _WEAK)
+    )
     strong: list[Block] = []
     weak: list[Block] = []
     wanted, said, entries, start = 0, {""}, history.entries, plan.start
     # A match inside the window needs quoting only if the window might lose its place to the other matches.
     in_window: list[tuple[int, int]] = []
     for blocks, matches, enough in (
-        (strong, positions[: ranking.strong], int(_SPARE * most)),
-        (weak, positions[ranking.strong :], max(plan.spare, _usual(plan))),
+        (strong, dict.fromkeys(likely), int(_SPARE * most)),
+        (weak, possible, max(plan.spare, _usual(plan))),
     ):
         for position in matches:
             if wanted > enough:
@@ -62,46 +62,29 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     yield Offer(PackOrder.BACKGROUND, weak, "it may bear on the question", most, "recall")
 
 
-def _rank(request: BuildRequest, plan: Plan, history: SceneHistory, limit: int) -> Ranking:
+def _rank(request: BuildRequest, plan: Plan, history: SceneHistory) -> Ranking:
     """The search stops short of the current turn, so it reads the same whether or not that is stored yet."""
-    own, query = request.history, request.query
+    own = request.history
     # The latest turns are sure of their place, and a statement displaces none of the window.
     latest = (
         own.turn_starts[plan.first_whole_turn] if plan.first_whole_turn < plan.turns else request.turn_start
     )
-    shown, stop = (plan.start, plan.start) if query.only_tells else (latest, request.turn_start)
-    cached = request.free - _usual(plan) >= _LEAST_CACHED
+    shown, stop = latest, request.turn_start
     if history is own:
-        return rank(history.snapshot(stop), query, range(shown, stop), limit, cached=cached)
+        return search_passages(
+            request, history, stop, range(shown, stop), 2 * plan.recall, range(latest, stop)
+        )
     # Among all the user's sessions, the current turn comes last unless another has been written to since.
     hidden = [history.positions[entry.key] for entry in own.entries[shown:] if entry.key in history.positions]
     size, current = len(history.entries), {entry.key for entry in request.turn}
     while size and history.entries[size - 1].key in current:
         size -= 1
-    return rank(
-        history.snapshot(size),
-        query,
-        [position for position in hidden if position < size],
-        limit,
-        cached=cached,
-    )
+    return search_passages(request, history, size, [p for p in hidden if p < size], 2 * plan.recall)
 
 
 def _window_tokens(request: BuildRequest, plan: Plan) -> int:
     offsets = request.history.offsets()
     return offsets[request.turn_start] - offsets[plan.start] + sum([entry.tokens for entry in request.turn])
-
-
-def _reranked(request: BuildRequest, history: SceneHistory, positions: list[int]) -> list[int]:
-    texts = (
-        [history.entries[position].message.text for position in positions[:_RERANKED]]
-        if request.rerank
-        else []
-    )
-    if request.rerank and texts and (scores := request.rerank(request.question, texts)):
-        best = sorted(range(len(texts)), key=lambda number: -scores[number])
-        return [positions[number] for number in best] + positions[_RERANKED:]
-    return positions
 
 
 def _quoted(request: BuildRequest, plan: Plan, history: SceneHistory) -> dict[int, Block]:
@@ -125,7 +108,7 @@ def _block(
     if _ANNOTATION_TOKENS < whole <= _excerpt_tokens(plan, is_hit=False):
         quoted[position] = message_block(request, history, position, "recalled", whole)
         return quoted[position]
-    limit = _excerpt_tokens(plan, is_hit=position in ranking.hits)
+    limit = _excerpt_tokens(plan, is_hit=any(m.is_hit and m.position == position for m in ranking.matches))
     return message_block(request, history, position, "recalled", limit, ranking.weights)
 
 

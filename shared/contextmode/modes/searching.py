@@ -1,0 +1,42 @@
+"""Searching a history for the current question, with the embedder and the reranker if there are any."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from contextmode.modes.request import BuildRequest
+from contextmode.recall.passages import texts_for_models
+from contextmode.recall.rank import Match, Ranking, rank, reranked
+from contextmode.view.history import SceneHistory
+
+# The reranker reads this many of the likeliest passages, from enough tokens to hold them. That is two or three
+# times what a small budget has room for, and takes a small cross-encoder about half a second on one core.
+_RERANKED, _RERANKED_TOKENS = 100, 8000
+
+
+def search_passages(
+    request: BuildRequest,
+    history: SceneHistory,
+    size: int,
+    hidden: Sequence[int],
+    room: int,
+    previous: range = range(0),
+) -> Ranking:
+    """Rank the passages of a history's first `size` messages. `recall.rank.rank` describes the rest."""
+    query = request.query
+    if request.embed and query.weights and query.vector is None:
+        query.vector = request.embed(query.text)
+    if not request.rerank:
+        return rank(history.snapshot(size), query, hidden, room, previous)
+    ranking = rank(history.snapshot(size), query, hidden, max(room, _RERANKED_TOKENS), previous)
+    matches = sorted(ranking.matches, key=lambda match: -match.probability)
+    texts = _texts(request, history, matches[:_RERANKED])
+    scores = request.rerank(query.text, texts) if texts else None
+    return ranking if scores is None else ranking._replace(matches=reranked(matches, scores))
+
+
+def _texts(request: BuildRequest, history: SceneHistory, matches: Sequence[Match]) -> list[str]:
+    @cache
+    def of_message(position: int) -> dict[int, str]:
+        return texts_for_models(history.entries[position].message, request.mask)
+
+    return [of_message(match.position)[match.start] for match in matches]

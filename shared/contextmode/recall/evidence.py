@@ -1,0 +1,112 @@
+"""Searching a corpus for a query in each of the ways that ranking weighs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from contextmode.recall.corpus import CorpusSnapshot, Similarities
+from contextmode.recall.index import TERM, Positions, Scores, highest, totals
+from contextmode.recall.query import Query
+from contextmode.recall.related import related_terms
+
+REACH = 4
+"""How many messages on either side of a message are its neighbours."""
+
+# People seldom say their own names, so a speaker's name is a weak search term.
+_SPEAKERS_NAME = 0.1
+# The best of a bad lot is not a good match. To count in full it must have this share of the query's weight.
+_ENOUGH_OF_THE_QUERY = 0.4
+# Related words are looked up for this many of the query's rarest words, and so many uses of each are read.
+_EXPANDED_WORDS, _RELATED_USES = 12, 60
+# The second search starts from this many of the best matches.
+_SEEDS = 5
+# A search for passages like some others reads this many of their terms, and uses the best few.
+_TERMS_READ, _TERMS_USED = 400, 24
+# A term that more passages hold leads everywhere.
+_COMMON = 300
+
+
+class Evidence(NamedTuple):
+    """What the searches found. Each array has a score for every passage, and a full match is about 1.
+
+    Those for messages end with `REACH` zeros, which are the neighbours of both the last and the first.
+    """
+
+    words: Scores
+    """BM25 for the query's own words."""
+    message_words: Scores
+    """For each message, the same with each word counted once over all its passages."""
+    fresh_words: Scores
+    """For each message, the same with a word counting for less if a neighbour before it has it too."""
+    related: Scores
+    """BM25 for words that are near in meaning to the query's."""
+    second_hop: Scores
+    """Rare words shared with the best matches: my boss, then her name, then her phone."""
+    like_previous: Scores
+    """Rare words shared with the turn that the query follows."""
+    similarities: Similarities | None
+    weights: dict[int, float]
+    """The query's terms that were found, with their rarity included."""
+    speaker: int
+    """The number of the one speaker that the query names, or 0."""
+    best_match: float
+    """The best BM25 score, in words that only one passage has."""
+    covered: float
+    """The best BM25 score as a share of what a passage with all the query's words would have."""
+
+
+def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
+    """Search a corpus that is not empty. `previous` has the positions of the turn that the query follows."""
+    index, named = corpus.index, corpus.named_in(query.weights)
+    asked = query.fragments | query.weights | {term: _SPEAKERS_NAME for one in named for term in one.name}
+    terms, given = np.fromiter(asked, np.int64), np.fromiter(asked.values(), float)
+    found = index.matches(terms, given)
+    pairs = zip(asked, found.weights.tolist(), strict=True)
+    weights = {term: weight for term, weight in pairs if weight and term in query.weights}
+    best, unique_word = float(found.scores.max()), max(index.rarity(1), 1.0)
+    scale = max(best, unique_word, _ENOUGH_OF_THE_QUERY * sum(weights.values()))
+    words = found.scores / scale
+
+    messages, gains = corpus.passages["message"][found.documents], found.gains / scale
+    since_said = np.full(len(messages), REACH + 1)
+    np.subtract(messages[1:], messages[:-1], out=since_said[1:], where=found.terms[1:] == found.terms[:-1])
+    freshness = np.minimum(since_said / (REACH + 1), 1)
+
+    rarest = highest((given == 1) / (1 + index.frequencies(terms)), _EXPANDED_WORDS)
+    related = index.matches(*related_terms(terms[rarest].tolist()), _RELATED_USES)
+    seeds = highest(words, _SEEDS)
+    second_hop = _like(corpus, seeds, words[seeds] ** 2, asked)
+    second_hop *= best / scale / max(second_hop.max(), unique_word)
+    second_hop[seeds] = best / scale
+    latest = np.array(corpus.passages_of(previous)[-_TERMS_READ:], np.intp)
+    like_previous = _like(corpus, latest, np.ones(len(latest)), {})
+    like_previous /= max(like_previous.max(), unique_word)
+    return Evidence(
+        words=words,
+        message_words=totals(messages, gains * (since_said > 0), corpus.size + REACH),
+        fresh_words=totals(messages, gains * freshness, corpus.size + REACH),
+        related=related.scores / scale,
+        second_hop=second_hop,
+        like_previous=like_previous,
+        similarities=None if query.vector is None else corpus.similarities(query.vector),
+        weights=weights,
+        speaker=named[0].number if len(named) == 1 else 0,
+        best_match=best / unique_word,
+        covered=best / np.where(found.weights > 0, found.weights, unique_word * given).sum(),
+    )
+
+
+def _like(corpus: CorpusSnapshot, seeds: Positions, shares: Scores, skipped: dict[int, float]) -> Scores:
+    """How well each other passage matches the most telling terms of the seeds, which count by their shares."""
+    index, most = corpus.index, TERM.itemsize * (_TERMS_READ // max(1, len(seeds)))
+    texts = [corpus.terms[seed][:most] for seed in seeds.tolist()]
+    lengths = np.array([len(text) // TERM.itemsize for text in texts], np.intp)
+    terms, places = np.unique(np.frombuffer(b"".join(texts), TERM).astype(np.int64), return_inverse=True)
+    use = np.sqrt(np.bincount(places, (shares**2 / (lengths + 1)).repeat(lengths), len(terms)))
+    counts = index.frequencies(terms)
+    # A term that no other passage has leads nowhere.
+    worth = use * np.log(index.size / counts) * (1 - 1 / counts) * (counts <= _COMMON)
+    best = [place for place in highest(worth, _TERMS_USED).tolist() if int(terms[place]) not in skipped]
+    scores = index.matches(terms[best], worth[best] / (worth.max(initial=0) or 1)).scores
+    scores[seeds] = 0
+    return scores

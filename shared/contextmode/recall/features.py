@@ -1,0 +1,138 @@
+"""The named features that ranking weighs. Their weights are in `weights.toml`."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contextmode.recall import traits
+from contextmode.recall.corpus import CorpusSnapshot, Similarities
+from contextmode.recall.evidence import REACH, Evidence
+from contextmode.recall.index import Positions, Scores
+from contextmode.recall.query import Query
+
+Features = dict[str, NDArray[Any]]
+
+# How much of a message's score comes from each of its neighbours, earliest first, and from itself. Earlier ones
+# count for more, since an answer follows its question.
+_NEARBY = np.array([0.4, 0.5, 0.7, 0.8, 1, 0.7, 0.5, 0.3, 0])
+_OFFSETS = np.arange(-REACH, REACH + 1)[:, None]
+# In the overall order, the neighbours' words count for this much beside a passage's own.
+_NEARBY_IN_ORDER = 0.6
+# A sitting opens with news. The effect has halved after this many messages.
+_OPENING_MESSAGES = 3
+# Added to a length in tokens before its logarithm is taken, so that the shortest lines do not stand out.
+_SHORT_LINE = 3
+# A few sentences, in tokens. Up to here a message's length says nothing.
+_LONG_MESSAGE = 80
+# The terms of a usual question. One with more is likely to bring its own material.
+_USUAL_TERMS = 12
+
+
+def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, chosen: Positions) -> Features:
+    """For each feature, its value for each of the `chosen` passages, which are in order."""
+    passages = corpus.passages.take(chosen)
+    position, own_traits = passages["message"], passages["traits"]
+    messages = corpus.messages.take(position)
+    words, related, from_user = evidence.words[chosen], evidence.related[chosen], messages["from_user"]
+    nearby = _NEARBY @ evidence.fresh_words[position + _OFFSETS]
+    words_before = evidence.message_words[position - 1]
+    follows_user = corpus.messages["from_user"][position - 1]
+    follows_question = corpus.passages["traits"][messages["first_passage"] - 1] & traits.ASKS > 0
+    sitting = np.cumsum(np.diff(messages["sitting_start"], prepend=0) > 0)
+    asks, first_person = own_traits & traits.ASKS > 0, own_traits & traits.FIRST_PERSON > 0
+    second_person = own_traits & traits.SECOND_PERSON > 0
+    about_me, about_you = query.traits & traits.FIRST_PERSON > 0, query.traits & traits.SECOND_PERSON > 0
+    by_subject = messages["speaker"] == evidence.speaker if evidence.speaker else from_user & about_me
+    in_period = np.zeros(len(chosen), bool)
+    for start, end in query.periods:
+        in_period |= (messages["time"] >= start) & (messages["time"] < end)
+    overall = words + related + _NEARBY_IN_ORDER * nearby
+    features = {
+        # It has the query's words: beside the best match, and beside a word that only one passage has.
+        "words": words,
+        "rare_words": np.log1p(words * evidence.best_match),
+        # It is the best match, and that is a good one.
+        "decisive_words": words**2 * math.log1p(evidence.best_match),
+        "message_words": np.sqrt(evidence.message_words[position]),
+        "related_words": np.sqrt(related),
+        "second_hop": evidence.second_hop[chosen],
+        # Few passages do better on words, related words and neighbours together.
+        "place_in_order": place_in_order(overall),
+        # The messages around it have the words.
+        "nearby_words": nearby / max(nearby.max(), 1),
+        # That says more for a question about a third thing than for a remark, or a question about oneself.
+        "nearby_words_impersonal": nearby / max(nearby.max(), 1) * (not about_me and not query.only_tells),
+        "sitting_words": np.sqrt(np.bincount(sitting, words**2))[sitting],
+        "answers_a_match": words_before * follows_question,
+        "replies_to_a_match": words_before * (follows_user & ~from_user),
+        "asks_for_a_match": evidence.message_words[position + 1] * from_user,
+        "continues_a_match": evidence.message_words[position - 2],
+        # It is like the turn before the query, which matters more the less the query says.
+        "like_previous_turn": np.sqrt(evidence.like_previous[chosen] / len(query.weights)),
+        # Its speaker is the one whom the query names, or the user if the query says "I".
+        "by_subject": by_subject,
+        "subject_on_self": by_subject & first_person,
+        # The query asks what "you" said.
+        "by_assistant_asked": ~from_user & (about_you and query.looks_back),
+        # The query is a remark, and the passage is somebody's remark about themselves.
+        "remark_on_self": first_person & ~second_person & ~asks & query.only_tells,
+        "preference_for_advice": messages["is_personal"] & query.wants_advice,
+        "time_for_when": (own_traits & traits.TELLS_A_TIME > 0) & query.asks_when,
+        "number_for_how_many": (own_traits & traits.HAS_A_NUMBER > 0) & query.asks_how_many,
+        "in_period": in_period,
+        # It adds something, and does not repeat what was said: this is what spreads recall over the evidence.
+        "new_terms": np.log1p(passages["new_terms"]),
+        "fresh_terms": np.log1p(passages["fresh_terms"]),
+        "states_a_fact": messages["states_a_fact"],
+        "opens_a_sitting": _OPENING_MESSAGES / (_OPENING_MESSAGES + position - messages["sitting_start"]),
+        "asks": asks,
+        "from_user": from_user,
+        "length": np.log(passages["tokens"] + _SHORT_LINE),
+        "long_message": np.log(np.maximum(messages["tokens"] / _LONG_MESSAGE, 1)),
+        "age": np.log(corpus.size - position),
+    }
+    if evidence.similarities:
+        features |= _meaning_features(evidence.similarities, evidence, chosen)
+    return features
+
+
+def query_features(query: Query, evidence: Evidence) -> dict[str, float]:
+    """The signs of whether a message asks about the past, or goes on with the work at hand."""
+    return {
+        "always": 1,
+        "looks_back": query.looks_back,
+        "asks": query.traits & traits.ASKS > 0,
+        "only_tells": query.only_tells,
+        "wants_advice": query.wants_advice,
+        "asks_when_or_how_many": query.asks_when or query.asks_how_many,
+        "names_a_speaker": evidence.speaker > 0,
+        "second_person": query.traits & traits.SECOND_PERSON > 0,
+        "is_code": query.traits & traits.IS_CODE > 0,
+        "is_long": math.log(max(1, len(query.weights) / _USUAL_TERMS)),
+        "is_short": 1 / len(query.weights),
+        "best_match": math.log1p(evidence.best_match),
+        # Its words are in the latest messages.
+        "recent_words": min(1, evidence.message_words[-2 * REACH :].max()),
+    }
+
+
+def _meaning_features(similarities: Similarities, evidence: Evidence, chosen: Positions) -> Features:
+    meaning = similarities.to_query[chosen]
+    nearby = _NEARBY @ np.maximum(similarities.to_query.take(chosen + _OFFSETS, mode="clip"), 0) ** 2
+    return {
+        "meaning": meaning,
+        "nearby_meaning": np.sqrt(nearby),
+        # When many rare words agree, as in a full name, an embedding can only blur the answer.
+        "meaning_beside_words": meaning * math.log1p(evidence.best_match),
+        # Small talk is near every question.
+        "blandness": similarities.to_mean[chosen],
+    }
+
+
+def place_in_order(scores: Scores) -> Scores:
+    """Minus the logarithm of each score's rank. Equal scores share their middle rank."""
+    _, kind, counts = np.unique(-scores, return_inverse=True, return_counts=True)
+    ranks: Scores = -np.log(counts.cumsum() - (counts - 1) / 2)
+    return ranks[kind]

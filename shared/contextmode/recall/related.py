@@ -1,0 +1,44 @@
+"""Words that are near in meaning, so that "which pets?" can find "my puppy" with no embedder.
+
+`training/related_words.py` makes the table. Only questions are expanded, so nothing from it is stored.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contextmode.recall.index import Scores, Terms
+
+TABLE = Path(__file__).with_name("related_words.npz")
+
+
+class _Table(NamedTuple):
+    rows: dict[int, int]
+    terms: Terms
+    neighbours: NDArray[np.uint16]
+    """For each row, the rows of the words nearest to it."""
+    percent: NDArray[np.uint8]
+    """How near each of them is."""
+
+
+def related_terms(terms: Iterable[int]) -> tuple[Terms, Scores]:
+    """The terms that are near in meaning to some terms, and how near each is, from 0 to 1."""
+    table = _table()
+    own = [table.rows[term] for term in terms if term in table.rows]
+    nearness = np.zeros(len(table.terms), np.uint8)
+    np.maximum.at(nearness, table.neighbours[own].ravel(), table.percent[own].ravel())
+    nearness[own] = 0
+    rows = (nearness > 0).nonzero()[0]
+    return table.terms[rows], nearness[rows] / 100
+
+
+@cache
+def _table() -> _Table:
+    with np.load(TABLE) as file:
+        terms = file["terms"].astype(np.int64)
+        rows = {term: row for row, term in enumerate(terms.tolist())}
+        return _Table(rows, terms, file["neighbours"], file["percent"])
