@@ -39,7 +39,7 @@ def assert_clean(notebook):
 @each_notebook
 def test_a_notebook_runs_offline(path, tmp_path):
     pytest.importorskip(FRAMEWORKS.get(path.stem, "contextmode"))
-    shutil.copy(FOLDER / "offline.py", tmp_path)
+    shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
     notebook = nbformat.read(path, as_version=4)
     notebook.cells.insert(0, nbformat.v4.new_code_cell(NO_NETWORK))
     keyless = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
