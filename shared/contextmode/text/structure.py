@@ -48,7 +48,11 @@ def shorten_data(
         return len(text) <= limit * _CHARS_PER_TOKEN and count(text) <= limit
 
     def largest(form: Callable[[int], str], sizes: range) -> str:
-        fitting = bisect_left(sizes, True, key=lambda size: not fits(form(size)))
+        # Upwards from a small size, since a form costs as much to write as it is long.
+        stop = _SHORT_LIST
+        while stop < len(sizes) and fits(form(sizes[stop])):
+            stop *= 4
+        fitting = bisect_left(sizes[:stop], True, key=lambda size: not fits(form(size)))
         return form(sizes[fitting - 1]) if fitting else ""
 
     if fits(text := outline(data)):

@@ -113,7 +113,8 @@ def _normalized(text: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    return text.translate(_ASCII_SIGNS).split() if text.isascii() else _WORD.findall(text)
+    found = text.translate(_ASCII_SIGNS).split() if text.isascii() else _WORD.findall(text)
+    return [word[:_LONGEST_WORD] for word in found]  # Here, or the caches would keep a long one whole.
 
 
 def _unspaced_terms(text: str) -> list[str]:
@@ -155,8 +156,8 @@ def _term(word: str) -> str:
     if word in _STOP:
         return ""
     if word.isdecimal():
-        return "".join(str(int(digit)) for digit in word[:_LONGEST_WORD])
-    word, script = _IRREGULAR.get(word, word[:_LONGEST_WORD]), _script(word)
+        return "".join(str(int(digit)) for digit in word)
+    word, script = _IRREGULAR.get(word, word), _script(word)
     if script not in _SCRIPTS["stemmers"]:
         return _unaccented(word)
     # The English stemmer knows no accents, while the others need their marks to see endings.
@@ -170,6 +171,4 @@ def _fragments(word: str) -> tuple[int, ...]:
     if word in _STOP or word in _OTHER_SIGNS or any(map(str.isdigit, word)):
         return ()
     # The sign in front keeps a fragment apart from a whole word with the same letters.
-    return tuple(
-        ids_of(f"#{part}" for part in _sequences(f" {_unaccented(word[:_LONGEST_WORD])} ", _FRAGMENT))
-    )
+    return tuple(ids_of(f"#{part}" for part in _sequences(f" {_unaccented(word)} ", _FRAGMENT)))
