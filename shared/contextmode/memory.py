@@ -76,7 +76,7 @@ class ContextMode:
         retention = Retention(database, self.namespace, days, background) if days else None
         self._runtime = Runtime(
             database=database,
-            views=ViewCache(database, self.tokenizer, retention),
+            views=ViewCache(database, self.tokenizer, retention, background),
             tokenizer=self.tokenizer,
             registry=registry,
             detectors=tuple(detectors),

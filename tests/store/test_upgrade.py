@@ -11,7 +11,8 @@ from contextmode import ContextMode, StoreError
 from contextmode.store import migrations, scrubbing
 from contextmode.store.address import nested_id, owner_key, session_key
 from contextmode.store.schema import FORMAT
-from tests.store.tools import all_bytes, execute, tables, texts
+from contextmode.view import timeline
+from tests.store.tools import NOW, PATIENCE, all_bytes, execute, tables, texts
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format1.db"
 NESTED = nested_id("trip", "helper")
@@ -63,6 +64,18 @@ def test_an_upgrade_that_fails_changes_nothing(old_store, open_memory, monkeypat
     with pytest.raises(ZeroDivisionError):
         ContextMode(old_store)
     assert format_of(old_store) == 1 and tables(old_store) == before
+
+
+def test_messages_of_format_1_are_analysed_again_only_once(old_store, open_memory, monkeypatch):
+    memory = open_memory(old_store)
+    prompt = (
+        (session := memory.session("trip", user_id="mara")).build("Which lighthouse?", now=NOW).to_openai()
+    )
+    dump = session.dump()
+    assert memory.flush(PATIENCE)
+    monkeypatch.delattr(timeline, "measure")
+    session = open_memory(old_store).session("trip", user_id="mara")
+    assert session.build("Which lighthouse?", now=NOW).to_openai() == prompt and session.dump() == dump
 
 
 def test_a_read_only_backup_is_read_as_it_is(old_store, open_memory):

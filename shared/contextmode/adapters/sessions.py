@@ -46,7 +46,7 @@ def scratch_memory(memory: ContextMode) -> ContextMode:
         scratch = ContextMode(policy=memory.policy, namespace=memory.namespace)
         scratch.tokenizer, empty = memory.tokenizer, scratch._runtime
         empty.database.fences.in_use = False
-        views = ViewCache(empty.database, memory.tokenizer, None)
+        views = ViewCache(empty.database, memory.tokenizer, None, empty.background)
         scratch._runtime = replace(
             memory._runtime, database=empty.database, views=views, llm=None, semantics=empty.semantics
         )

@@ -5,9 +5,13 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar, cast
 
+from contextmode.background import Background
 from contextmode.cache.footprint import Footprint
+from contextmode.cache.reanalysis import reanalyse
 from contextmode.cache.retention import Retention
 from contextmode.errors import StoreError
 from contextmode.store import log, ownership
@@ -26,7 +30,7 @@ Check = Callable[[Connection], None]
 
 CACHED_VIEWS = 512
 """The most sessions and user histories that are kept."""
-CACHED_BYTES = 170_000_000
+CACHED_BYTES = 160_000_000
 """Roughly the most memory that they take together. The caches of words and token counts make it up to 200 MB."""
 _PAGE = 4000
 """Events read in one query."""
@@ -48,10 +52,13 @@ class ViewCache:
     Locks are taken in one order: a session's view, then its user's, then the database.
     """
 
-    def __init__(self, database: Database, tokenizer: Tokenizer, retention: Retention | None) -> None:
+    def __init__(
+        self, database: Database, tokenizer: Tokenizer, retention: Retention | None, background: Background
+    ) -> None:
         self.database = database
         self.retention = retention
         self._tokenizer = tokenizer
+        self._background = background
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -173,7 +180,7 @@ class ViewCache:
                     ownership.register(connection, address)
                 check(connection)
                 log.append(connection, address.owner, address.session, clock, batch.events)
-            self._apply(view, [address.session_id] * len(batch.events), batch.events, clock)
+            self._apply(view, address, [address.session_id] * len(batch.events), batch.events, clock)
 
     def _refresh(self, view: SessionView, address: Address) -> None:
         while True:
@@ -206,7 +213,11 @@ class ViewCache:
                 events = log.read_session(connection, address, view.head, _PAGE) if clock.tick else []
             is_last = len(events) < _PAGE
             self._apply(
-                view, [address.session_id] * len(events), events, clock if is_last else Clock(clock.epoch, 0)
+                view,
+                address,
+                [address.session_id] * len(events),
+                events,
+                clock if is_last else Clock(clock.epoch, 0),
             )
             if is_last:
                 return
@@ -217,10 +228,15 @@ class ViewCache:
         if clock.tick > user.clock.tick:
             with self.database.read() as connection:
                 rows = log.read_owner(connection, address, user.clock.tick, clock.tick, messages=messages)
-            self._apply(user, [row[0] for row in rows], [row[1] for row in rows], clock)
+            self._apply(user, address, [row[0] for row in rows], [row[1] for row in rows], clock)
 
     def _apply(
-        self, view: Timeline, session_ids: Sequence[str], events: Sequence[Event], clock: Clock
+        self,
+        view: Timeline,
+        address: Address,
+        session_ids: Sequence[str],
+        events: Sequence[Event],
+        clock: Clock,
     ) -> None:
         try:
             view.apply(session_ids, events)
@@ -228,6 +244,11 @@ class ViewCache:
             view.reset()  # Half applied, as after Ctrl-C: it is read again next time.
             raise
         view.clock = clock
+        while view.outdated and self.database.is_current:
+            outdated = replace(Address.of(address.namespace, view.outdated.pop(), None), owner=address.owner)
+            self._background.submit(
+                (outdated.session, "analysis"), partial(reanalyse, self.database, outdated, self._tokenizer)
+            )
 
     def _cached(self, owner: str, name: str, kind: type[Timeline]) -> Footprint:
         with self._lock:

@@ -38,11 +38,11 @@ class Database:
         self.read = self._backend.read
         self.transaction = self._backend.transaction
         try:
-            self.secret, is_current = self._prepare(create)
+            self.secret, self.is_current = self._prepare(create)
         except BaseException:
             self.close()
             raise
-        self.fences = Fences(self.secret, in_use=is_current)
+        self.fences = Fences(self.secret, in_use=self.is_current)
 
     def scrub(self) -> None:
         """Leave no byte of erased rows in SQLite's files. PostgreSQL's are its administrator's."""

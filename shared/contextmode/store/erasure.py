@@ -18,7 +18,7 @@ from contextmode.store.log import Event
 from contextmode.store.ownership import StoredSession
 from contextmode.store.payloads import PAYLOADS, Erased, MessageData
 from contextmode.store.schema import board_authors as authors
-from contextmode.store.schema import events, leases, owners, sessions
+from contextmode.store.schema import events, leases, sessions
 from contextmode.store.tombstones import TOMBSTONES, tombstone
 
 
@@ -83,7 +83,7 @@ def revise(database: Database, owner: str, change: Callable[[str, list[Event]], 
     `change` gets each session's id and its events, and returns those to keep, each as it was or rewritten.
     """
     with database.transaction(owner) as connection:
-        connection.run(select(owners.c.key).where(owners.c.key == owner).with_for_update())
+        log.lock_owner(connection, owner)
         changed = False
         for session, id in connection.run(
             select(sessions.c.key, sessions.c.id).where(sessions.c.owner == owner)
@@ -186,6 +186,6 @@ def _is_empty() -> ColumnElement[bool]:
 
 def _lock(connection: Connection, owner: str, session: str, *conditions: ColumnElement[bool]) -> bool:
     """Take the owner's write lock, and say whether the session is then still theirs and as described."""
-    connection.run(select(owners.c.key).where(owners.c.key == owner).with_for_update())
+    log.lock_owner(connection, owner)
     same = select(sessions.c.key).where(sessions.c.key == session, sessions.c.owner == owner, *conditions)
     return bool(connection.run(same))

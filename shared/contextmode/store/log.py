@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, select
 
 from contextmode.errors import ScopeError
+from contextmode.store import rows
 from contextmode.store.address import Address
 from contextmode.store.connection import Connection, insert_if_absent
 from contextmode.store.schema import events, owners, sessions
@@ -39,6 +40,7 @@ NEVER_WRITTEN = Clock(0, 0)
 
 _EVENT = [events.c[name] for name in Event._fields]
 _CLOCK = select(owners.c.epoch, owners.c.tick).where(owners.c.key == bindparam("owner"))
+_LOCK = _CLOCK.with_for_update()
 _ADVANCE = (
     owners.update()
     .where(owners.c.key == bindparam("owner"))
@@ -70,8 +72,8 @@ _APPEND = events.insert()
 
 def read_clock(connection: Connection, address: Address) -> Clock:
     """The clock of the session's owner."""
-    rows = connection.run(_CLOCK, {"owner": address.owner})
-    return Clock._make(rows[0]) if rows else NEVER_WRITTEN
+    found = connection.run(_CLOCK, {"owner": address.owner})
+    return Clock._make(found[0]) if found else NEVER_WRITTEN
 
 
 def begin_write(connection: Connection, address: Address) -> Clock:
@@ -86,11 +88,16 @@ def begin_write(connection: Connection, address: Address) -> Clock:
 
 def advance_clock(connection: Connection, owner: str) -> Clock:
     """Take the owner's write lock until the transaction ends, and return the clock's next tick."""
-    while not (rows := connection.run(_ADVANCE, {"owner": owner})):
+    while not (found := connection.run(_ADVANCE, {"owner": owner})):
         first = Clock(_random_epoch(), 1)
         if insert_if_absent(connection, owners, {"key": owner, **first._asdict()}):
             return first
-    return Clock._make(rows[0])
+    return Clock._make(found[0])
+
+
+def lock_owner(connection: Connection, owner: str) -> None:
+    """Take the owner's write lock until the transaction ends, if anything of theirs is stored."""
+    connection.run(_LOCK, {"owner": owner})
 
 
 def start_epoch(connection: Connection, owner: str) -> Clock:
@@ -109,12 +116,26 @@ def append(connection: Connection, owner: str, session: str, clock: Clock, new: 
     connection.run_many(_APPEND, [place | event._asdict() for event in new])
 
 
+def update_analysis(connection: Connection, address: Address, epoch: int, fresh: Sequence[Event]) -> None:
+    """Store new data and blobs for events, in order, unless anything was erased since they were read in `epoch`."""
+    lock_owner(connection, address.owner)
+    if read_clock(connection, address).epoch == epoch:
+        span = (events.c.session == address.session) & events.c.seq.between(fresh[0].seq, fresh[-1].seq)
+        changes = {event.seq: {"data": event.data, "blob": event.blob} for event in fresh}
+        rows.replace(
+            connection,
+            events,
+            span,
+            [row | changes.get(row["seq"], {}) for row in rows.read(connection, events, span)],
+        )
+
+
 def read_session(connection: Connection, address: Address, after: int, most: int = 2**31 - 1) -> list[Event]:
     """At most `most` of the events that follow position `after`. Raises if they are someone else's."""
-    rows = connection.run(_SESSION_EVENTS, {"session": address.session, "after": after, "most": most})
-    if rows and rows[0][-1] != address.owner:
+    found = connection.run(_SESSION_EVENTS, {"session": address.session, "after": after, "most": most})
+    if found and found[0][-1] != address.owner:
         raise not_yours(address)
-    return [Event._make(row[:-1]) for row in rows]
+    return [Event._make(row[:-1]) for row in found]
 
 
 def read_owner(
@@ -122,8 +143,8 @@ def read_owner(
 ) -> list[tuple[str, Event]]:
     """The events of all of an owner's sessions between two ticks, each with its session id."""
     parameters = {"owner": address.owner, "after": after, "until": until}
-    rows = connection.run(_OWNER_EVENTS if messages else _OWNER_RECORDS, parameters)
-    return [(row[-1], Event._make(row[:-1])) for row in rows]
+    found = connection.run(_OWNER_EVENTS if messages else _OWNER_RECORDS, parameters)
+    return [(row[-1], Event._make(row[:-1])) for row in found]
 
 
 def not_yours(address: Address) -> ScopeError:

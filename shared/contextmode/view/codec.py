@@ -29,6 +29,12 @@ def analysis_name(tokenizer: Tokenizer) -> str:
     return f"{tokenizer.name}/{TERMS_VERSION}"
 
 
+def is_outdated(data: MessageData, tokenizer: Tokenizer) -> bool:
+    """Whether an earlier version analysed a message, with this tokenizer. Another's counts may still be in use."""
+    name, _, version = (data.analysis or "").rpartition("/")
+    return name == tokenizer.name and int(version) < TERMS_VERSION
+
+
 def measure(message: Message, tokenizer: Tokenizer) -> tuple[tuple[int, int], bytes]:
     """A message's tokens and its tokens as a quoted line; and its passages with their search terms."""
     text = message.text

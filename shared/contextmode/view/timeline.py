@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from sys import getsizeof
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,14 @@ from contextmode.store.log import NEVER_WRITTEN, Event
 from contextmode.store.payloads import PAYLOADS, MessageData, Payload, RecordData, Restore, Retire, Vectors
 from contextmode.text.terms import TERMS_VERSION
 from contextmode.text.tokens import Tokenizer
-from contextmode.view.codec import analysis_name, decode_message, decode_record, measure, record_terms
+from contextmode.view.codec import (
+    analysis_name,
+    decode_message,
+    decode_record,
+    is_outdated,
+    measure,
+    record_terms,
+)
 from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 
@@ -49,6 +57,8 @@ class Timeline:
         self.items: dict[MessageKey, Entry | Record] = {}
         """Every message and record, retired ones too. A restored message moves to the end."""
         self.retired: set[MessageKey] = set()
+        self.outdated: set[str] = set()
+        """The sessions with messages that had to be analysed again, because an earlier version stored them."""
         self._record_terms: dict[MessageKey, bytes] = {}
         self._vector_batches: list[tuple[str, Vectors, bytes]] = []
         self._rebuild()
@@ -68,7 +78,9 @@ class Timeline:
         for start in range(0, len(new), _DECODED_AT_ONCE):
             batch = new[start : start + _DECODED_AT_ONCE]
             text = f"[{','.join([event.data for event in batch])}]"
-            self.size += 2 * len(text) + _OBJECT_BYTES * len(batch)
+            # Twice, for the copies that plugins make of a text and that the index makes of terms and vectors.
+            self.size += 2 * sum([getsizeof(event.data) + len(event.blob or b"") for event in batch])
+            self.size += _OBJECT_BYTES * len(batch)
             ids = session_ids[start : start + _DECODED_AT_ONCE]
             for session_id, event, data in zip(ids, batch, json.loads(text), strict=True):
                 if event.time is not None and event.time < self.oldest:
@@ -107,7 +119,6 @@ class Timeline:
             case Restore():
                 self._restore(session_id, data.seqs)
             case Vectors() if event.blob:
-                self.size += 2 * len(event.blob)
                 self._vector_batches.append((session_id, data, event.blob))
 
     def _apply_message(self, session_id: str, event: Event, data: MessageData) -> None:
@@ -116,6 +127,8 @@ class Timeline:
             (tokens, line_tokens), passages = data.tokens, event.blob
         else:
             (tokens, line_tokens), passages = measure(message, self._tokenizer)
+            if is_outdated(data, self._tokenizer):
+                self.outdated.add(session_id)
         # The history's copy of the name, or each message would keep its own row's.
         scene = self.history(str(event.scene)).scene
         entry = Entry(
