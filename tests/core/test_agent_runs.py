@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from contextmode import BudgetError, ContextMode, Policy
 from contextmode.cli.agent_run import scripted_run, still_there
-from tests.core.chats import new_session, section, sent, small_talk
+from tests.core.chats import new_session, section, sent, small_talk, turn
 from tests.core.runs import appended_share, ask, parallel, prompts_of, reads, source, step
 
 TASK = ask("Fix the rounding of refunds.")
@@ -161,6 +161,41 @@ def test_a_finished_run_is_remembered_through_the_next_one():
     session.extend([*run.messages, {"role": "assistant", "content": "That is all done."}])
     prompts = list(prompts_of(session, [*ask("Go on with what is left."), *reads(70)]))
     assert appended_share(prompts) >= 0.8 and all(holds_everything(run, prompt) for prompt in prompts)
+
+
+WRITTEN = {
+    "tags": ("<function=edit>\n<parameter=path>{}</parameter>\n</function>", ""),
+    "json": (
+        '<tool_call>\n{{"name": "edit", "arguments": {{"path": "{}"}}}}\n</tool_call>',
+        "<tool_response>\n",
+    ),
+    "react": ('Action: edit\nAction Input: {{"path": "{}"}}', "Observation: "),
+    "code": ("```bash\nrm {}\n```", "<returncode>0</returncode>\n"),
+}
+
+
+@pytest.mark.parametrize("shape", WRITTEN)
+def test_a_run_whose_results_are_user_messages_keeps_its_task_and_its_work(shape):
+    written, opening = WRITTEN[shape]
+    session, messages = new_session(3000), [*TASK]
+    for n in range(60):
+        said = "The bug is in the tax table." if n == 2 else "Let me go on."
+        messages += turn(opening + source(f"v{n}"), f"{said}\n{written.format(f'src/f{n}.py')}")[::-1]
+    session.extend(messages[:-1])
+    asked = session.build(messages[-1]["content"])
+    session.extend(messages[-1:])
+    text = sent(asked)
+    assert asked.messages[0].text == TASK[0]["content"] and text.endswith(source("v59"))
+    assert "The bug is in the tax table." in text and all(f"src/f{n}.py" in text for n in range(60))
+    assert sent(session.build(messages[-1]["content"])).count(source("v59")) == 1
+
+
+def test_a_person_who_answers_a_block_of_code_starts_a_new_turn():
+    session = new_session()
+    session.extend(
+        [*turn("How do I list files?", "```bash\nls\n```"), *turn("Output: a.txt. And hidden ones?")]
+    )
+    assert [row["turn"] for row in session.transcript()] == [1, 1, 2, 2]
 
 
 def test_the_llm_summarises_during_the_run():

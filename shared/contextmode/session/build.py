@@ -28,6 +28,7 @@ from contextmode.store.address import as_name
 from contextmode.text.quoting import LABELS, Labels
 from contextmode.text.terms import has_unspaced_script
 from contextmode.text.tokens import Tokenizer
+from contextmode.text.written_calls import is_output
 from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
@@ -157,7 +158,8 @@ def is_unanswered(history: SceneHistory, question: Message) -> bool:
     """Whether the log's last turn asks this question and has no final reply yet."""
     if not history.entries or history.entries[-1].message.is_final_reply:
         return False
-    return is_same(question, history.entries[history.turn_starts[-1]].message)
+    # In a run whose results are user messages, the latest result is asked as a question is.
+    return any(is_same(question, history.entries[at].message) for at in {history.turn_starts[-1], -1})
 
 
 def _check(options: BuildOptions) -> None:
@@ -176,14 +178,16 @@ def _current_turn(
 ) -> tuple[int, list[Entry]]:
     """How many messages come before the current turn, and that turn."""
     turn_start = len(history.entries)
+    last = history.entries[-1].message if turn_start else None
+    if question and last and host.adds_question and is_same(question, last):
+        return turn_start - 1, history.entries[-1:]
     if question is None:
         is_stored = bool(turn_start) and not host.adds_question
     else:
-        is_stored = is_unanswered(history, question) and not (
-            host.adds_question and history.turn_starts[-1] < turn_start - 1
-        )
+        is_stored = not host.adds_question and is_unanswered(history, question)
     new = [*([question] if question and not is_stored else []), *map(scope.admit, host.pending)]
-    turn_start = history.turn_starts[-1] if is_stored else turn_start
+    if is_stored or (question and last and not host.adds_question and is_output(last, question)):
+        turn_start = history.turn_starts[-1]
     added = [
         unstored(message, scope.scene, scope.runtime.tokenizer, number)
         for number, message in enumerate(new, 1)

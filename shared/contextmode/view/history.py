@@ -14,6 +14,7 @@ from contextmode.recall.corpus import Corpus, CorpusSnapshot, Indexed
 from contextmode.recall.index import Index
 from contextmode.recall.passages import unpack_passages
 from contextmode.records import Fact, Record
+from contextmode.text.written_calls import is_output
 from contextmode.view.entry import Entry
 
 T = TypeVar("T")
@@ -79,9 +80,10 @@ class SceneHistory:
         entry.facts = ()
         self.entries.append(entry)
         self.positions[entry.key] = position
-        if message.role == "user" or not position:
+        is_result = message.role == "tool" or (position and is_output(self.entries[-2].message, message))
+        if (message.role == "user" and not is_result) or not position:
             self.turn_starts.append(position)
-        if message.role == "tool":
+        if is_result:
             self.tool_results.append(position)
         if message.priority != "background":
             self.flagged.append(entry)
