@@ -30,6 +30,18 @@ def reads(count, first=1000, lines=40):
     ]
 
 
+def claims(rejected):
+    return [
+        {
+            "claim": f"BX-2026{n:04}",
+            "amount": 100 + n,
+            "person": "Li Lei",
+            "status": "rejected" if n == rejected else "paid",
+        }
+        for n in range(300)
+    ]
+
+
 def ask(text):
     return [{"role": "user", "content": text}]
 

@@ -94,6 +94,18 @@ def test_changes_errors_and_dead_ends_outlast_reads():
     assert re.search(r"read_file ×\d+: .*and \d+ more", text)
 
 
+@pytest.mark.parametrize(
+    "output",
+    [
+        'Traceback (most recent call last):\n  File "a.py", line 1\n    go()\nshop.Unset: no key\n[exit code 1]',
+        "ERROR:\nThere is no key.\nUsage:\n  shop [options]\n  shop --help",
+    ],
+)
+def test_a_failed_steps_line_says_why(output):
+    text = after([*TASK, *step(1, "shell", {"command": "python a.py"}, output), *reads(200, lines=10)])
+    assert re.search(r"shell\(python a.py\) → .*no key", text)
+
+
 PLANS = {
     "objects": lambda item: ("TodoWrite", {"todos": [{"id": "1", "content": item, "status": "pending"}]}),
     "phrases": lambda item: ("set_agenda", {"items": ["look around", item]}),
@@ -116,6 +128,15 @@ def test_a_plan_in_the_agents_own_words_stays():
     plan = "My plan:\n1. Find the rounding\n2. Fix it\n3. Tell finance"
     text = after([*TASK, *step(1, "ls", {}, "src", plan), *reads(200, lines=10)])
     assert re.search(r"Your latest plan.*\n.*My plan:\n +1. Find the rounding", text)
+
+
+@pytest.mark.parametrize("later", [10, 300])
+def test_what_another_agent_reported_outlasts_results(later):
+    report = (
+        f"I read the ledger.\n{source('seen')}\nThe cause is the tax table.\n{source('more')}\nThat is all."
+    )
+    asked = step(1, "delegate", {"to": "auditor", "brief": "Read the ledger and say what is wrong"}, report)
+    assert "The cause is the tax table." in after([*TASK, *asked, *reads(later)])
 
 
 def test_a_step_too_wide_to_send_is_seen_to_have_run():

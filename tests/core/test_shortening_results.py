@@ -8,8 +8,8 @@ import pytest
 
 from contextmode import Policy
 from contextmode.text import outlines
-from tests.core.chats import new_session, sent, small_talk
-from tests.core.runs import ask, parallel, reads, step
+from tests.core.chats import new_session, section, sent, small_talk
+from tests.core.runs import ask, claims, parallel, reads, step
 
 
 def order(n):
@@ -23,18 +23,6 @@ def order(n):
         "price": 70 + n,
         "status": "late",
     }
-
-
-def claims(rejected):
-    return [
-        {
-            "claim": f"BX-2026{n:04}",
-            "amount": 100 + n,
-            "person": "Li Lei",
-            "status": "rejected" if n == rejected else "paid",
-        }
-        for n in range(300)
-    ]
 
 
 def built(budget, *messages, **policy):
@@ -82,6 +70,16 @@ def test_a_log_keeps_its_errors_and_its_end(wrap):
     assert all(
         each in text for each in ("FATAL the disk is read-only", "ERROR retry", "stopped after 900 jobs")
     )
+
+
+def test_mentions_have_the_identifier_that_was_just_named_whole():
+    session = new_session(1500)
+    session.extend([*ask("查一下我的报销单"), *step(1, "list_claims", {}, json.dumps(claims(177)))])
+    session.add(
+        "assistant", "".join(f"BX-2026{n:04}已支付，" for n in range(170)) + "只有BX-20260177被驳回，缺发票。"
+    )
+    mentions = re.findall(r"BX-\d*", section(session.build("那张单子要怎么补"), "mentions"))
+    assert mentions[0] == "BX-20260177" and all(len(each) == 11 for each in mentions)
 
 
 def test_the_fields_that_the_application_names_stay():

@@ -1,9 +1,10 @@
 """The agents that keep their running tool loop within the budget."""
 
+import json
 import re
 
 import pytest
-from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 
 from contextmode import InputError
 from llamaindex_contextmode import (
@@ -13,6 +14,7 @@ from llamaindex_contextmode import (
     ContextModeMemory,
     memory_tools,
 )
+from tests.core.runs import claims, source
 from tests.llamaindex.hosts import ALLERGY, assistant, small_talk, text_of, user, weather
 from tests.support.provider import Call, Reply
 
@@ -128,3 +130,64 @@ async def test_react_is_shown_a_reply_that_could_not_be_parsed(provider, llm):
 async def test_a_bounded_agent_says_which_memory_it_needs(llm):
     with pytest.raises(InputError, match="ContextModeMemory"):
         await BoundedFunctionAgent(llm=llm).run("Hello.")
+
+
+def edit(path: str) -> str:
+    """Rewrite a module."""
+    return source(path)
+
+
+async def run_edit(code: str) -> str:
+    return source("line")
+
+
+RUNS = {
+    "function": (
+        lambda llm: BoundedFunctionAgent(tools=[edit], llm=llm),
+        lambda said, path: Reply(said, calls=[Call("edit", {"path": path})]),
+    ),
+    "react": (
+        lambda llm: BoundedReActAgent(tools=[edit], llm=llm),
+        lambda said, path: f'Thought: {said}\nAction: edit\nAction Input: {{"path": "{path}"}}',
+    ),
+    "code_act": (
+        lambda llm: BoundedCodeActAgent(run_edit, llm=llm),
+        lambda said, path: f"{said}\n<execute>edit('{path}')</execute>",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", RUNS)
+async def test_a_long_run_keeps_its_finding_and_its_changes(kind, provider, llm):
+    make, step = RUNS[kind]
+    finding, paths = "The valve sticks when it is cold.", [f"valve_{n}" for n in range(40)]
+    steps = [step(finding if path == paths[1] else "Let me go on.", path) for path in paths]
+    provider.reply, provider.max_tokens = in_turn(*steps, "Thought: Done.\nAnswer: All read."), 2500
+
+    await make(llm).run(QUESTION, memory=ContextModeMemory.from_defaults(max_tokens=2500), max_iterations=50)
+
+    last = provider.requests[-1].text
+    assert (
+        "already taken" in last
+        and finding in last
+        and all(re.search(rf"{path}\b", last) for path in paths[:-5])
+    )
+
+
+@pytest.mark.parametrize("agent", [BoundedFunctionAgent, FunctionAgent])
+async def test_the_unusual_row_of_a_result_reaches_the_agent_that_takes_over(agent, provider, llm):
+    def list_claims() -> str:
+        """The user's expense claims."""
+        return json.dumps(claims(177))
+
+    handoff = Call("handoff", {"to_agent": "finance", "reason": "A claim needs mending."})
+    provider.reply = in_turn(
+        Reply(calls=[Call("list_claims", {})]), Reply(calls=[handoff]), "Add the invoice."
+    )
+    desk = agent(name="desk", description="Looks things up.", tools=[list_claims], llm=llm)
+    finance = agent(name="finance", description="Mends claims.", llm=llm)
+
+    workflow = AgentWorkflow([desk, finance], root_agent="desk")
+    await workflow.run("What about my claims?", memory=ContextModeMemory.from_defaults(max_tokens=4000))
+
+    assert "BX-20260177|277|Li Lei|rejected" in provider.requests[-1].text

@@ -11,7 +11,7 @@ from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from contextmode.assemble.digest import digest, newest_states
-from contextmode.assemble.shrink import Keep, Sized, least_tokens, shorten, whole
+from contextmode.assemble.shrink import Keep, Sized, least_tokens, remembered, shorten, whole
 from contextmode.assemble.step_notes import note_of, problem_in
 from contextmode.assemble.turns import Step, results_of, shorten_together, tools_of
 from contextmode.policy import Policy
@@ -32,6 +32,8 @@ _RESULT_SHARE = 0.2
 _SUMMARY_SHARE = 0.2
 # What a cleared result keeps: JSON its own fields and identifiers, and an error or a short message its point.
 _DATA_TOKENS, _MESSAGE_TOKENS = 150, 60
+# Another agent's answer is findings, which outlast results.
+_REPORT_TOKENS = 400
 # A result is worth showing in part if there is this much room for it.
 _PART_TOKENS = 200
 
@@ -192,12 +194,20 @@ class Compactor:
 
     def _cleared(self, step: Step) -> list[Sized]:
         """A step with its results at their smallest. This form never changes, so providers can cache it."""
-        sized, tools = [whole(step[0])], tools_of([step])
+        key = self.policy.keep_whole, self.policy.keep_fields
+        return [whole(step[0]), *remembered(step[-1], key, lambda: self._cleared_results(step))]
+
+    def _cleared_results(self, step: Step) -> list[Sized]:
+        sized, tools = [], tools_of([step])
+        notable = {call.result for call in note_of(step, self.tokenizer).calls if call.is_notable}
         for entry in step[1:]:
             text, tool = entry.message.text, tools[entry]
+            is_report = entry.key in notable and not problem_in(entry)
             least = least_tokens(entry, self.tokenizer)
             if tool in self.policy.keep_whole or entry.tokens <= least + _MESSAGE_TOKENS:
                 size = entry.tokens
+            elif is_report:
+                size = least + _REPORT_TOKENS
             elif opens_as_json(text) or entry.message.priority != "background":
                 size = least + _DATA_TOKENS
             else:

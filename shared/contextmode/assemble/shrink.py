@@ -22,10 +22,9 @@ T = TypeVar("T")
 SHORTENED = "[shortened"
 """How the note at the end of a shortened message starts."""
 
-# Shortening reads this much of a text, or this much for each token that it may write if that is more.
-# So its cost follows the room, and an old result of megabytes costs no more than one of pages.
-LEAST_CHARS_READ = 50_000
-_CHARS_READ_PER_TOKEN = 100
+# Shortening reads a text whole if it has at most these characters, or these for each token that it may write.
+# Of a longer one it reads a part of that. So an old result of megabytes costs no more than one of pages.
+_LEAST_CHARS_READ, _CHARS_READ_PER_TOKEN, _PART_READ = 50_000, 100, 0.2
 # An entry remembers this many results. Each is no larger than the room that it was made for.
 _CACHED_FORMS = 12
 # A result with more identifiers than this is a table to search, and not a list to pick from.
@@ -85,12 +84,16 @@ def shorten(entry: Entry, limit: int, tokenizer: Tokenizer, keep: Keep = _KEEP_E
     return remembered(entry, (limit, keep), lambda: _shorten(entry, limit, tokenizer, keep))
 
 
+def data_in(entry: Entry) -> dict[str, Any] | list[Any] | None:
+    """A result's JSON, if it is that. Of a huge one, only the start."""
+    return outlines.parse_start(entry.message.text, _chars_read(entry.message.text, 0))
+
+
 def identifiers_in(entry: Entry) -> list[tuple[str, str]]:
     """The first identifiers of a tool result that is JSON, each with its field's name."""
 
     def find() -> list[tuple[str, str]]:
-        data = outlines.parse_start(entry.message.text, LEAST_CHARS_READ)
-        return list(islice(dict.fromkeys(outlines.identifiers(data)), _MOST_IDENTIFIERS))
+        return list(islice(dict.fromkeys(outlines.identifiers(data_in(entry))), _MOST_IDENTIFIERS))
 
     return remembered(entry, "identifiers", find)
 
@@ -107,7 +110,11 @@ def excerpt(
         return text, True
     if not weights:
         return remembered(entry, limit, lambda: _cut_text(entry.message, limit, tokenizer, _KEEP_ENDS))
-    if entry.message.role == "tool" and len(text) <= _chars_read(limit) and (data := outlines.parse(text)):
+    if (
+        entry.message.role == "tool"
+        and len(text) <= _chars_read(text, limit)
+        and (data := outlines.parse(text))
+    ):
         text = outlines.outline(data)
         if _fits(text, limit, tokenizer):
             return text, True
@@ -127,24 +134,18 @@ def remembered(entry: Entry, key: Any, make: Callable[[], T]) -> T:
     return form
 
 
-def _chars_read(limit: int) -> int:
-    return max(LEAST_CHARS_READ, limit * _CHARS_READ_PER_TOKEN)
+def _chars_read(text: str, limit: int) -> int:
+    most = max(_LEAST_CHARS_READ, limit * _CHARS_READ_PER_TOKEN)
+    return most if len(text) <= most else int(_PART_READ * most)
 
 
 def _fits(text: str, limit: int, tokenizer: Tokenizer) -> bool:
-    return len(text) <= _chars_read(limit) and tokenizer.count(text) <= limit
-
-
-def _ends_of(text: str, chars: int) -> str:
-    """The text, without its middle if it has more than about `chars` characters."""
-    if len(text) <= chars:
-        return text
-    return f"{text[: chars // 2].rsplit(' ', 1)[0]}\n{GAP}\n{text[-chars // 2 :].split(' ', 1)[-1]}"
+    return len(text) <= _chars_read(text, limit) and tokenizer.count(text) <= limit
 
 
 def _cut_text(message: Message, limit: int, tokenizer: Tokenizer, keep: Keep) -> tuple[str, bool]:
     """A message's text within `limit` tokens, cut as data, as a log or as prose."""
-    text, chars, count = message.text, _chars_read(limit), tokenizer.count
+    text, chars, count = message.text, _chars_read(message.text, limit), tokenizer.count
     if _fits(text, limit, tokenizer):
         return text, True
     weights = weigh_terms(keep.about)
@@ -154,7 +155,7 @@ def _cut_text(message: Message, limit: int, tokenizer: Tokenizer, keep: Keep) ->
         if terse:
             return terse, complete
         text = outlines.outline(data)
-    text = _ends_of(text, chars)
+    text = logs.ends_of(text, chars)
     if is_result and text.count("\n") >= _LOG_LINES:
         lines = logs.cut(text, limit, count, weights)
         if lines != logs.GAP:
@@ -215,7 +216,8 @@ def _shorten_call(call: ToolCall, limit: int, tokenizer: Tokenizer) -> ToolCall:
             if len(value) < _LONG_ARGUMENT_CHARS or _fits(value, share, tokenizer):
                 return value
             return (
-                Excerpts(_ends_of(value, _chars_read(share)), tokenizer.count).ends(share) + f"{SHORTENED}]"
+                Excerpts(logs.ends_of(value, _chars_read(value, share)), tokenizer.count).ends(share)
+                + f"{SHORTENED}]"
             )
 
         text = to_json(map_strings(arguments, cut))

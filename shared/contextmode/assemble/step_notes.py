@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, groupby
 from typing import Any, Literal, NamedTuple
 
-from contextmode.assemble.shrink import LEAST_CHARS_READ, remembered
+from contextmode.assemble.shrink import data_in, remembered
 from contextmode.assemble.turns import Step, results_of
-from contextmode.text import outlines, step_words
+from contextmode.blocks import MessageKey
+from contextmode.text import logs, outlines, step_words
 from contextmode.text.logs import clip, form_of
 from contextmode.text.quoting import label, quote
 from contextmode.text.sentences import split_sentences
@@ -22,6 +24,8 @@ _CHARS_READ = 4000
 # Lengths in characters: of a call's target, of each other argument, and of how it went.
 _TARGET_CHARS, _ARGUMENT_CHARS, _OUTCOME_CHARS = 140, 40, 160
 _ARGUMENTS_SHOWN = 4
+# What is kept of another agent's answer, which stands for all of that agent's steps.
+_REPORT_CHARS = 1000
 # A longer "sentence" is pasted text or code.
 _SENTENCE_CHARS = 400
 # A result with more lines than this is output to page through, and not a message to the agent.
@@ -34,6 +38,8 @@ _CHECKBOX = re.compile(r"^\W{0,6}\[[ xX~-]\]", re.MULTILINE)
 _LIST_ITEM = re.compile(r"^ *(?:\d+[.)、]|[-*] )", re.MULTILINE)
 _PATCHED_FILE = re.compile(r"^(?:\+\+\+ (?:b/)?|\*\*\* \w+ File: )(\S+)", re.MULTILINE)
 _NOT_SAID = re.compile(r"<think>.*?(?:</think>|\Z)|```.*?(?:```|\Z)", re.DOTALL)
+_MANY_WORDS = re.compile(r"\w[a-z]*,?(?: [a-z]+,?){3}|[^\x00-\x7f]{8}")
+_PATH = re.compile(r"\S*\w[./]\w\S*")
 _SPECIFIC = re.compile(r"[\d_`/]|\w\.\w")
 # A first line that only labels the output, as some harnesses add.
 _LABEL_LINE = re.compile(r"\A\w+:\s*\n")
@@ -50,13 +56,14 @@ class CallNote(NamedTuple):
     effect: Effect
     handle: str
     """What reopens the most of it: the call if that has long arguments, or else the result."""
+    result: MessageKey
     target: Counted
     line: Counted
     content: Counted
     """The arguments that the line leaves out, such as a script or an edit. Empty if they are very long."""
     outcome: str
     is_notable: bool
-    """It failed, or the application marked its result as critical."""
+    """It failed, another agent answered it, or the application marked its result as critical."""
 
 
 class Remark(NamedTuple):
@@ -136,7 +143,7 @@ def _note(step: Step, tokenizer: Tokenizer) -> StepNote:
             states += written_states
             words += thought
             if thought or any(state.is_certain for state in written_states):
-                notes[-1] = note._replace(content=Counted("", 0))  # It is shown as those, and only once.
+                notes[-1] = _without_arguments(note, handle, tokenizer)
     remarks = list(_remarks(words, tokenizer))
     said = remarks_line(handle, remarks)
     tokens = tokenizer.count(said) + sum(note.line.tokens for note in notes)
@@ -168,6 +175,8 @@ def _call_note(
     # A file that was read may well have errors written in it.
     if effect == "read" and result.message.priority == "background" and len(_lines(result)) > _MESSAGE_LINES:
         problem = ""
+    if effect != "read" and any(map(_is_prose, values.values())) and (report := _report(result)):
+        problem = report
     outcome = quote(problem or _outcome(result, effect, target))
     written = [target, *(f"{key}={values[key]}" for key in short), "…" * bool(left_out.keys() - {target_key})]
     where = (handle if left_out else result.handle) or ""
@@ -179,7 +188,15 @@ def _call_note(
     if sum(map(len, left_out.values())) <= _CONTENT_CHARS:
         content = "".join(f"  {label(key)}:{_indented(value)}\n" for key, value in left_out.items())
     on, said, rest = (Counted(text, tokenizer.count(text)) for text in (target, line, content))
-    return CallNote(action, effect, where, on, said, rest, outcome, bool(problem))
+    return CallNote(action, effect, where, result.key, on, said, rest, outcome, bool(problem))
+
+
+def _without_arguments(note: CallNote, handle: str, tokenizer: Tokenizer) -> CallNote:
+    """For a call that is shown as a state or as the agent's words. An old to-do must not be read a second time."""
+    target = note.target.text if _PATH.fullmatch(note.target.text) else "…"
+    line = f"{handle} {note.action}({target})\n".lstrip()
+    on, said = (Counted(text, tokenizer.count(text)) for text in (target, line))
+    return note._replace(handle=handle, target=on, line=said, content=Counted("", 0))
 
 
 def _indented(value: str) -> str:
@@ -219,9 +236,7 @@ def _lines(result: Entry) -> list[str]:
 def _problem(lines: list[str], result: Entry) -> str:
     if not lines:
         return ""
-    is_data = outlines.opens_as_json(result.message.text)
-    # The last problem is the one that ended the command: a traceback's exception, or the tests' total.
-    found = None if is_data else next(filter(step_words.PROBLEM.search, reversed(lines)), None)
+    found = None if outlines.opens_as_json(result.message.text) else logs.last_problem(lines)
     is_message = len(lines) <= _MESSAGE_LINES and len(result.message.text) <= _SENTENCE_CHARS
     if not found and (
         result.message.priority != "background" or (is_message and step_words.FAILURE.search(lines[0]))
@@ -233,7 +248,7 @@ def _problem(lines: list[str], result: Entry) -> str:
 def _outcome(result: Entry, effect: Effect, target: str) -> str:
     """A short result whole, the start of a longer message, or the last line of a command's output."""
     text, lines = result.message.text, _lines(result)
-    if data := outlines.parse_start(text, LEAST_CHARS_READ):
+    if data := data_in(result):
         if len(text) <= _CHARS_READ and len(whole := outlines.outline(data)) <= _OUTCOME_CHARS // 2:
             return clip(whole, _OUTCOME_CHARS)
         # Its identifiers are listed apart.
@@ -243,6 +258,30 @@ def _outcome(result: Entry, effect: Effect, target: str) -> str:
         said = clip(" ".join(lines), _OUTCOME_CHARS // (2 if effect == "read" else 1))
         return said.replace(target, "…") if len(target) > _ARGUMENT_CHARS // 2 else said
     return f"… {clip(lines[-1], _OUTCOME_CHARS // 2)}" if effect == "other" else ""
+
+
+def _report(result: Entry) -> str:
+    """The main sentences of a result in prose. In answer to prose, that is another agent's findings."""
+    sentences = [clip(each, _SENTENCE_CHARS) for each in split_sentences("\n".join(_lines(result)))]
+    written = [each for each in sentences if _is_prose(each)]
+    if (
+        len(result.message.text) <= _OUTCOME_CHARS
+        or not written
+        or outlines.opens_as_json(result.message.text)
+    ):
+        return ""
+    ends = (written[0], written[-1])
+    ranked = sorted(written, key=lambda each: (each not in ends, not step_words.CONCLUSION.search(each)))
+    sizes = accumulate(map(len, ranked))
+    kept = {each for each, size in zip(ranked, sizes, strict=True) if size <= _REPORT_CHARS}
+    return " ".join(key for key, _ in groupby(each if each in kept else "…" for each in sentences))
+
+
+def _is_prose(text: str) -> bool:
+    """Whether a text starts as a sentence does, and ends as one or goes on like one."""
+    opening = text.lstrip("-*# ")[:_OUTCOME_CHARS]
+    is_sentence = text.rstrip().endswith(tuple(".!?。！？")) or _MANY_WORDS.match(opening)
+    return opening[:1].isalpha() and not opening[:1].islower() and bool(is_sentence)
 
 
 def _state(note: CallNote, arguments: Mapping[str, Any]) -> Iterator[State]:
@@ -278,8 +317,7 @@ def _is_item(value: Any) -> bool:
 def _thought(arguments: Mapping[str, Any]) -> str:
     """The text of a call that only carries sentences, as a tool for thinking or taking notes does."""
     text = next(iter(arguments.values())) if len(arguments) == 1 else None
-    is_prose = isinstance(text, str) and text[:1].isalpha() and not text[:1].islower() and text[-1] in ".。"
-    return f"\n{text!s:.{_CHARS_READ}}" if is_prose else ""
+    return f"\n{text[:_CHARS_READ]}" if isinstance(text, str) and _is_prose(text) else ""
 
 
 def _remarks(words: str, tokenizer: Tokenizer) -> Iterator[Remark]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from contextmode.distill.rules import Rules
 from contextmode.policy import Policy
 from contextmode.recall.query import Query, make_query, searchable
+from contextmode.text.logs import ends_of
 from contextmode.text.quoting import Labels
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.entry import Entry
@@ -108,7 +109,7 @@ class BuildRequest:
             self.history.entries[max(0, self.turn_start - _MESSAGES_WITH_MENTIONS) : self.turn_start]
         ):
             if entry.message.role != "tool":
-                find = partial(self.rules.mentions, entry.message.text[:_MENTION_CHARS])
+                find = partial(self.rules.mentions, ends_of(entry.message.text, 2 * _MENTION_CHARS))
                 found |= dict.fromkeys(reversed(self.history.cached(_Mentions(entry, self.rules), find)))
         return list(found)[: self.policy.mentions]
 

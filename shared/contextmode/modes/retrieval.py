@@ -54,11 +54,12 @@ def offer_documents(request: BuildRequest) -> Iterator[Offer]:
     if not documents:
         return
     places, refused = _choose(documents, _best_first(documents), request.policy)
-    room = request.free - sum(entry.tokens for entry in request.turn) - 3 * _LINE_OVERHEAD
+    # The tool loop is not counted, so that its steps do not change the passages. It leaves room for them.
+    room = request.free - sum(entry.tokens for entry in request.turn[:1]) - 3 * _LINE_OVERHEAD
     room = max(room - request.history.offsets()[request.turn_start], int(_SHARE_BESIDE_HISTORY * room))
     texts = {place: documents[place].text for place in places}
     passages = _cut(texts, request.question, request.policy, tokenizer, room - _LINE_OVERHEAD * len(places))
-    blocks = [_block(request, place, text, order) for order, (place, text) in enumerate(passages)]
+    blocks = [_block(request, place, text, order) for order, (place, text) in enumerate(passages) if text]
     yield Offer(PackOrder.DOCUMENTS, blocks, "among the best documents")
     refused |= dict.fromkeys(places[len(passages) :], OUTRANKED)
     for place, reason in refused.items():

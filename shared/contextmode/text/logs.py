@@ -1,11 +1,12 @@
 """Shortening output that comes in lines. A log keeps its errors and its end."""
 
 import re
+import string
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
 
-from contextmode.text.step_words import PROBLEM
+from contextmode.text.step_words import EXIT_STATUS, PROBLEM
 from contextmode.text.terms import term_ids
 
 GAP = "[…]"
@@ -18,6 +19,7 @@ _LAST_LINES, _FIRST_LINES = 3, 2
 _RARE = 10
 # After this many lines in a row have not fitted, the room counts as full.
 _MISSES_ALLOWED = 8
+_WORD_CHARS = string.ascii_letters + string.digits + "-_./@#"
 _VARYING = re.compile(r"[\w./:-]*[\d_/][\w./:-]*", re.ASCII)
 
 
@@ -27,13 +29,35 @@ def clip(text: str, chars: int) -> str:
     if len(line) <= chars and len(text) <= 4 * chars:
         return line
     start = line[:chars]
-    whole_words = re.sub(r"[!-~]+$", "", start) if line[chars : chars + 1].strip() else start
+    whole_words = start.rstrip(_WORD_CHARS) if line[chars : chars + 1].strip() else start
     return f"{whole_words.rstrip() or start}…"
+
+
+def ends_of(text: str, chars: int) -> str:
+    """The text, without its middle if it has more than about `chars` characters. No word or identifier is split."""
+    if len(text) <= chars:
+        return text
+    start, end = text[: chars // 2], text[-chars // 2 :]
+    return f"{start.rstrip(_WORD_CHARS) or start}\n{GAP}\n{end.lstrip(_WORD_CHARS) or end}"
 
 
 def form_of(line: str) -> str:
     """A line without its numbers, names and paths, so that lines made from one template are equal."""
     return _VARYING.sub("", line[:_LINE_CHARS])
+
+
+def last_problem(lines: Sequence[str]) -> str | None:
+    """What ended a command badly, if anything did: a traceback's exception, say, or the count of failed tests."""
+    in_traceback, found = False, []
+    for number, line in enumerate(lines):
+        is_exception = in_traceback and not line[0].isspace()
+        in_traceback = line.startswith("Traceback (") or (in_traceback and not is_exception)
+        if is_exception or PROBLEM.search(line):
+            # A line that ends in a colon only introduces the problem.
+            found.append(" ".join(lines[number : number + 1 + line.rstrip().endswith(":")]))
+    # An exit status says that it failed, and an earlier line says why.
+    reasons = [line for line in found if not EXIT_STATUS.search(line)]
+    return (reasons or found)[-1] if found else None
 
 
 def cut(text: str, limit: int, cost: Callable[[str], int], wanted: Collection[int] = ()) -> str:
