@@ -91,6 +91,11 @@ def test_clearing_takes_the_oldest_results_first_and_steps_only_then():
     assert prompt[:2] == [AGENT[0], AGENT[7]]
 
 
+def test_an_interrupted_call_is_no_fault_of_a_baseline():
+    interrupted = [*AGENT[:2], {"role": "user", "content": "Stop."}]
+    assert [m["role"] for m in last_prompt(Window(500), interrupted)] == ["user", "assistant", "tool", "user"]
+
+
 def test_only_turns_over_the_budget_are_scored():
     [result] = replay(talk(*(prose(40 * n, 40) for n in range(12))), Policy(max_tokens=500)).values()
     assert {(turn.history_tokens > 500, bool(turn.scores)) for turn in result.turns} == {

@@ -41,13 +41,22 @@ class _Trimmed:
         self._max_tokens, self._clears = system.max_tokens, isinstance(system, Clearing)
         self._count = cache(system.count or load_tokenizer().count)
         self._history: list[ChatMessage] = []
+        self._unanswered: dict[str | None, ChatMessage] = {}
 
     def extend(self, messages: Sequence[ChatMessage]) -> None:
-        self._history += ({key: m[key] for key in _SENT_FIELDS if key in m} for m in messages)
+        for message in messages:
+            if message["role"] == "tool":
+                self._unanswered.pop(message.get("tool_call_id"), None)
+            else:
+                # A call that was interrupted is the transcript's fault, and must not count as the baseline's.
+                self._history += self._unanswered.values()
+                ids = (call.get("id") for call in message.get("tool_calls") or ())
+                self._unanswered = {id: {"role": "tool", "tool_call_id": id, "content": ""} for id in ids}
+            self._history.append({key: message[key] for key in _SENT_FIELDS if key in message})
 
     def build(self, question: str | None, *, tools: Tools, now: datetime | None) -> Built:
         rest = [message for message in self._history if message["role"] != "system"]
-        rest += [{"role": "user", "content": question}] if question else []
+        rest += [*self._unanswered.values(), {"role": "user", "content": question}] if question else []
         fixed = [message for message in self._history if message["role"] == "system"][-1:]
         if self._clears:
             task = next((index for index, message in enumerate(rest) if message["role"] == "user"), -1)

@@ -1,6 +1,7 @@
 """Times as people and programs write them into transcripts. What could mean two things is refused."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from dateutil import parser
@@ -46,6 +47,8 @@ def read_time(value: object, day_first: bool | None = None) -> datetime:
 
 def _parse(written: str, day_first: bool | None) -> datetime | None:
     text = written.strip()
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)  # Nearly every log, and far quicker.
     for pattern, replacement in _RESPELLINGS:
         text = pattern.sub(replacement, text)
     if _YEAR_FIRST.search(text):
