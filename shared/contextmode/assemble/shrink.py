@@ -28,7 +28,7 @@ _LEAST_CHARS_READ, _CHARS_READ_PER_TOKEN, _PART_READ = 50_000, 100, 0.2
 # An entry remembers this many results. Each is no larger than the room that it was made for.
 _CACHED_FORMS = 12
 # A result with more identifiers than this is a table to search, and not a list to pick from.
-_MOST_IDENTIFIERS = 60
+MOST_IDENTIFIERS = 60
 # A result with at least this many lines is cut by lines, and any other by sentences.
 _LOG_LINES = 8
 # A shorter argument is a name, path or id, and is never cut.
@@ -93,7 +93,7 @@ def identifiers_in(entry: Entry) -> list[tuple[str, str]]:
     """The first identifiers of a tool result that is JSON, each with its field's name."""
 
     def find() -> list[tuple[str, str]]:
-        return list(islice(dict.fromkeys(outlines.identifiers(data_in(entry))), _MOST_IDENTIFIERS))
+        return list(islice(dict.fromkeys(outlines.identifiers(data_in(entry))), MOST_IDENTIFIERS))
 
     return remembered(entry, "identifiers", find)
 

@@ -58,7 +58,9 @@ def offer_state(request: BuildRequest) -> Iterator[Offer]:
 def offer_mentions(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     if not plan.whole and plan.facts and not request.query.only_tells and request.mentions:
         block = text_block(request, "session", "mentions", "; ".join(request.mentions), "the latest turns")
-        yield Offer(PackOrder.STABLE, [block], "the question refers to something earlier")
+        # A latest turn that is cut would take all the room, and may have lost what is meant.
+        order = PackOrder.STABLE if plan.last_turns_fit else PackOrder.CRITICAL
+        yield Offer(order, [block], "the question refers to something earlier")
 
 
 def _slot_block(request: BuildRequest, slots: dict[str, Any], order: int) -> Block:

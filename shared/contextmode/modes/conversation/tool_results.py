@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from itertools import pairwise
 
 from contextmode.assemble.digest import digest, newest_states
-from contextmode.assemble.shrink import identifiers_in
+from contextmode.assemble.shrink import MOST_IDENTIFIERS, identifiers_in
 from contextmode.assemble.step_notes import note_of, without_reads
 from contextmode.assemble.turns import into_steps
 from contextmode.blocks import Block, Offer, PackOrder
@@ -148,6 +148,7 @@ def _bare_blocks(request: BuildRequest, positions: Sequence[int], section: str) 
         entry, call = request.history.entries[position], call_of(request.history, position)
         found = identifiers_in(entry)
         if text := listing((pair for pair in found if pair[1] not in call), known):
+            text += " …" * (len(found) == MOST_IDENTIFIERS)
             line = spoken_line(f"{entry.handle} {call.removeprefix('tool ')}", text)
             block = Block(
                 "session", line, "critical", entry.scene, entry.message.at, request.tokenizer.count(line)
