@@ -27,7 +27,6 @@ _USE_PER_MEASURING = 60
 """A view is measured after use that took this many times as long as measuring it last did."""
 _GROWTH_BEFORE_MEASURING = 0.25
 """It is also measured once this share of its size has been added, since copying a long text takes no time."""
-_NUMBER_BYTES = 32
 
 _OWNED = (
     *("builtins", "collections", "functools"),
@@ -87,8 +86,8 @@ def _reachable_bytes(waiting: list[object]) -> int:
         total += sys.getsizeof(item)
         if type(item) is FunctionType:
             waiting += item.__closure__ or ()  # Not its module's globals.
-        elif type(item) is list and item and isinstance(item[0], int | float):
-            total += _NUMBER_BYTES * len(item)
+        elif type(item) is list and item and isinstance(item[0], int | float | bytes):
+            total += sum(map(sys.getsizeof, item))  # An index has such lists, as long as the session.
         elif _is_owned(cast(type, type(item))):
             waiting += gc.get_referents(item)
     return total

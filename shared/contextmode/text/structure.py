@@ -67,8 +67,9 @@ def shorten_data(
         for text in _identifier_forms(data):
             if fits(text):
                 return text, True
-    text = largest(lambda inner: trim(limit, inner, LONGEST_LABEL), range(limit))
-    return text or largest(lambda outer: trim(outer, 0, LONGEST_LABEL), range(limit)), False
+    if fits(trim(limit, 0, LONGEST_LABEL)):
+        return largest(lambda inner: trim(limit, inner, LONGEST_LABEL), range(limit)), False
+    return largest(lambda outer: trim(outer, 0, LONGEST_LABEL), range(limit)), False
 
 
 def _identifier_forms(data: Any) -> Iterator[str]:
