@@ -20,7 +20,7 @@ class Chat:
 
     def say(self, text, speaker="user", session="one"):
         self.position += 1
-        for record in load_rules().extract(text, "assistant" if speaker == "assistant" else "user"):
+        for record in load_rules().read(text, "assistant" if speaker == "assistant" else "user"):
             self.ledger.add(
                 replace(
                     record, speaker=speaker, session_id=session, sources=(self.position,), seq=self.position

@@ -64,9 +64,9 @@ def test_what_was_learnt_goes_and_returns_with_its_message(session):
     session.reconcile(chat(*first))
     session.reconcile(chat(*first[:2], "I like jazz."))
     assert session.build().find("peanuts").verdict == "retired"
-    assert "peanuts" not in str(list(session.facts))
+    assert "peanuts" not in str(session.facts.current())
     session.reconcile(chat(*first))
-    assert "peanuts" in str(list(session.facts))
+    assert "peanuts" in str(session.facts.current())
 
 
 @pytest.mark.parametrize("stored", [["hi", "Hello!"], ["hi", "Hello!", "yes", "Good.", *turns(3)]])
@@ -228,7 +228,7 @@ def test_neither_rules_nor_the_llm_learn_from_a_programs_words():
     session.reconcile(chat(ALLERGY, "Noted that.", *turns(8)), learn=False)
     session.build("Next?")
     memory.flush()
-    assert (list(session.facts), asked) == ([], [])
+    assert (session.facts.current(), asked) == ([], [])
 
 
 def test_a_bad_message_is_named_and_nothing_is_stored(session):

@@ -18,7 +18,10 @@ Kind = Literal[
     "conclusion",
     "fact",
     "summary",
+    "follow-up",
+    "speaker",
 ]
+"""A "follow-up" may correct something said before it, and a "speaker" notes that a named user took part."""
 Action = Literal["state", "correct", "withdraw", "keep_both", "confirm"]
 Status = Literal["current", "replaced", "withdrawn"]
 
@@ -31,7 +34,7 @@ class Record:
     text: str
     """The words as they were said. Rules quote; they never paraphrase."""
     key: str | None = None
-    """What the value is a value of, such as "budget". Only an explicit key lets one value replace another."""
+    """What the value is a value of, such as "budget"."""
     value: str | None = None
     """For a summary, its level: 0, or one more than those it merges."""
     action: Action = "state"
@@ -50,6 +53,16 @@ class Record:
     """The log positions of the messages it came from. Retiring one of them retires the record."""
     seq: int = 0
     """The record's own log position."""
+    lead: str = ""
+    """The words that introduce the text, such as "My aunt wrote:". They are always quoted with it."""
+    weight: float = 0.5
+    """From 0 to 1: how surely the text is meant to last, or for a follow-up, to correct something."""
+    follows: tuple[int, ...] | None = None
+    """For a correction, the log positions of its speaker's last few messages, newest first."""
+    user_id: str | None = None
+    """Who said it, if the message says so."""
+    trusted: bool = False
+    """Whether a rule of the application's own found it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -62,6 +75,11 @@ class Fact:
     """The record that replaced or withdrew this one."""
     replaces: "Fact | None" = None
     confirmed: bool = False
+
+    @property
+    def holds(self) -> bool:
+        """Whether it states something, and nothing has ended it."""
+        return self.status == "current" and self.record.action != "withdraw"
 
     @property
     def kind(self) -> Kind:

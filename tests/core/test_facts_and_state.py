@@ -29,7 +29,9 @@ def test_a_fact_is_quoted_under_the_date_it_was_said(kind, english, chinese):
     for language, said in (("en", english), ("zh", chinese)):
         session = new_session(strategy="entity")
         session.extend(turn(said) + small_talk(3, language))
-        assert kind in [fact.kind for fact in session.facts if fact.text == said and fact.at == START]
+        assert kind in [
+            fact.kind for fact in session.facts.current() if fact.text == said and fact.at == START
+        ]
         text = sent(session.build("?"))
         assert text.index("2026-03-02") < text.index(said)
 
@@ -41,7 +43,7 @@ def test_a_fact_is_quoted_under_the_date_it_was_said(kind, english, chinese):
 def test_the_assistants_promises_are_facts(reply, promises):
     session = new_session()
     session.extend(turn("?", reply))
-    assert [fact.kind for fact in session.facts].count("promise") == promises
+    assert [fact.kind for fact in session.facts.current()].count("promise") == promises
 
 
 def test_a_rule_file_adds_to_the_rules(tmp_path):

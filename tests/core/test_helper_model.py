@@ -259,7 +259,7 @@ def test_a_summary_that_swaps_speakers_or_loops_is_rejected(summary, reason):
 def facts_found(said, claim):
     memory, session = helped(Scribe([claim]))
     play(memory, session, turn(said) + small_talk(8))
-    return memory, session, [fact for fact in session.facts if fact.record.origin == "llm"]
+    return memory, session, [fact for fact in session.facts.current() if fact.record.origin == "llm"]
 
 
 @pytest.mark.parametrize(
@@ -269,7 +269,7 @@ def facts_found(said, claim):
 def test_the_llm_fills_a_gap_in_the_users_own_words(said, quote):
     plain = new_session()
     plain.extend(turn(said))
-    assert not list(plain.facts)
+    assert "constraint" not in [fact.kind for fact in plain.facts.current()]
     _, session, [fact] = facts_found(
         said, {"kind": "constraint", "key": "access", "value": "x", "quote": quote}
     )

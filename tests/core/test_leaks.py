@@ -117,7 +117,7 @@ def test_no_planted_word_turns_up_where_it_does_not_belong(tmp_path_factory, scr
             seen = [
                 prompt.to_openai(),
                 session.search(QUESTION, limit=20),
-                list(session.facts),
+                session.facts.current(),
                 dict(session.state),
             ]
             traced = [prompt.explain(), [decision.block.content for decision in prompt.decisions], reranked]

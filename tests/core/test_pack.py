@@ -100,7 +100,7 @@ BLOCKS = [
     block("Be brief.", TOKENIZER.count("Be brief."), "task"),
 ]
 PREAMBLE = LABELS["en"]["preamble"]
-CONSTRAINTS = "Constraints the user stated:\n[Monday]\nuser: No nuts.\n"
+CONSTRAINTS = "Said earlier, and may still apply:\n[Monday]\nuser: No nuts.\n"
 RECALLED = "Earlier messages (a blank line is a gap):\nuser: first\nassistant: second\n\nuser: third\n"
 
 

@@ -215,7 +215,7 @@ def test_the_built_in_summary_is_not_taken_for_the_users_words(memory, model):
     assert len(stored(session, "tool")) == 8
     assert ALLERGY in model.text
     assert "[summary]" in model.text
-    assert "kiwis" not in str(list(session.facts))
+    assert "kiwis" not in str(session.facts.current())
     model.check(600)
 
 

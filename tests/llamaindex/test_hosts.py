@@ -61,7 +61,7 @@ async def test_a_conversation_several_times_the_budget(host, form, provider, llm
     assert [m.content for m in stored if m.role == "user" and "executing" not in m.content] == questions
     assert sum(ANSWER in (message.content or "") for message in stored) == len(questions)
     assert not any(ours in text_of(stored) for ours in ("<memory>", "<context>", "<instructions>", PIN))
-    assert not any("shellfish" in fact.text for fact in memory.session.facts)
+    assert not any("shellfish" in fact.text for fact in memory.session.facts.current())
     if host in AGENTS:
         assert len(provider.requests) >= len(questions) + 4
 
@@ -197,7 +197,7 @@ async def test_code_output_in_a_resent_history_is_not_the_users_words(llm):
 
     assert [m.role.value for m in second.get_all()] == ["user", "assistant", "user", "assistant"]
     assert second.get_all() == first.get_all()
-    assert not any("shellfish" in fact.text for fact in second.session.facts)
+    assert not any("shellfish" in fact.text for fact in second.session.facts.current())
 
 
 @pytest.mark.parametrize(

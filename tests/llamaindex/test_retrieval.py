@@ -128,7 +128,7 @@ async def test_an_agent_searches_and_remembers(provider, llm):
     await FunctionAgent(tools=memory_tools(memory), llm=llm).run("Go on.", memory=memory)
 
     assert ["ZX-41" in request.text for request in provider.requests] == [False, True]
-    assert "We take the ferry." in [fact.text for fact in memory.session.facts]
+    assert "We take the ferry." in [fact.text for fact in memory.session.facts.current()]
     schemas = [tool["function"]["parameters"]["properties"] for tool in provider.requests[0].body["tools"]]
     assert list(map(list, schemas)) == [["query"], ["handle", "offset"], ["conclusion"]]
 

@@ -1,7 +1,7 @@
 """What a helper model wrote is used only after it passes these checks."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
@@ -28,6 +28,8 @@ _MOST_FACTS = 12
 _LONGEST_QUOTE = 400
 """Characters in a sentence that is kept as a fact."""
 _LONGEST_KEY = 60
+_CLAIM_WEIGHT = 0.9
+"""A model reads better than the classifier, and its quotation has been checked."""
 
 
 class Rejected(Exception):
@@ -41,6 +43,7 @@ class _Claimed(BaseModel):
     key: str | None = None
     value: str | None = None
     quote: str
+    standing: bool = False
 
 
 def check_summary(summary: str, source: str, tokens: int, limit: int, speakers: Collection[str] = ()) -> None:
@@ -70,10 +73,10 @@ def check_summary(summary: str, source: str, tokens: int, limit: int, speakers: 
         raise Rejected("the summary put one speaker's words in another's mouth")
 
 
-def checked_facts(reply: str, said: Sequence[Sequence[str]]) -> tuple[list[tuple[int, Record]], int]:
+def checked_facts(reply: str, said: Sequence[Mapping[str, str]]) -> tuple[list[tuple[int, Record]], int]:
     """The supported facts in a JSON reply, each with its message's number, and how many had no support.
 
-    `said` holds, for each message, the sentences that the user asserted.
+    `said` holds, for each message, the sentences that the user asserted, and the words that introduce each.
     """
     try:
         claims = TypeAdapter(list[_Claimed]).validate_json(reply[reply.find("[") : reply.rfind("]") + 1])
@@ -83,17 +86,29 @@ def checked_facts(reply: str, said: Sequence[Sequence[str]]) -> tuple[list[tuple
     return supported, len(claims) - len(supported)
 
 
-def _support(claim: _Claimed, said: Sequence[Sequence[str]]) -> tuple[int, Record] | None:
+def leaves_no_gap(found: Record, claimed: Record) -> bool:
+    """Whether a model's record of a sentence adds nothing to one that was found without it, which then stands."""
+    if claimed.standing and not found.standing and found.action == "state":
+        return False
+    return bool(found.key) or found.kind == "constraint" or found.action != "state"
+
+
+def _support(claim: _Claimed, said: Sequence[Mapping[str, str]]) -> tuple[int, Record] | None:
     """Return the latest message that holds the claim's quotation, by number, and a record of it."""
     for number, sentences in reversed(list(enumerate(said))):
         # The whole sentence is kept, so that a quote cannot leave out its "not".
-        for sentence in sentences:
+        for sentence, lead in sentences.items():
             if claim.quote and claim.quote in sentence and len(sentence) <= _LONGEST_QUOTE:
                 if not _numbers(f"{claim.key} {claim.value}") <= _numbers(sentence):
                     return None
                 value = claim.value if claim.value and claim.value.casefold() in sentence.casefold() else None
                 key = claim.key[:_LONGEST_KEY] if claim.key and value else None
-                return number, Record(claim.kind, sentence, key, value, origin="llm")
+                record = Record(
+                    claim.kind, sentence, key, value, origin="llm", lead=lead, weight=_CLAIM_WEIGHT
+                )
+                if claim.standing:
+                    record.kind, record.standing = "constraint", True
+                return number, record
     return None
 
 

@@ -1,18 +1,33 @@
 """What is true now, and what was: a pure fold over records in log order."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from contextmode.distill.values import is_clock_time, magnitude, normal_key, normal_value, similar_size
+from contextmode.distill.corrections import (
+    announces_change,
+    comes_next,
+    is_same_sort,
+    is_speakers_own,
+    says_nothing_else,
+)
+from contextmode.distill.follow_ups import FollowUps, is_later, topic_of
+from contextmode.distill.values import normal_key, normal_value
+from contextmode.distill.wording import wording
 from contextmode.records import Fact, Record, Status
 
-# How far back "it" and "that" reach, in facts and in log positions. "Both" and "that one" reach less far.
+# How far back a correction reaches, in facts and in log positions. "Both" reaches less far.
 _RECENT_FACTS = 12
 _RECENT_POSITIONS = 40
 _JUST_SAID = 8
 _SEARCHED_CONSTRAINTS = 200
+"""So many of the latest constraints are compared with a correction, which bounds its cost."""
+_SEARCHED_FACTS = 2000
+"""So many of the latest facts are compared with a request to forget something, which is rare."""
+_SURE_TO_FORGET = 0.6
+"""The weight from which such a request is acted on. Below it, it is only quoted."""
 
 _Entry = tuple[str, str]
 """A speaker and a normalised value."""
@@ -21,8 +36,8 @@ _Entry = tuple[str, str]
 class Ledger:
     """Facts with their history. Feed it the records of one session, or of all of a user's sessions.
 
-    A value replaces another only under the same key or by a correction. Identifiers, preferences and
-    health, diet or legal constraints accumulate under their key instead, until they are withdrawn.
+    A statement is ended only by the application, or by an unmistakable correction of that very statement.
+    Otherwise values accumulate under their key, and `later_words` says what to quote with each.
     """
 
     def __init__(self) -> None:
@@ -30,6 +45,16 @@ class Ledger:
         """Every fact in order, ended ones and withdrawals too."""
         self.ended: list[Fact] = []
         """Facts in the order they were replaced or withdrawn."""
+        self.follow_ups = FollowUps()
+        self.speakers: defaultdict[str, set[str]] = defaultdict(set)
+        """The users who are known to have spoken in each session."""
+        self.revision = 0
+        """Changes whenever what there is to say about an earlier fact may have."""
+        self.settled = 0
+        """Like `revision`, but not changed by later words that are only quoted."""
+        self.constraints_stated = 0
+        """How many there have been, ended ones too."""
+        self._by_weight: defaultdict[float, list[Fact]] = defaultdict(list)
         # Each current value has a list of the facts that stated it, so that repeats end together.
         self._current: defaultdict[str, dict[_Entry, list[Fact]]] = defaultdict(dict)
         self._history: defaultdict[str, list[Fact]] = defaultdict(list)
@@ -51,16 +76,55 @@ class Ledger:
         A correction's fact holds a copy of the record with the key and kind of what it corrected.
         Confirmations, "both", and a passing "not that" which matched nothing give None.
         """
-        if record.key is None and record.action == "state" and record.kind != "constraint":
-            fact = Fact(record)
-        elif (applied := self._apply(record)) is not None:
-            fact = applied
-            self._index(fact)
-        else:
+        # Stores of format 1 have no records of speakers, but only users state constraints and preferences.
+        if record.origin != "app" and record.kind in ("speaker", "constraint", "preference", "identity"):
+            self.speakers[record.session_id].add(record.speaker)
+        if record.kind == "speaker":
+            self.revision += 1
             return None
-        self.facts.append(fact)
-        self._sessions[record.session_id].append(fact)
+        ended = len(self.ended)
+        has_rivals = bool(record.key and not _accumulates(record) and self._under(record.key))
+        if record.key is None and record.action == "state" and record.kind != "constraint":
+            fact: Fact | None = Fact(record)
+        elif (fact := self._apply(record)) is not None:
+            self._index(fact)
+        is_settled = len(self.ended) > ended
+        if record.action in ("correct", "withdraw") and record.origin == "rule":
+            is_sure = record.kind != "follow-up" or record.action == "withdraw"
+            self.follow_ups.add(replace(record, weight=1) if is_sure else record, is_settled=is_settled)
+        self.revision += record.origin != "rule" or record.action != "state" or is_settled or has_rivals
+        self.settled += record.origin != "rule" or record.action == "keep_both" or is_settled
+        if fact:
+            self.constraints_stated += fact.kind == "constraint"
+            if fact.kind not in ("constraint", "promise"):
+                self._by_weight[record.weight].append(fact)
+            self.facts.append(fact)
+            self._sessions[record.session_id].append(fact)
         return fact
+
+    def heaviest(self) -> Iterator[Fact]:
+        """Yield the statements other than constraints and promises: the surest first, then the newest."""
+        for weight in sorted(self._by_weight, reverse=True):
+            yield from reversed(self._by_weight[weight])
+
+    def is_amended(self, session_id: str, seq: int) -> bool:
+        """Whether something in a message has ended, or its speaker's next message seems to correct it."""
+        return bool(self.ended_in(session_id, seq)) or self.follow_ups.corrects(session_id, seq)
+
+    def later_words(self, record: Record, since: float = 0) -> list[Record]:
+        """Return what a statement's speaker said later that bears on it, oldest first and each message once.
+
+        In the ledger of one session, `since` leaves out what is before that log position.
+        """
+        later = self.follow_ups.on(record, since)
+        if record.key and not _accumulates(record):
+            values = [
+                fact.record
+                for fact in self._under(record.key)
+                if fact.record.speaker == record.speaker and _value_of(fact.record) != _value_of(record)
+            ]
+            later += [other for other in values[-1:] if other.seq >= since and is_later(other, record)]
+        return list({(other.session_id, other.sources): other for other in reversed(later)}.values())[::-1]
 
     def revise(self, record: Record) -> None:
         """Apply a record to earlier facts without keeping it."""
@@ -86,6 +150,10 @@ class Ledger:
         return later
 
     def _apply(self, record: Record) -> Fact | None:
+        if record.kind == "follow-up":
+            if record.action == "withdraw" and record.weight >= _SURE_TO_FORGET:
+                self._end(self._to_forget(record), "withdrawn", record)
+            return None
         if record.action == "withdraw":
             return self._withdraw(record)
         if record.action == "confirm":
@@ -100,17 +168,10 @@ class Ledger:
     def _state(self, record: Record) -> Fact:
         if record.origin == "llm" and (original := self._outdated_original(record)):
             return Fact(record, original.status, original.ended_by)
-        rivals = self._rivals(record)
-        if not rivals and record.action == "correct" and record.origin != "app":
-            rivals = self._corrected(record)
+        rivals = self.current(record.key or "") if record.origin == "app" else self._corrected(record)
         if not rivals:
             return Fact(record)
-        latest = rivals[-1]
-        if record.origin == "llm" and _order(record, latest.record) <= 0:
-            # A model reports in the background, so its record may be older news than the log suggests.
-            stale = _order(record, latest.record) < 0
-            return Fact(record, "replaced", latest.record) if stale else Fact(record)
-        record = _inherit(record, latest.record)
+        record = _inherit(record, rivals[-1].record)
         value = _value_of(record)
         changed = [fact for fact in rivals if _value_of(fact.record) != value]
         self._end(changed, "replaced", record)
@@ -123,52 +184,89 @@ class Ledger:
                 return fact
         return None
 
-    def _rivals(self, record: Record) -> list[Fact]:
-        """The current facts that cannot stand beside this one under its key."""
-        if not record.key or (record.origin != "app" and _accumulates(record)):
-            return []
-        facts = self._under(record.key)
-        if record.origin == "app":
-            return facts
-        return [fact for fact in facts if _may_change(record, fact.record) and not _accumulates(fact.record)]
-
     def _corrected(self, record: Record) -> list[Fact]:
-        """What "make it 8,000" means, or "make the budget 8,000" after a "trip budget"."""
-        if record.key and record.kind in ("amount", "constraint"):
-            key = normal_key(record.key)
-            related = [
-                fact
-                for fact in islice(reversed(self._constraints), _SEARCHED_CONSTRAINTS)
-                if fact.key and _qualifies(key, fact.key) and fact.record.session_id == record.session_id
-            ] or [fact for fact in self._recent(record) if fact.key and _qualifies(key, fact.key)]
-            candidates = related[:1] if len({fact.key for fact in related}) == 1 else []
-        elif record.key and record.kind != "identifier":
+        """Return the one statement that a record unmistakably corrects, or none."""
+        if record.standing or record.safety or not announces_change(record):
             return []
-        else:
+        if record.key and record.kind != "identifier":
+            candidates = self._about_the_same(record, normal_key(record.key))
+        elif record.action == "correct":
             candidates = [
-                fact for fact in self._recent(record) if not record.key or fact.key in (None, record.key)
+                fact
+                for fact in self._just_said(record)
+                if (not record.key or fact.key in (None, record.key)) and is_same_sort(record, fact.record)
             ]
-        for fact in candidates:
-            if fact.record.action == "withdraw":
-                # In "not that order, I meant B-2" the withdrawal has already dealt with the old value.
-                if fact.record.sources == record.sources and fact.kind == record.kind:
-                    break
-            elif _may_change(record, fact.record) and _could_correct(record, fact.record):
-                return [fact]
-        return []
+            # In "not that order, I meant B-2" the withdrawal has already dealt with the old value.
+            if any(fact.ended_by and fact.ended_by.sources == record.sources for fact in self.ended[-1:]):
+                return []
+        else:
+            return []
+        candidates = _of_one_value(
+            [fact for fact in candidates if _may_change(record, fact.record)],
+            is_near=not record.key or record.kind == "identifier",
+        )
+        return [
+            f for f in candidates if is_same_sort(record, f.record) and says_nothing_else(record, f.record)
+        ]
+
+    def _about_the_same(self, record: Record, key: str) -> list[Fact]:
+        """Return the current facts under a key, or under a narrower one, as "trip budget" is of "budget"."""
+        narrower = [
+            fact
+            for fact in islice(reversed(self._constraints), _SEARCHED_CONSTRAINTS)
+            if fact.key and set(key.split()) < set(fact.key.split())
+        ]
+        # A person has one name, but another session's budget is for something else.
+        is_personal = record.kind in ("identity", "contact", "preference")
+        return [
+            fact
+            for fact in self._under(key) + narrower
+            if not fact.record.standing
+            and (is_personal or fact.record.origin == "app" or fact.record.session_id == record.session_id)
+        ]
 
     def _withdraw(self, record: Record) -> Fact | None:
         lasting = record.origin != "rule" or record.kind in ("constraint", "preference", "identity")
+        if record.origin == "rule" and not (record.trusted or is_speakers_own(record)):
+            return None
         targets = self._named(record) if lasting else self._pointed_at(record)
         if record.kind == "constraint":
             targets += self._echoes(targets)
         self._end(targets, "withdrawn", record)
         return Fact(record) if targets or lasting else None
 
+    def _to_forget(self, request: Record) -> list[Fact]:
+        """Return the facts that are about all that a request names, or with no name, those just stated."""
+        topic = topic_of(wording("forgetting").sub(" ", request.text))
+        facts = [
+            fact
+            for fact in self.facts[-_SEARCHED_FACTS:]
+            if fact.status == "current"
+            and fact.record.speaker == request.speaker
+            and fact.record.origin != "app"
+        ]
+        if not topic:
+            is_bare = not any(
+                map(str.isalnum, wording("filler").sub("", wording("forgetting").sub("", request.text)))
+            )
+            # "Forget it" also gives up on a request, so it cannot end what keeps someone safe.
+            return [f for f in facts if is_bare and comes_next(f.record, request) and not f.record.safety]
+        named = [
+            fact for fact in facts if topic <= topic_of(f"{fact.record.lead} {fact.text} {fact.key or ''}")
+        ]
+        # An allergy in the same sentence was not asked about, so that sentence stays and the request goes with it.
+        others = {
+            f.text
+            for f in named
+            if f.record.safety and f.value and topic.isdisjoint(topic_of(f"{f.value} {f.key}"))
+        }
+        return [fact for fact in named if fact.text not in others]
+
     def _named(self, record: Record) -> list[Fact]:
         """The current facts with the record's key, and its value if it gives one."""
         if not record.key:
-            return []
+            is_given = record.origin == "app"
+            return [f for f in self.facts if f.text == record.text and f.holds] if is_given else []
         if record.value is None:
             facts = self._under(record.key)
         elif record.origin == "app":
@@ -182,21 +280,25 @@ class Ledger:
         """What "not that order" or "not A-1029" means, with the assistant's repetitions of it."""
         recent = [
             fact
-            for fact in self._recent(record, _RECENT_POSITIONS if record.key or record.value else _JUST_SAID)
+            for fact in self._recent(record)
             if fact.record.action != "withdraw"
             and fact.record.speaker in (record.speaker, "assistant")
-            and not fact.record.safety
+            and fact.kind == record.kind
         ]
         if record.value is None:
-            same_kind = [fact for fact in recent if fact.kind == record.kind]
-            meant = [fact for fact in same_kind if record.key in (None, fact.key)]
-            meant = meant or [fact for fact in same_kind if fact.key is None]
-            if not meant:
-                return []
-            value = _value_of(meant[0].record)
+            meant = [
+                f
+                for f in recent
+                if comes_next(f.record, record) and (not record.key or f.key in (None, record.key))
+            ]
+            meant = _of_one_value(meant, is_near=True)
         else:
-            value = _value_of(record)
-        return [fact for fact in reversed(recent) if _value_of(fact.record) == value]
+            # A code means one thing wherever it is. The same date or amount may come up again for another reason.
+            meant = [f for f in recent if _value_of(f.record) == _value_of(record)]
+            meant = [f for f in meant if f.kind in ("identifier", "contact") or comes_next(f.record, record)]
+        if not meant or not _only_takes_back(record, meant[0].record):
+            return []
+        return [fact for fact in reversed(recent) if _value_of(fact.record) == _value_of(meant[0].record)]
 
     def _echoes(self, facts: list[Fact]) -> list[Fact]:
         """A model's copies of these constraints, which it may have filed under keys of its own."""
@@ -222,6 +324,11 @@ class Ledger:
                 # Entering the newer one again keeps the two in the order they were said.
                 self._enter(fact)
                 return
+
+    def _just_said(self, record: Record) -> list[Fact]:
+        """Return the current facts of the speaker's previous message and this one, newest first."""
+        recent = self._recent(record)
+        return [f for f in recent if f.record.action != "withdraw" and comes_next(f.record, record)]
 
     def _under(self, key: str) -> list[Fact]:
         return [copies[-1] for copies in self._current.get(normal_key(key), {}).values()]
@@ -305,44 +412,29 @@ def _entry(record: Record) -> _Entry:
 
 
 def _accumulates(record: Record) -> bool:
-    """Whether the record stands beside the other values of its key."""
-    if record.origin == "llm" and record.kind == "constraint":
-        # A model may file two allergies under one key, so only its numbers replace each other.
-        return record.safety or magnitude(record.value or "") is None
-    if record.origin == "app":
-        return record.safety
-    if record.kind == "preference":
-        return record.action != "correct"
-    return record.kind == "identifier" or record.standing or record.safety
+    """Whether a second value under the record's key is simply another one, as a second allergy is."""
+    return record.kind in ("identifier", "preference") or record.standing or record.safety
+
+
+def _of_one_value(facts: list[Fact], *, is_near: bool) -> list[Fact]:
+    """Return the facts if they agree, or else none. If `is_near`, only those of the newest message count."""
+    if is_near:
+        facts = [fact for fact in facts if fact.record.sources == facts[0].record.sources]
+    return facts if len({_value_of(fact.record) for fact in facts}) == 1 else []
+
+
+def _only_takes_back(withdrawal: Record, old: Record) -> bool:
+    """Whether "not Friday" stands alone or beside another value, unlike "I'm not free on Friday"."""
+    clause = next(
+        (c for c in re.split("[,;，；](?!\\d)", withdrawal.text) if (withdrawal.value or "") in c), ""
+    )
+    return says_nothing_else(replace(withdrawal, text=clause), old)
 
 
 def _may_change(new: Record, old: Record) -> bool:
     if new.origin == "app" or new.speaker == old.speaker:
         return True
     return old.origin == "app" and new.speaker != "assistant"
-
-
-def _could_correct(new: Record, old: Record) -> bool:
-    """Whether a value given with no key is of the same sort as an earlier one."""
-    if old.value is None or new.value is None or old.safety:
-        return False
-    if new.key and new.kind != "identifier":
-        return True
-    kind = old.kind
-    if kind == "constraint" and old.key:
-        kind = "date" if "deadline" in old.key else "amount" if "budget" in old.key else kind
-    if new.kind == "date":
-        return kind == "date" and is_clock_time(new.value) == is_clock_time(old.value)
-    if new.kind == "quantity":
-        return kind in ("amount", "quantity") and similar_size(new.value, old.value)
-    if new.kind == "contact":
-        return kind == "contact" and ("@" in new.value) == ("@" in old.value)
-    return kind == new.kind
-
-
-def _qualifies(key: str, other: str) -> bool:
-    """Whether `other` is a narrower form of the key, as "trip budget" is of "budget"."""
-    return set(key.split()) < set(other.split())
 
 
 def _order(new: Record, old: Record) -> int:

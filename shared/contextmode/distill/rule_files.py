@@ -31,6 +31,7 @@ CueName = Literal[
     "passing",
     "correction",
     "negation",
+    "taste",
     "mention",
     "refers_back",
     "asks_advice",
@@ -43,7 +44,7 @@ _GROUP = re.compile(r"\(\?P<\w+")
 _LINE_BREAK = re.compile(r"\s*\n\s*")
 _DEEPEST_REFERENCE = 12
 """Fragments nested deeper than this are taken to refer to themselves."""
-_VALUE_KINDS = ("identifier", "amount", "date", "quantity", "contact")
+VALUE_KINDS = ("identifier", "amount", "date", "quantity", "contact")
 
 _Text = Annotated[str, StringConstraints(pattern=r"\S")]
 _STRICT = ConfigDict(extra="forbid", strict=True)
@@ -176,6 +177,8 @@ class RuleBook:
     """The built-in rule files and the application's, merged."""
 
     rules: list[Rule] = field(default_factory=list)
+    own_rules: int = 0
+    """How many of the rules, from the first, are the application's."""
     cues: list[Cue] = field(default_factory=list)
     keys: dict[str, str] = field(default_factory=dict)
     """The usual name for each word that a key may be made of."""
@@ -197,10 +200,11 @@ def read_rule_files(extra_files: Iterable[Path]) -> RuleBook:
     for path in _BUILT_IN:
         book.rules += _merge(book, _read(path))
     # One language's bare amount must not claim the value of another language's budget.
-    book.rules.sort(key=lambda rule: rule.kind in _VALUE_KINDS and not rule.key and rule.action != "withdraw")
+    book.rules.sort(key=lambda rule: rule.kind in VALUE_KINDS and not rule.key and rule.action != "withdraw")
     for path in extra_files:
         file = _read(path)
         book.rules[:0] = _merge(book, file)
+        book.own_rules += len(file.rule)
         # Only what the file added is compiled now: compiling every built-in rule takes too long.
         fragments = [Pattern(pattern=f"{{{name}}}") for name in file.fragments]
         for pattern in (*fragments, *file.rule, *file.cue):

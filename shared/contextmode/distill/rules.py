@@ -16,8 +16,10 @@ from contextmode.distill.prose import (
     split_quotable,
 )
 from contextmode.distill.rule_files import CueName, Pattern, Rule, RuleBook, read_rule_files
+from contextmode.distill.statements import Sentence, assistant_records, own_sentences, user_records
 from contextmode.distill.triggers import Triggers
 from contextmode.records import Action, Record
+from contextmode.text.speech import without_reasoning
 
 MOST_RECORDS = 48
 """Per message. Half are kept for constraints, so that a table of numbers cannot crowd out an allergy."""
@@ -76,6 +78,7 @@ class Rules:
     def __init__(self, book: RuleBook) -> None:
         self._rules = book.rules
         self._patterns: list[Pattern] = [*book.rules, *book.cues]
+        self._trusted = {id(rule) for rule in book.rules[: book.own_rules]}
         self._keys = book.keys
         self._folding = _FOLD | book.variants
         self._triggers = Triggers(self._patterns)
@@ -86,7 +89,7 @@ class Rules:
             role: _bits([rule.role in (role, "both") for rule in book.rules])
             for role in ("user", "assistant")
         }
-        self._framing = self._cues["pasted"] | self._cues["persona"]
+        self._framing = self._cues["pasted"] | self._cues["persona"] | self._cues["imagined"]
         self._any_voice = _bits([rule.voice == "any" for rule in book.rules])
         self._instructions = _bits([rule.voice == "instruction" for rule in book.rules])
         self._constraints = _bits([rule.kind == "constraint" for rule in book.rules])
@@ -95,8 +98,20 @@ class Rules:
 
     def extract(self, text: str, role: str) -> list[Record]:
         """The records in a "user" or "assistant" message, in the order they were said."""
+        return [record for record in self.read(text, role) if record.kind != "follow-up"]
+
+    def read(self, text: str, role: str) -> list[Record]:
+        """Like `extract`, with a last record of kind "follow-up" if the message may correct an earlier one."""
+        if role == "user":
+            return user_records(list(self._sentences(text, role)), text, self._says)[-MOST_RECORDS:]
+        text = without_reasoning(text)
+        return assistant_records(list(self._sentences(text, role)), text) if role == "assistant" else []
+
+    def _sentences(self, text: str, role: str) -> Iterator[Sentence]:
+        """Yield a message's sentences, each with what the rules find in it."""
         wanted = self._roles.get(role, 0)
-        if len(text) > _LONGEST_INSTRUCTION:
+        may_instruct = len(text) <= _LONGEST_INSTRUCTION
+        if not may_instruct:
             wanted &= ~self._instructions
         own = hide_quotations(text)
         if own is not None and is_one_quotation(text):
@@ -106,44 +121,48 @@ class Rules:
         folded = self._fold(text)
         lower = folded.lower()
         afterword = afterword_start(text)
-        records: list[Record] = []
-        end = framed_until = 0
+        end = framed_until = found = 0
+        is_pasted = False
         for piece in split_quotable(text):
             start, end = end, end + len(piece)
             if start == afterword and start > framed_until:
                 # People paste a menu and then mention their allergy.
                 allowed |= wanted & self._warnings
-            triggered = self._triggers.find(lower[start:end])
-            if not triggered & (allowed | framing) or len(piece) > LONGEST_QUOTE:
+            if len(piece) > LONGEST_QUOTE or piece.isspace():
                 continue
-            sentence = _sentence(piece, folded[start:end], own and own[start:end], triggered)
-            candidates = triggered & allowed
-            if triggered & framing and (remaining := self._still_allowed(sentence)) != _EVERY_RULE:
-                allowed, framed_until = allowed & remaining, end
-            if candidates:
-                records += self._read(sentence, candidates)
-            if len(records) >= _MOST_VALUES:
-                records[_MOST_VALUES:] = [r for r in records[_MOST_VALUES:] if r.kind == "constraint"]
+            triggered = self._triggers.find(lower[start:end])
+            is_quoted = own is not None and 2 * own.count(HIDDEN, start, end) > len("".join(piece.split()))
+            is_own = not is_pasted and not is_quoted
+            records: list[Record] = []
+            if triggered & (allowed | framing):
+                sentence = _sentence(piece, folded[start:end], own and own[start:end], triggered)
+                candidates = triggered & allowed
+                if triggered & framing and (remaining := self._still_allowed(sentence)) != _EVERY_RULE:
+                    allowed, framed_until = allowed & remaining, end
+                    is_pasted |= remaining == self._any_voice
+                    may_instruct = False
+                is_own = is_own and not is_pasted and not self._cue("imagined", sentence)
+                records = self._read(sentence, candidates)
+            if found + len(records) > _MOST_VALUES:
+                room = max(0, _MOST_VALUES - found)
+                records[room:] = [record for record in records[room:] if record.kind == "constraint"]
                 wanted &= self._constraints
                 allowed &= self._constraints
-                if len(records) >= MOST_RECORDS:
-                    break
-        return records[:MOST_RECORDS]
+            yield Sentence(piece.strip(), records, is_own, may_instruct, is_quoted, "\n" in piece)
+            if (found := found + len(records)) >= MOST_RECORDS:
+                return
 
-    def asserted(self, text: str) -> list[str]:
-        """The sentences of a user's message that are neither pasted, quoted, supposed nor questions."""
-        own, found, end = hide_quotations(text) or text, [], 0
-        for piece in split_quotable(text):
-            start, end = end, end + len(piece)
-            folded = self._fold(piece)
-            sentence = _sentence(piece, folded, None, self._triggers.find(folded.lower()))
-            if self._cue("pasted", sentence):
-                break
-            is_quotation = 2 * own.count(HIDDEN, start, end) > len(sentence.quote)
-            is_supposed = self._cue("imagined", sentence) or self._cue("conditional", sentence)
-            if not (is_quotation or is_supposed or sentence.folded.endswith("?")):
-                found.append(sentence.quote)
-        return found
+    def asserted(self, text: str) -> dict[str, str]:
+        """The sentences of a user's message that are neither pasted, quoted, supposed nor questions.
+
+        Each comes with the words that introduce it.
+        """
+        own = own_sentences(list(self._sentences(text, "user")))
+        return {
+            sentence: lead
+            for sentence, lead in own.items()
+            if not sentence.endswith(("?", "？")) and not self._says("conditional", sentence)
+        }
 
     def mentions(self, text: str) -> list[str]:
         """Names, titles, places and identifiers that a later "it" may mean, in order and each once."""
@@ -162,7 +181,7 @@ class Rules:
             if start >= reached and end > start:
                 found[text[start:end]] = None
                 reached = end
-        return list(found)[:MOST_MENTIONS]
+        return list(found)[-MOST_MENTIONS:]
 
     def refers_back(self, question: str) -> bool:
         """Whether a question leans on earlier turns, as "and how much was it?" does."""
@@ -246,6 +265,8 @@ class Rules:
             return None
         if rule.action == "withdraw" and self._unsure(sentence, end):
             return None
+        if rule.action == "correct" and self._cue("hedge", sentence, end):
+            return "state"
         return rule.action
 
     def _value_action(self, sentence: _Sentence, start: int, value_at: int, end: int) -> Action:
@@ -268,9 +289,11 @@ class Rules:
                 self._key(rule.key, finding.match, sentence.lower[start:end]) if "{" in rule.key else rule.key
             )
             value = sentence.written[start:end].strip() or None
-            records.append(
-                Record(rule.kind, sentence.quote, key or None, value, finding.action, standing, rule.safety)
+            record = Record(
+                rule.kind, sentence.quote, key or None, value, finding.action, standing, rule.safety
             )
+            record.trusted = id(rule) in self._trusted
+            records.append(record)
         return records
 
     def _is_passing(self, match: re.Match[str], sentence: _Sentence) -> bool:

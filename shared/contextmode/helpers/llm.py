@@ -7,7 +7,7 @@ from contextmode.aio import start
 from contextmode.assemble.shrink import excerpt
 from contextmode.assemble.turns import unstored
 from contextmode.cache.views import ViewCache
-from contextmode.distill.checks import Rejected, check_summary, checked_facts
+from contextmode.distill.checks import Rejected, check_summary, checked_facts, leaves_no_gap
 from contextmode.distill.rules import load_rules
 from contextmode.helpers.jobs import INPUT_TOKENS, Job, next_extraction, next_summary
 from contextmode.helpers.models import LLM, describe
@@ -142,7 +142,9 @@ class Helper:
     def _line(self, entry: Entry) -> str:
         """A message as the model reads it. It is masked before it is cut, which could part a secret from its cue."""
         message = entry.message
-        text = self.mask(" ".join([message.text, *(call.written() for call in message.tool_calls)]))
+        text = self.mask(
+            " ".join([entry.spoken().message.text, *(call.written() for call in message.tool_calls)])
+        )
         if message.role == "tool":
             masked = unstored(Message("tool", text), self.scene, self.tokenizer)
             text, _ = excerpt(masked, _RESULT_TOKENS, self.tokenizer)
@@ -165,8 +167,10 @@ class Helper:
                 sources=(entry.seq,),
             )
             for entry, record in ((job.entries[number], record) for number, record in facts)
-            # The model fills gaps. Where the rules found something, their reading stands.
-            if not any(self.mask(fact.text) in record.text for fact in entry.facts)
+            if not any(
+                self.mask(fact.text) in record.text and leaves_no_gap(fact.record, record)
+                for fact in entry.facts
+            )
         ]
 
     def _fallback(self, view: SessionView, job: Job) -> list[Record]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from contextmode.blocks import Block, Offer, PackOrder
-from contextmode.modes.quotations import distinct, fact_block, message_block
+from contextmode.modes.fact_blocks import distinct, fact_blocks
+from contextmode.modes.quotations import message_block
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.search import search
 from contextmode.text.quoting import label
@@ -20,7 +21,7 @@ def offer_other_scenes(request: BuildRequest) -> Iterator[Offer]:
     timeline = request.user if request.user and request.inherits else request.view
     if timeline.promoted.facts:
         promoted = distinct(fact for fact in reversed(timeline.promoted.facts) if fact.status == "current")
-        blocks = [fact_block(request, fact, "promoted", "critical", "isolate") for fact in promoted]
+        blocks = list(fact_blocks(request, promoted, "promoted", "critical", "isolate"))
         yield Offer(PackOrder.CONSTRAINTS, blocks, "promoted to every scene", limit=request.free // 3)
     for scene in request.other_scenes:
         share = request.free // 3 // len(request.other_scenes)
@@ -35,8 +36,9 @@ def _from_scene(request: BuildRequest, scene: str, share: int) -> Iterator[Block
     history = request.view.history(scene)
     size = len(history.entries)
     given = [fact for fact in history.given if fact.status == "current"]
-    for fact in distinct([*reversed(history.ledger.constraints), *reversed(given)])[:_MATCHES]:
-        yield replace(fact_block(request, fact, "other scenes", "critical"), order=-1)
+    facts = distinct([*reversed(history.ledger.constraints), *reversed(given)])[:_MATCHES]
+    for block in fact_blocks(request, facts, "other scenes", "critical"):
+        yield replace(block, order=-1)
     ranking = search(history.snapshot(size), request.query, _MATCHES)
     for position in dict.fromkeys(
         [

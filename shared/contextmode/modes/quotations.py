@@ -1,45 +1,28 @@
-"""The blocks that several modes make: a quoted fact, a quoted message, a line of text."""
+"""The blocks that several modes make: a quoted message, or a line of text."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from datetime import date, datetime
-from functools import lru_cache
+from collections.abc import Mapping
+from datetime import datetime
 
 from contextmode.assemble.shrink import excerpt, shortened_note
 from contextmode.blocks import Block
-from contextmode.messages import Priority
 from contextmode.modes import annotations
 from contextmode.modes.request import BuildRequest
-from contextmode.records import Fact
-from contextmode.text.quoting import LABELS, Labels, label, quote, spoken_line
-from contextmode.view.history import CacheKey, SceneHistory
+from contextmode.text.quoting import label, quote, spoken_line
+from contextmode.view.history import SceneHistory
 
 _CALL_CHARS = 200
 """A call's arguments are written beside its result only up to this length."""
 
 
-@dataclass(frozen=True, slots=True)
-class _FactBlock(CacheKey[Block]):
-    fact: Fact
-    section: str
-    priority: Priority
-    revision: int
-    confirm_keys: tuple[str, ...]
-    language: str
+def day_name(request: BuildRequest, at: datetime) -> str:
+    """Write the day of a moment in the policy's time zone. With none set, write the moment's own, and name it."""
+    local = request.policy.local(at)
+    day = f"{local.date().isoformat()} {request.labels['weekdays'][local.weekday()]}"
+    return day if request.policy.timezone else f"{day} {local.tzname()}"
 
 
-def day_name(day: date, labels: Labels) -> str:
-    return f"{day.isoformat()} {labels['weekdays'][day.weekday()]}"
-
-
-def date_heading(at: datetime | None, labels: Labels) -> str:
-    return _heading(at.toordinal() if at else 0, labels["language"])
-
-
-@lru_cache(maxsize=4096)
-def _heading(day: int, language: str) -> str:
-    labels = LABELS[language]
-    return f"[{day_name(date.fromordinal(day), labels) if day else labels['undated']}]"
+def date_heading(request: BuildRequest, at: datetime | None) -> str:
+    return f"[{day_name(request, at) if at else request.labels['undated']}]"
 
 
 def text_block(
@@ -51,56 +34,6 @@ def text_block(
     return Block(mode, line, "critical", request.scene, None, tokens, source, section, order=order)
 
 
-def fact_block(
-    request: BuildRequest, fact: Fact, section: str, priority: Priority, mode: str = "session"
-) -> Block:
-    """A fact in its speaker's words, under the date it was said."""
-    record, labels = fact.record, request.labels
-    is_mine = record.session_id == request.session_id
-    status = annotations.on_status(request, fact)
-    text = (
-        f"{record.text} {annotations.bracketed(status + annotations.on_sentence(request, record))}".rstrip()
-    )
-    if not is_mine:
-        text = request.mask(text)
-    is_spoken = record.origin != "app" and record.kind != "summary"
-    line = spoken_line(record.speaker, text) if is_spoken else f"- {quote(text)}\n"
-    key = (record.session_id, record.sources[-1]) if len(record.sources) == 1 and not status else None
-    entry = request.view.entry(key) if key else None
-    source = f"m{record.sources[-1]}" if record.sources else "the application"
-    return Block(
-        mode,
-        line,
-        priority,
-        record.scene,
-        record.at,
-        request.tokenizer.count(line),
-        source if is_mine else f"session {record.session_id}",
-        section,
-        date_heading(record.at, labels),
-        order=record.seq if is_mine or not record.at else record.at.timestamp(),
-        quotes=key,
-        shows=(key,) if key and entry and entry.message.text.strip() == record.text else (),
-    )
-
-
-def cached_fact_block(request: BuildRequest, fact: Fact, section: str, priority: Priority) -> Block:
-    """`fact_block` for a fact of this scene that is quoted turn after turn."""
-    history, language = request.history, request.labels["language"]
-    key = _FactBlock(fact, section, priority, history.revision, request.policy.confirm_keys, language)
-    return history.cached(key, lambda: fact_block(request, fact, section, priority))
-
-
-def distinct(facts: Iterable[Fact]) -> list[Fact]:
-    """One fact for each sentence, preferring the one that says what it replaced."""
-    found: dict[tuple[str, str], Fact] = {}
-    for fact in facts:
-        words = (fact.record.speaker, fact.record.text)
-        if words not in found or (fact.replaces and not found[words].replaces):
-            found[words] = fact
-    return list(found.values())
-
-
 def message_block(
     request: BuildRequest,
     history: SceneHistory,
@@ -110,7 +43,7 @@ def message_block(
     weights: Mapping[int, float] = {},
 ) -> Block:
     """An earlier message as a quoted line, cut to its best part if it is over `limit` tokens."""
-    entry = history.entries[position]
+    entry = history.entries[position].spoken()
     message, key = entry.message, entry.key
     is_mine = key[0] == request.session_id
     annotation = annotations.on_message(history, position, request.labels, request.session_id, request.mask)
@@ -140,7 +73,7 @@ def message_block(
         tokens,
         f"m{key[1]}" if is_mine else f"session {key[0]}",
         section,
-        date_heading(message.at, request.labels),
+        date_heading(request, message.at),
         position,
         quotes=key,
         shows=(key,) if whole else (),

@@ -115,4 +115,6 @@ class BuildRequest:
 
     @cached_property
     def query(self) -> Query:
-        return make_query(self.question, self.rules.asks_advice, self.now, lambda: self.mentions)
+        return make_query(
+            self.question, self.rules.asks_advice, self.policy.local(self.now), lambda: self.mentions
+        )

@@ -216,8 +216,10 @@ def _layout(request: BuildRequest, host: Host) -> Layout:
     labels, entries = request.labels, request.history.entries
     headings = labels["sections"]
     began = entries[0].message.at if entries else None
-    if (began and began.date() != request.now.date()) or request.policy.recall_scope == "user":
-        headings = {**headings, "recalled": labels["today"].format(day=day_name(request.now.date(), labels))}
+    if (
+        began and day_name(request, began) != day_name(request, request.now)
+    ) or request.policy.recall_scope == "user":
+        headings = {**headings, "recalled": labels["today"].format(day=day_name(request, request.now))}
     is_front = request.policy.layout == "front"
     return Layout(request.tokenizer, labels, headings, is_front, not host.owns_system, not host.adds_question)
 

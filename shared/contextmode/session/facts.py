@@ -1,8 +1,8 @@
 """`session.facts`: entity memory, for the application to read and correct."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, MutableMapping
 
+from contextmode.distill.values import normal_key
 from contextmode.errors import InputError
 from contextmode.records import Action, Fact, Record
 from contextmode.runtime import Scope
@@ -11,44 +11,44 @@ from contextmode.store.address import as_name
 from contextmode.write.batch import Batch
 
 
-class Facts:
-    """Iterating gives the scene's current `Fact`s, and `facts["budget"]` gives a key's newest value."""
+class Facts(MutableMapping[str, str | None]):
+    """A scene's keys, each with its newest value. `current` and `history` give the `Fact`s themselves."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
 
-    def __iter__(self) -> Iterator[Fact]:
-        return iter([f for f in self.history() if f.status == "current" and f.record.action != "withdraw"])
+    def __iter__(self) -> Iterator[str]:
+        return iter({normal_key(fact.key): fact.key for fact in self.current() if fact.key}.values())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and bool(self.current(key))
-
     def __getitem__(self, key: str) -> str | None:
-        if not (current := self.current(key)):
+        if not isinstance(key, str) or not (current := self.current(key)):
             raise KeyError(key)
         return current[-1].value
 
     def __setitem__(self, key: str, value: object) -> None:
         self.set(key, value)
 
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self.invalidate(key)
+
     def __repr__(self) -> str:
-        return f"<Facts: {len(self)} current>"
+        return f"<Facts: {len(self.current())} current>"
 
     def _repr_html_(self) -> str:
         from contextmode.display.html import tables_fragment
 
         return tables_fragment([facts_table(self._scope)])
 
-    def get(self, key: str, default: Any = None) -> Any:
-        return current[-1].value if (current := self.current(key)) else default
-
-    def current(self, key: str) -> list[Fact]:
-        """A key's current values, oldest first. Identifiers and allergies can have several."""
+    def current(self, key: str | None = None) -> list[Fact]:
+        """Return every fact that holds, with or without a key, or one key's values. The oldest is first."""
         with self._scope.read() as view:
-            return view.history(self._scope.scene).ledger.current(key)
+            ledger = view.history(self._scope.scene).ledger
+            return [fact for fact in ledger.facts if fact.holds] if key is None else ledger.current(key)
 
     def history(self, key: str | None = None) -> list[Fact]:
         """All that was recorded, or all under one key, with what was replaced or withdrawn."""
@@ -68,8 +68,17 @@ class Facts:
         """Note that the user has confirmed a key's value. See `Policy.confirm_keys`."""
         self._record("confirm", key, None)
 
-    def invalidate(self, key: str, value: object = None) -> None:
-        """Withdraw a key's values, or one of them."""
+    def invalidate(self, key: str | Fact, value: object = None) -> None:
+        """Withdraw a key's values, or one of them. For what has no key, give the `Fact` or its sentence."""
+        if isinstance(key, Fact) and key.key:
+            value, key = key.value, key.key
+        elif isinstance(key, Fact) or key not in self:
+            sentence = key.text if isinstance(key, Fact) else key
+            if any(fact.text == sentence for fact in self.current()):
+                record = self._scope.app_record(Record("fact", sentence, action="withdraw"))
+                self._scope.write(lambda batch: batch.add_record(record))
+                return
+            key = sentence
         self._record("withdraw", key, value)
 
     def _record(self, action: Action, key: str, value: object) -> None:

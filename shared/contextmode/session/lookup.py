@@ -49,7 +49,9 @@ def as_row(history: SceneHistory, position: int) -> dict[str, Any]:
 def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
     """The messages that best match a text, each cut to its matching passages. A literal match comes first."""
     text = scope.admit_data(text)
-    query = make_query(text, load_rules(scope.policy.rule_files).asks_advice, datetime.now(UTC))
+    query = make_query(
+        text, load_rules(scope.policy.rule_files).asks_advice, scope.policy.local(datetime.now(UTC))
+    )
     with _searched(scope) as history:
         ranking = search_corpus(history.snapshot(len(history.entries)), query, _PASSAGES_READ + limit)
         spans: dict[int, list[Span]] = {}

@@ -106,6 +106,11 @@ class RecordData(Payload, kind="record", in_scene=True):
     sources: Sequence[int] = ()
     terms_version: int = 0
     """What made the search terms in the event's blob."""
+    lead: str = ""
+    weight: float = 0.5
+    follows: Sequence[int] | None = None
+    user_id: str | None = None
+    trusted: bool = False
     promoted: bool = False
     """Whether every scene may see it. It is still erased with the scene that it came from."""
 

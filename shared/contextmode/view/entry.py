@@ -1,12 +1,13 @@
 """A stored message, with what was worked out about it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from contextmode.blocks import MessageKey
 from contextmode.messages import Message
 from contextmode.records import Fact
+from contextmode.text.speech import without_reasoning
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +48,14 @@ class Entry:
             message = Message(self.message.role, text, self.message.name, at=self.message.at)
             copy = self.cache["masked"] = Entry(("", 0), message, self.scene, self.tokens)
         return copy
+
+    def spoken(self) -> "Entry":
+        """The entry as it may be quoted: itself, or a copy without the reasoning that a model wrote inline."""
+        message = self.message
+        text = without_reasoning(message.text) if message.role == "assistant" else message.text
+        if text == message.text:
+            return self
+        return Entry(self.key, replace(message, text=text, parts=(), native=None), self.scene, self.tokens)
 
     @property
     def seq(self) -> int:

@@ -93,11 +93,8 @@ class SceneHistory:
             self.summaries.append(record)
             self.searchable.append((Fact(record), terms))
             return
-        ended = len(self.ledger.ended)
         fact = self.ledger.add(record)
-        self.revision += (
-            record.origin != "rule" or record.action != "state" or len(self.ledger.ended) != ended
-        )
+        self.revision = self.ledger.revision
         if fact:
             self.fact_positions[fact] = len(self.searchable)
             self.searchable.append((fact, terms))
@@ -146,6 +143,22 @@ class SceneHistory:
                 if fact.status != "current" and fact.value and fact.value in entry.message.text:
                     ended.append(fact)
         return ended
+
+    def later_words(self, position: int) -> list[Record]:
+        """Return what was said later that bears on a user's message, or on the values that a reply repeats."""
+        entry = self.entries[position]
+        message, facts = entry.message, entry.facts
+        if message.role == "assistant" and position:
+            facts = tuple(f for f in self.entries[position - 1].facts if f.value and f.value in message.text)
+        statements = [fact.record for fact in facts if fact.status == "current" and fact.record.weight]
+        if message.role == "user":
+            # Even where nothing was kept, the next message may correct it.
+            session_id, seq = entry.key
+            statements.append(
+                Record("fact", "", speaker=message.speaker, session_id=session_id, sources=(seq,))
+            )
+        found = (later for record in statements for later in self.ledger.later_words(record))
+        return [later for later in {r.text: r for r in found}.values() if later.sources != (entry.seq,)]
 
     def turn_of(self, position: int) -> int:
         """The number of the turn that holds a message, from 1."""

@@ -92,6 +92,8 @@ def _turn_line(history: SceneHistory, start: int, stop: int, shown: Collection[i
     # What was taken back must not read as current, nor may "not that order" follow some other order.
     if history.outdated(start) or any(fact.record.action == "withdraw" for fact in entries[start].facts):
         return None
+    if history.ledger.is_amended(*entries[start].key):
+        return None
     replies = (
         at for at in range(stop - 1, start - (not is_asked), -1) if entries[at].message.role == "assistant"
     )
@@ -116,7 +118,7 @@ def _sentences(history: SceneHistory, position: int) -> list[Sentence]:
     entry = history.entries[position]
     stated = [fact.text for fact in entry.facts if fact.record.origin == "rule"]
     found = history.cached(
-        _Sentences(entry.key), lambda: prose_sentences(entry.message.text[:_READ_CHARS], stated)
+        _Sentences(entry.key), lambda: prose_sentences(entry.spoken().message.text[:_READ_CHARS], stated)
     )
     skipped = [" ".join(fact.text.split()) for fact in entry.facts if fact.kind == "constraint"]
     return [sentence for sentence in found if not any(text in sentence.text for text in skipped)]

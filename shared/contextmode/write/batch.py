@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,11 +11,12 @@ from contextmode.errors import InputError
 from contextmode.messages import MAX_STORED_CHARS, MAX_TEXT_CHARS, Message, check_nesting, to_json
 from contextmode.records import Record
 from contextmode.store.log import Event
-from contextmode.store.payloads import MessageData, Payload
+from contextmode.store.payloads import MessageData, Payload, Retire
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.codec import analysis_name, encode_message, encode_record, measure, record_terms
 from contextmode.view.entry import Entry
 from contextmode.view.session_view import SessionView
+from contextmode.write.context import in_context
 
 _TOOL_ERROR = re.compile(
     r'\W{0,4}(?:\w*error\b(?!"\s*:\s*(?:null|false|""))|\w*exception\b|traceback|错误)', re.IGNORECASE
@@ -64,7 +65,7 @@ def analyse(message: Message, tokenizer: Tokenizer, rules: Rules | None, *, rese
     data = encode_message(message)
     data.tokens, data.analysis = counts, analysis_name(tokenizer)
     data.resent, data.learn = resent, rules is not None
-    records = rules.extract(message.text, message.role) if rules and message.role != "tool" else []
+    records = rules.read(message.text, message.role) if rules and message.role != "tool" else []
     return Analysed(message, data, native, terms, records)
 
 
@@ -77,9 +78,13 @@ class Batch:
         self.events: list[Event] = []
         self._session_id = session_id
         self._now = time.time()
+        self._messages: list[tuple[int, str, Message]] = []
+        self._retired: set[int] = set()
 
     def add(self, data: Payload, sources: Iterable[int] = (), blob: bytes | None = None) -> None:
         """Add an event. One that belongs to the scene expires with the oldest of the messages in `sources`."""
+        if isinstance(data, Retire):
+            self._retired.update(data.seqs)
         if not data.in_scene:
             self._add(data, None, None)
             return
@@ -91,8 +96,10 @@ class Batch:
         """Add a message and its records, to the batch's scene unless another is named, and return its number."""
         message, scene = analysed.message, scene or self.scene
         since = min(message.at.timestamp(), self._now) if message.at else self._now
+        records = in_context(analysed.records, message, self._earlier(scene))
         seq = self._add(analysed.data, scene, since, analysed.native, analysed.terms)
-        for found in analysed.records:
+        self._messages.append((seq, scene, message))
+        for found in records:
             record = replace(found, speaker=message.speaker, at=message.at, scene=scene, sources=(seq,))
             self._add(encode_record(record), scene, since, blob=record_terms(record))
         return seq
@@ -105,6 +112,14 @@ class Batch:
 
     def add_record(self, record: Record) -> None:
         self.add(encode_record(record), record.sources, record_terms(record))
+
+    def _earlier(self, scene: str) -> Iterator[tuple[int, Message]]:
+        """A scene's live messages so far, newest first, each with its log position."""
+        yield from (
+            (seq, message) for seq, its_scene, message in reversed(self._messages) if its_scene == scene
+        )
+        stored = reversed(self.view.history(scene).entries)
+        yield from ((entry.seq, entry.message) for entry in stored if entry.seq not in self._retired)
 
     def _add(
         self,

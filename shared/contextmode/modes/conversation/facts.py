@@ -1,37 +1,75 @@
-"""Entity memory, and the messages marked critical."""
+"""The lasting statements from before the window, the application's facts, and the messages marked critical."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice, zip_longest
+from itertools import islice
+from typing import NamedTuple
 
-from contextmode.blocks import Block, MessageKey, Offer, PackOrder
+from contextmode.blocks import FRAME_TOKENS, Block, MessageKey, Offer, PackOrder
+from contextmode.distill.statements import LEAST_WEIGHT
 from contextmode.distill.values import is_appointment
-from contextmode.messages import Priority
 from contextmode.modes.conversation.allowances import given_tokens
+from contextmode.modes.conversation.constraints import earlier_constraints, window_position
 from contextmode.modes.conversation.plan import Plan
-from contextmode.modes.quotations import cached_fact_block, distinct, fact_block, message_block, text_block
+from contextmode.modes.fact_blocks import Style, fact_blocks, take_within
+from contextmode.modes.quotations import message_block, text_block
 from contextmode.modes.request import BuildRequest
 from contextmode.records import Fact
 from contextmode.view.history import CacheKey, SceneHistory
 
-# Kinds that are held outside compaction when they have a key, and when they have none.
 _HELD_BY_KEY = ("amount", "date", "quantity", "identity", "contact", "identifier", "promise", "fact")
-_HELD_WITHOUT_KEY = ("promise", "identifier", "contact", "amount")
-_OTHER = [
-    *((kind, False) for kind in ("identity", "decision", "date", "fact", "preference", "quantity")),
-    *((kind, True) for kind in ("decision", "preference")),
-]
-_LATEST_KEYS = 12
-_LATEST_VALUES = 30
-_LATEST_DATES = 100
-_FEW_VALUES = 3
-_HEADINGS = 15
+_HELD_WITHOUT_KEY = ("promise", "identifier", "contact", "amount", "date")
+_HELD_FACTOR = 1.5
+"""Multiplies the weight of names, codes, amounts, appointments and promises, which nothing can stand in for."""
+_PER_NEWER_VALUE = 0.85
+"""A value's score is multiplied by this for each newer one of its key or kind, so that none crowds out the rest."""
+_LONG_REPLY, _ANSWERED_ODDS = 80, 0.3
+"""A reply of over so many tokens multiplies the odds by this: most sentences that get one were requests."""
+_USUAL_BYTES = 100
+"""A longer statement takes the room of several, and scores less."""
+_CANDIDATES_PER_LINE = 4
+_SURE_SCORE = 0.6
+"""From this score on a statement comes before recall."""
 _SMALLEST_LINE = 10
-_PASTED_TOKENS = 150
+"""In tokens. It bounds how many facts could fit, and so how many are looked at."""
+_PASTED_TOKENS = 600
+"""The values of a longer message are a document's, whatever weight a store of format 1 leaves them with."""
+# How many of the latest are looked at, which bounds the work in a long session.
+_LATEST_KEYS = 12
+_LATEST_VALUES = 100
 _LATEST_CHANGES = 5
-_RELEVANT = 8
 _LATEST_FLAGGED = 30
+_MOST_RELEVANT = 8
+_FLAGGED_SHARE = 0.2
+"""Of the free budget, for the messages marked critical. One of them may take half of it."""
+
+
+class _Stable(NamedTuple):
+    """What is quoted in front of the window, each best first."""
+
+    given: list[Block]
+    sure: list[Block]
+    likely: list[Block]
+    facts: list[Fact]
+    """All that those quote."""
+
+
+@dataclass(frozen=True, slots=True)
+class _StableFacts(CacheKey[_Stable]):
+    window_start: int
+    settled: int
+    limit: int
+    from_messages: bool
+    is_whole: bool
+    style: Style
+
+
+@dataclass(frozen=True, slots=True)
+class _Changes(CacheKey[list[Block]]):
+    stable: _StableFacts
+    revision: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,57 +77,40 @@ class _CriticalMessage(CacheKey[Block]):
     position: int
     share: int
     revision: int
-    language: str
-
-
-@dataclass(frozen=True, slots=True)
-class _StableFacts(CacheKey[tuple[list[Block], ...]]):
-    window_start: int
-    revision: int
-    limit: int
-    from_messages: bool
-    confirm_keys: tuple[str, ...]
-    language: str
+    style: Style
 
 
 def offer_facts(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
-    """What the application set is shown under every strategy, and what the rules found under two."""
+    """What the application set is shown under every strategy, and what users said under `hybrid` and `entity`."""
     history = request.history
     if not history.searchable:
         return
-    limit = _limit(request, plan)
-    given, held, other = _stable(request, plan)
-    yield Offer(PackOrder.CRITICAL, given, "set by the application", limit, "facts")
-    changes = _invalidated(request, plan) + _changes(request, plan)
+    key = _key(request, plan)
+    limit, stable = key.limit, _stable(request, plan)
+    yield Offer(PackOrder.CRITICAL, stable.given, "set by the application", limit, "facts")
+    changes = history.cached(_Changes(key, history.revision), lambda: _changes(request, plan, stable.facts))
+    changes = changes + _unconfirmed(request, plan)
     yield Offer(PackOrder.CRITICAL, changes, "it changed, or awaits confirmation", limit // 2)
-    given_fit = len(given) == len(history.given) and sum(block.tokens for block in given) < limit // 2
+    given_fit = len(stable.given) == len(history.given) and sum(b.tokens for b in stable.given) < limit // 2
     if (plan.facts and plan.start and not plan.recall) or not given_fit:
-        stable = {block.content for block in chain(given, held)} if given_fit else set()
-        relevant = [block for block in _relevant(request, plan) if block.content not in stable]
+        shown = {block.content for block in stable.given + stable.sure} if given_fit else set()
+        relevant = [block for block in _relevant(request, plan) if block.content not in shown]
         yield Offer(PackOrder.CRITICAL, relevant, "it bears on the question", limit // 2)
-    yield Offer(
-        PackOrder.CRITICAL,
-        held,
-        "held outside compaction",
-        min(limit, max(limit // 2, request.free // 10)),
-        "facts",
-    )
-    yield Offer(PackOrder.STABLE, [*held, *other], "a recent fact from before the window", limit, "facts")
+    yield Offer(PackOrder.CRITICAL, stable.sure, "it was meant to last", limit, "facts")
+    yield Offer(PackOrder.STABLE, stable.likely, "it may have been meant to last", limit, "facts")
 
 
 def quoted_as_facts(request: BuildRequest, plan: Plan) -> list[MessageKey]:
-    """The messages that the stable facts have room to quote."""
-    room = _limit(request, plan) - _HEADINGS
-    keys: list[MessageKey] = []
-    for block in chain.from_iterable(_stable(request, plan)):
-        if (room := room - block.tokens) < 0:
-            break
-        keys += [block.quotes] if block.quotes else []
-    return keys
+    """Return the messages that the stable facts have room to quote."""
+    stable = _stable(request, plan)
+    blocks = take_within(
+        stable.given + stable.sure + stable.likely, _key(request, plan).limit - FRAME_TOKENS // 2
+    )
+    return [block.quotes for block in blocks if block.quotes]
 
 
 def offer_flagged(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
-    history, share = request.history, request.free // 5
+    history, share = request.history, int(_FLAGGED_SHARE * request.free)
     if plan.whole or not history.flagged:
         return
     critical = (entry for entry in reversed(history.flagged) if entry.message.priority == "critical")
@@ -98,7 +119,7 @@ def offer_flagged(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     positions.sort(key=lambda position: history.entries[position].message.role == "tool")
     blocks = [
         history.cached(
-            _CriticalMessage(position, share, history.revision, request.labels["language"]),
+            _CriticalMessage(position, share, history.revision, Style.of(request)),
             partial(message_block, request, history, position, "critical", share // 2),
         )
         for position in positions[:_LATEST_FLAGGED]
@@ -107,61 +128,90 @@ def offer_flagged(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     yield Offer(PackOrder.CRITICAL, blocks, "marked critical", share)
 
 
-def _limit(request: BuildRequest, plan: Plan) -> int:
-    return plan.facts or min(given_tokens(request), request.free // 4)
-
-
-def _stable(request: BuildRequest, plan: Plan) -> tuple[list[Block], ...]:
-    """The application's facts, those held outside compaction, and the rest."""
-    limit, wording = _limit(request, plan), (request.policy.confirm_keys, request.labels["language"])
-    key = _StableFacts(plan.start, request.history.revision, limit, bool(plan.facts), *wording)
-    return request.history.cached(key, lambda: _stable_blocks(request, plan, limit))
-
-
-def _stable_blocks(request: BuildRequest, plan: Plan, limit: int) -> tuple[list[Block], ...]:
-    history, most = request.history, limit // _SMALLEST_LINE + 1
-
-    def is_earlier(fact: Fact) -> bool:
-        position = history.position_of(fact.record)
-        if position is None:
-            return _is_current(fact)
-        # The loose numbers and names of a pasted text are not worth a place in every prompt.
-        is_pasted = (
-            history.entries[position].tokens > _PASTED_TOKENS * (4 if fact.key else 1)
-            and fact.kind != "promise"
-        )
-        return _is_current(fact) and position < plan.start and not is_pasted and not _is_asked(request, fact)
-
-    def in_turn(columns: Iterable[Iterable[Fact]]) -> list[Fact]:
-        """The newest of each column, then the second newest, so that no key or kind crowds out another."""
-        if not plan.facts or not plan.start:
-            return []
-        rows = zip_longest(*(filter(is_earlier, column) for column in columns))
-        return list(islice(filter(None, chain.from_iterable(rows)), most))
-
-    keyed = [values for kind in _HELD_BY_KEY for values in _by_key(history, kind, plan.start)]
-    # Two order numbers are both needed, where the tenth value of a key is not.
-    few = [[fact] for values in keyed if len(values) <= _FEW_VALUES for fact in values]
-    many = [values for values in keyed if len(values) > _FEW_VALUES]
-    promises, *unkeyed = (reversed(history.facts_by_kind[kind, False]) for kind in _HELD_WITHOUT_KEY)
-    dates = (
-        fact
-        for fact in reversed(history.facts_by_kind["date", False])
-        if not history.is_from(fact, plan.start)
+def _key(request: BuildRequest, plan: Plan) -> _StableFacts:
+    limit = plan.facts or min(given_tokens(request), request.free // 4)
+    return _StableFacts(
+        plan.start, request.history.ledger.settled, limit, bool(plan.facts), plan.whole, Style.of(request)
     )
-    appointments = (fact for fact in islice(dates, _LATEST_DATES) if is_appointment(fact.value or ""))
-    quoted = {fact.text for fact in history.ledger.constraints}
-    groups: list[tuple[list[Fact], Priority]] = [
-        (list(islice(filter(is_earlier, reversed(history.given)), most)), "critical"),
-        (in_turn([promises, *few, *many, *unkeyed, appointments]), "critical"),
-        (in_turn(reversed(history.facts_by_kind[kind]) for kind in _OTHER), "background"),
-    ]
-    blocks = []
-    for facts, priority in groups:
-        fresh = [fact for fact in distinct(facts) if fact.text not in quoted]
-        quoted.update(fact.text for fact in fresh)
-        blocks.append([cached_fact_block(request, fact, "facts", priority) for fact in fresh])
-    return tuple(blocks)
+
+
+def _stable(request: BuildRequest, plan: Plan) -> _Stable:
+    key = _key(request, plan)
+    return request.history.cached(key, lambda: _choose(request, plan, key.limit))
+
+
+def _choose(request: BuildRequest, plan: Plan, limit: int) -> _Stable:
+    history, most = request.history, limit // _SMALLEST_LINE + 1
+    given = list(islice((fact for fact in reversed(history.given) if fact.holds), most))
+    scores = _scores(request, plan.start, most) if plan.facts and plan.start else {}
+    said = sorted(scores, key=lambda fact: -scores[fact])[:most]
+    constraints = [] if plan.whole else earlier_constraints(request, plan)
+    quote = partial(fact_blocks, before=window_position(history, plan), quoted={f.text for f in constraints})
+    lines = quote(request, said, "facts", "critical")
+    sure, likely = [], []
+    for block, facts in lines.items():
+        if scores[facts[0]] >= _SURE_SCORE:
+            sure.append(block)
+        else:
+            block.priority = "background"
+            likely.append(block)
+    shown = [fact for block in take_within(lines, limit) for fact in lines[block]]
+    given_blocks = quote(request, given, "facts", "critical")
+    return _Stable(list(given_blocks), sure, likely, constraints + shown)
+
+
+def _scores(request: BuildRequest, start: int, most: int) -> dict[Fact, float]:
+    """Score the facts from before the window that are worth a line in every prompt."""
+    history = request.history
+
+    def is_worthy(fact: Fact) -> bool:
+        position = history.position_of(fact.record)
+        if position is None or position >= start or not fact.holds or fact.record.weight < LEAST_WEIGHT:
+            return False
+        is_pasted = (
+            fact.value and fact.kind != "promise" and history.entries[position].tokens > _PASTED_TOKENS
+        )
+        return not is_pasted and not _is_asked(request, fact)
+
+    heaviest = islice(filter(is_worthy, history.ledger.heaviest()), _CANDIDATES_PER_LINE * most)
+    scores = {fact: score for fact in heaviest if (score := _worth(history, fact)) >= LEAST_WEIGHT}
+    for column in _held(history, start):
+        values: dict[str, Fact] = {}
+        for fact in islice(filter(is_worthy, column), most):
+            values.setdefault(fact.value or fact.text, fact)
+        for newer, fact in enumerate(values.values()):
+            score = fact.record.weight * _HELD_FACTOR * _PER_NEWER_VALUE**newer
+            if score >= max(LEAST_WEIGHT, scores.get(fact, 0)):
+                scores[fact] = score
+    return scores
+
+
+def _worth(history: SceneHistory, fact: Fact) -> float:
+    """Return a statement's weight, lowered if it was answered at length or is long itself."""
+    record, after = fact.record, (history.position_of(fact.record) or 0) + 1
+    weight = record.weight
+    if (
+        record.origin == "rule"
+        and after < len(history.entries)
+        and history.entries[after].tokens > _LONG_REPLY
+    ):
+        weight = _ANSWERED_ODDS * weight / (_ANSWERED_ODDS * weight + 1 - weight)
+    size = len(f"{record.lead}{record.text}".encode("utf-8", "replace"))
+    return weight * math.sqrt(_USUAL_BYTES / max(size, _USUAL_BYTES))
+
+
+def _held(history: SceneHistory, start: int) -> Iterator[Iterable[Fact]]:
+    """Yield the values of each recent key, and those of each kind that have none, newest first."""
+
+    def earlier(facts: list[Fact]) -> Iterator[Fact]:
+        return islice((fact for fact in reversed(facts) if not history.is_from(fact, start)), _LATEST_VALUES)
+
+    for kind in _HELD_BY_KEY:
+        keyed = reversed(history.facts_by_key[kind].values())
+        yield from map(earlier, islice((f for f in keyed if not history.is_from(f[0], start)), _LATEST_KEYS))
+    for kind in _HELD_WITHOUT_KEY:
+        facts = earlier(history.facts_by_kind[kind, False])
+        yield (fact for fact in facts if fact.kind != "date" or is_appointment(fact.value or ""))
 
 
 def _is_asked(request: BuildRequest, fact: Fact) -> bool:
@@ -173,36 +223,34 @@ def _is_asked(request: BuildRequest, fact: Fact) -> bool:
     return request.rules.only_asks(record.text, record.value)
 
 
-def _by_key(history: SceneHistory, kind: str, start: int) -> Iterator[list[Fact]]:
-    """For each of a kind's latest keys, its values from before the window, newest first and each once."""
-    histories = (
-        facts
-        for facts in reversed(history.facts_by_key[kind].values())
-        if not history.is_from(facts[0], start)
-    )
-    for facts in islice(histories, _LATEST_KEYS):
-        values: dict[str | None, Fact] = {}
-        for fact in islice((f for f in reversed(facts) if not history.is_from(f, start)), _LATEST_VALUES):
-            if _is_current(fact):
-                values.setdefault(fact.value, fact)
-        yield list(values.values())
+def _changes(request: BuildRequest, plan: Plan, stable: list[Fact]) -> list[Block]:
+    """Quote what the window says of the stable facts. The packer drops each block whose message it shows."""
+    history, ledger = request.history, request.history.ledger
+    since = window_position(history, plan)
+    changed = [Fact(later) for fact in stable for later in ledger.later_words(fact.record, since)]
+    blocks = []
+    for old in ledger.ended[-_LATEST_CHANGES:]:
+        later, is_in_window = ledger.successor(old), history.is_from(old, plan.start)
+        if is_in_window and later and (later.origin, later.action) == ("app", "withdraw"):
+            # No message says that the application withdrew it, and one in the window still states it.
+            text = request.labels["ended"].format(value=old.value or old.text)
+            text = f"{old.key}: {text}" if old.key else text
+            blocks.append(text_block(request, "session", "changed facts", text, "the application", later.seq))
+        elif old.key and plan.facts and not is_in_window:
+            # "Make it 8,000" makes no sense from the window alone.
+            news = (new for new in ledger.current(old.key) if new.replaces and new.kind != "constraint")
+            changed += [new for new in news if history.is_from(new, plan.start)]
+    blocks = list({block.content: block for block in blocks}.values())
+    return [*blocks, *fact_blocks(request, changed[::-1], "changed facts", "critical")]
 
 
-def _changes(request: BuildRequest, plan: Plan) -> list[Block]:
-    """Facts in the window that the model cannot make sense of from the window alone."""
+def _unconfirmed(request: BuildRequest, plan: Plan) -> list[Block]:
     history = request.history
-    if not plan.facts:
-        return []
-    changed = []
-    for old in history.ledger.ended[-_LATEST_CHANGES:] if plan.start else ():
-        if old.key and not history.is_from(old, plan.start):
-            changed += [
-                new for new in history.ledger.current(old.key) if new.replaces and new.kind != "constraint"
-            ]
-    for key in request.policy.confirm_keys:
-        changed += [fact for fact in history.ledger.current(key) if not fact.confirmed]
-    recent = distinct(fact for fact in changed if history.is_from(fact, plan.start))
-    return [fact_block(request, fact, "changed facts", "critical") for fact in recent]
+    facts = [fact for key in request.policy.confirm_keys for fact in history.ledger.current(key)]
+    waiting = [
+        fact for fact in facts if plan.facts and not fact.confirmed and history.is_from(fact, plan.start)
+    ]
+    return list(fact_blocks(request, waiting, "changed facts", "critical")) if waiting else []
 
 
 def _relevant(request: BuildRequest, plan: Plan) -> list[Block]:
@@ -210,34 +258,11 @@ def _relevant(request: BuildRequest, plan: Plan) -> list[Block]:
     wanted = (
         fact
         for _, fact in history.matching_facts(request.query.weights)
-        if _is_current(fact)
+        if fact.holds
         and fact.kind not in ("constraint", "summary")
         and (
             fact.record.origin == "app"
             or (plan.facts and not plan.recall and not history.is_from(fact, plan.start))
         )
     )
-    return [
-        fact_block(request, fact, "relevant facts", "critical")
-        for fact in distinct(islice(wanted, _RELEVANT))
-    ]
-
-
-def _invalidated(request: BuildRequest, plan: Plan) -> list[Block]:
-    """What the application withdrew. No message says so, and one in the window still states it."""
-    blocks = {}
-    for fact in request.history.ledger.ended[-_LATEST_CHANGES:]:
-        later = request.history.ledger.successor(fact)
-        if (
-            later
-            and later.origin == "app"
-            and later.action == "withdraw"
-            and request.history.is_from(fact, plan.start)
-        ):
-            text = f"{fact.key}: {request.labels['ended'].format(value=fact.value or fact.text)}"
-            blocks[text] = text_block(request, "session", "changed facts", text, "the application", later.seq)
-    return list(blocks.values())
-
-
-def _is_current(fact: Fact) -> bool:
-    return fact.status == "current" and fact.record.action in ("state", "correct")
+    return list(fact_blocks(request, islice(wanted, _MOST_RELEVANT), "relevant facts", "critical"))

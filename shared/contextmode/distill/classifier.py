@@ -1,0 +1,124 @@
+"""What a sentence is for, judged by a small linear model over its words and runs of characters.
+
+`training/train.py` makes the weights. Any change to `features` needs them made again.
+"""
+
+import re
+import tomllib
+import unicodedata
+from functools import cache
+from itertools import chain, combinations, pairwise
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contextmode.distill.rule_files import read_rule_files
+from contextmode.distill.wording import LANGUAGES_FOLDER
+
+WEIGHTS_FILE = LANGUAGES_FOLDER / "classifier.npz"
+FEATURE_BITS = 18
+"""Features are hashed to this many bits. More gain nothing in cross-validation."""
+
+_LONGEST_RUN = 4
+"""In characters: enough for a stem or an ending."""
+_OPENING_WORDS = 3
+"""So many words are also features by their place, since an order or a question shows in how it starts."""
+_LENGTHS = 6
+"""Sentences are told apart by the number of bits in their count of words, up to this."""
+_TELLING_CLASSES = [crc32(f"<{name}>".encode()) for name in ("i", "my", "we", "keep", "ask")]
+_MIX = np.uint32(0x9E3779B1)
+"""An odd multiplier whose products differ in their high bits, as in Fibonacci hashing."""
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD_REPEATS = 2
+"""Words and their classes count this many times, or the far more numerous runs of characters would drown them."""
+_NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
+
+
+class Reading(NamedTuple):
+    """The chance that a sentence is of each sort. They add up to one."""
+
+    none: float
+    """A request, a question, small talk or somebody else's text."""
+    health: float
+    """The speaker's own health, diet or legal restriction."""
+    rule: float
+    """How to work from now on."""
+    about: float
+    """A durable fact or preference about the speaker or their world."""
+    promise: float
+    amend: float
+    """A correction, softening or disowning of something said earlier."""
+    forget: float
+    """A request to forget something."""
+    intro: float
+    """Words that introduce somebody else's text, or a text to work on."""
+
+    @property
+    def lasting(self) -> float:
+        """The chance that a user meant the sentence to last."""
+        return self.health + self.rule + self.about
+
+
+def read(sentence: str) -> Reading:
+    """Judge one sentence, in any language."""
+    weights, scale, bias = _model()
+    found = features(sentence)
+    scores = np.exp(weights.take(found, axis=0).sum(axis=0) * (scale / len(found) ** 0.5) + bias)
+    return Reading(*(scores / scores.sum()).tolist())
+
+
+def features(sentence: str) -> NDArray[np.uint32]:
+    """Return the hashes of a sentence's words, word classes, pairs of each and runs of characters."""
+    classes, word_pattern = _word_classes()
+    words = word_pattern.findall(_plain(sentence))
+    # Whether people type a last full stop says nothing about the sentence.
+    words = ["^", *(words[:-1] if words and words[-1] in ".。।" else words), "$"]
+    hashes = [crc32(word.encode(errors="ignore")) for word in words]
+    kinds = [
+        classes.get(word) or classes.get(f"{word[:5]}*") or classes.get(f"{word[:4]}*", 0) for word in words
+    ]
+    present = sorted(set(kinds))
+    hashes += [first >> 1 ^ second for first, second in pairwise(hashes)]
+    hashes += [word ^ place for place, word in enumerate(hashes[1 : _OPENING_WORDS + 1], 1)]
+    shared = [first >> 1 ^ second for first, second in pairwise(kinds) if first or second]
+    shared += [first >> 2 ^ second for first, second in combinations(present, 2)]
+    # What a sentence lacks tells too: one with no "I" and no "must" is seldom about its speaker.
+    length = min(len(words).bit_length(), _LENGTHS)
+    shared += [~kind & 0xFFFFFFFF for kind in _TELLING_CLASSES if kind not in present]
+    shared += [kind + length for kind in present]
+    found = [np.array([*dict.fromkeys(hashes + shared)] * _WORD_REPEATS, np.uint32)]
+    run = characters = np.frombuffer(" ".join(words).encode("utf-32-le", "ignore"), np.uint32)
+    for length in range(2, _LONGEST_RUN + 1):
+        run = run[:-1] * _MIX + characters[length - 1 :]
+        if length > 2:
+            found.append(run)
+    return np.concatenate(found) * _MIX >> np.uint32(32 - FEATURE_BITS)
+
+
+def _plain(text: str) -> str:
+    """Return the text in lower case, with no apostrophes and with every number as 0."""
+    return _NUMBER.sub("0", unicodedata.normalize("NFKC", text).casefold()).replace("'", "").replace("’", "")
+
+
+@cache
+def _word_classes() -> tuple[dict[str, int], re.Pattern[str]]:
+    """Load each listed word's class as a hash, and a pattern for words that keeps the listed ones whole."""
+    languages = read_rule_files(()).languages.values()
+    classes = {sign: crc32(sign.encode()) for sign in "^$?:,*0"}
+    for name, listed in tomllib.loads((LANGUAGES_FOLDER / "word_classes.toml").read_text("utf-8")).items():
+        for entry in _plain(listed).split():
+            lists = (language.words.get(entry[1:-1], ()) for language in languages)
+            for word in chain(*lists) if entry.startswith("{") else [entry]:
+                classes.setdefault(word, crc32(f"<{name}>".encode()))
+    unspaced = sorted((word for word in classes if re.match(f"[{_UNSPACED}].", word)), key=len, reverse=True)
+    spaced = rf"[^\s!-/:-@\[-`{{-~{_UNSPACED}、。،؟।¿¡]+"
+    return classes, re.compile(rf"{spaced}|(?=[{_UNSPACED}])(?:{'|'.join(unspaced)})|\S")
+
+
+@cache
+def _model() -> tuple[NDArray[np.int8], float, NDArray[np.float64]]:
+    """Load each feature's weight for each sort, what one unit of weight stands for, and each sort's bias."""
+    with np.load(WEIGHTS_FILE) as file:
+        return file["weights"], float(file["scale"]), file["bias"]

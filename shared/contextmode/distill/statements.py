@@ -1,0 +1,263 @@
+"""Deciding which sentences of a message to keep, how surely, and with which of the words before them.
+
+The rules find values. Whether a sentence is meant to last is the classifier's to say, and it errs towards yes:
+a wrong yes costs a few tokens, and a quotation that comes with its introduction misleads nobody.
+"""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from contextmode.distill.classifier import Reading, read
+from contextmode.distill.follow_ups import IF_SAME_TOPIC
+from contextmode.distill.rule_files import VALUE_KINDS, CueName
+from contextmode.distill.wording import wording
+from contextmode.records import Kind, Record
+
+LEAST_WEIGHT = 0.2
+"""A sentence is kept from this weight on."""
+LEAST_AMENDING = 0.05
+"""A message is kept as a possible follow-up from this chance on. `FollowUps` asks for more evidence."""
+
+_LIKELY = 0.5
+_SURE = 0.75
+_VERY_SURE = 0.85
+_RULE_WEIGHT = 0.9
+"""What a rule finds under a key is nearly always right."""
+_VALUE_WEIGHT = 0.3
+"""An amount, date, code or decision in a short message is worth a line if there is room."""
+_REMARK_CHARS = 300
+"""A message up to this long is a remark. Beyond it, weights fall: long messages set tasks or hold pasted text."""
+_FIRST_READ, _LAST_READ = 10, 4
+"""How many sentences at each end of a message are classified. People's own words surround what they paste."""
+_CLOSING = 2
+"""So many sentences close a reply."""
+_LONGEST_LEAD = 160
+_SHORT_OPENING = 80
+"""A first sentence up to this many characters comes with the later ones, in case it says whose words they are."""
+_MAY_INTRODUCE = 0.15
+_LEAST_LETTERS = 0.8
+"""Of the characters of prose, at least this share are letters, digits, spaces or ordinary punctuation."""
+_SYMBOL = re.compile(r"[=+*/\\^_|<>{}\[\]()~−×]")
+_CODE = re.compile(r"[;{}]$|[\w)\]] ?[=^] ?[\w(\[\"']")
+_COLON = re.compile(r"[:：](?!\d|//)")
+_LABEL = re.compile(r"(?:[a-z]+|\w{1,3})[:：]", re.IGNORECASE)
+"""One word before a colon names a field, as in "Budget: 500"."""
+_UNREAD = Reading(1, 0, 0, 0, 0, 0, 0, 0)
+
+Says = Callable[[CueName, str], bool]
+"""Whether a text has one of the rule files' cues."""
+
+
+@dataclass(slots=True, eq=False)
+class Sentence:
+    """One sentence of a message, with what the rules found in it."""
+
+    text: str
+    records: list[Record]
+    is_own: bool
+    """False if it is quoted, supposed, or part of what a cue marks as pasted."""
+    may_instruct: bool
+    """False where a command is about one task or a persona, rather than about every later reply."""
+    is_quoted: bool
+    """Whether it is inside quotation marks or a block of code."""
+    ends_line: bool
+    reading: Reading = _UNREAD
+    foreign: float = 0
+    """The chance that it was introduced as somebody else's words, or as a text to work on."""
+    lead: str = ""
+    """The earlier words to quote it with, ending in "…" if some are left out."""
+
+
+def user_records(sentences: list[Sentence], text: str, says: Says) -> list[Record]:
+    """Return the records of a user's message, each with its weight and the words that introduce it."""
+    _read_in_order(sentences)
+    scale = _scale(text)
+    records: list[Record] = []
+    for sentence in sentences:
+        if sentence.is_own and sentence.foreign < _LIKELY and sentence.reading.forget >= _LIKELY:
+            weight = round(sentence.reading.forget, 2)
+            sentence.records = [Record("follow-up", sentence.text, action="withdraw", weight=weight)]
+        elif sentence.records or sentence.reading is not _UNREAD:
+            sentence.records = _weighed(sentence, scale, says)
+        for record in sentence.records:
+            record.lead = sentence.lead
+        records += sentence.records
+    return records + _follow_up(sentences, text, records, says)
+
+
+def own_sentences(sentences: list[Sentence]) -> dict[str, str]:
+    """Return the sentences that are likely the user's own, each with the words to quote it with."""
+    _read_in_order(sentences)
+    return {s.text: s.lead for s in sentences if s.is_own and s.foreign < _LIKELY}
+
+
+def _read_in_order(sentences: list[Sentence]) -> None:
+    """Give the sentences their readings, and work out what introduces each."""
+    for sentence in sentences[:_FIRST_READ] + sentences[_FIRST_READ:][-_LAST_READ:]:
+        if not sentence.is_quoted and _is_prose(sentence.text):
+            sentence.reading = read(sentence.text)
+    introduction, introduced_at, foreign = "", 0, 0.0
+    for position, sentence in enumerate(sentences):
+        if position and (sentence.records or sentence.reading is not _UNREAD):
+            sentence.lead = _lead(sentences, position, introduction, introduced_at)
+        sentence.foreign, words = foreign, sentence.text
+        if sentence.is_quoted:
+            continue
+        if sentence.reading is not _UNREAD and (before_colon := _before_colon(words)):
+            words, chance = before_colon, read(before_colon).intro
+            sentence.foreign = max(foreign, chance)
+        elif words.endswith((":", "：")):
+            chance = sentence.reading.intro
+        elif sentence.reading.intro >= _MAY_INTRODUCE:
+            # Only what is set apart by a colon or a line break is surely the text that was introduced.
+            chance = min(sentence.reading.intro, 1 if sentence.ends_line else _LIKELY)
+        else:
+            continue
+        # A heading inside a pasted text does not take the place of the words that introduced the text.
+        if chance >= foreign or foreign < _MAY_INTRODUCE:
+            introduction, introduced_at, foreign = words, position, chance
+
+
+def assistant_records(sentences: Sequence[Sentence], text: str) -> list[Record]:
+    """Return what the rules found in a reply, and the promises that only the classifier finds in a short one."""
+    records, scale = [], _scale(text)
+    for sentence in sentences:
+        for record in sentence.records:
+            # A long answer explains what "you will receive". A real promise tends to close it.
+            is_placed = record.key or record.trusted or sentence in sentences[-_CLOSING:]
+            weight = _RULE_WEIGHT if record.key or record.kind == "promise" else _LIKELY
+            record.weight = round(weight * (scale if is_placed else scale**3), 2)
+        records += sentence.records
+        is_candidate = len(text) <= _REMARK_CHARS and sentence.is_own and not sentence.records
+        if is_candidate and (chance := read(sentence.text).promise) >= _LIKELY:
+            records.append(Record("promise", sentence.text, weight=round(chance, 2)))
+    return records
+
+
+def introduces_next_message(text: str) -> bool:
+    """Whether a whole message only announces a text, as "I'll paste my aunt's letter" does."""
+    text = text.strip()
+    if not 0 < len(text) <= _SHORT_OPENING or "\n" in text or _before_colon(text):
+        return False
+    return read(text).intro >= _SURE
+
+
+def _scale(text: str) -> float:
+    return math.sqrt(_REMARK_CHARS / max(len(text), _REMARK_CHARS))
+
+
+def _weighed(sentence: Sentence, scale: float, says: Says) -> list[Record]:
+    """Weigh a sentence's records, or make one. `scale` is below 1 in a long message."""
+    records, foreign = sentence.records, sentence.foreign
+    is_own = sentence.is_own and foreign < _SURE and sentence.reading is not _UNREAD
+    weight = sentence.reading.lasting * scale * (1 - foreign) if is_own else 0
+    if foreign >= _LIKELY:
+        records = [kept for record in records if (kept := _as_anyones(record, sentence))]
+    for record in records:
+        least = 1 if record.trusted else _least_weight(record, is_own, scale)
+        record.weight = round(max(weight, least), 2)
+    if weight < LEAST_WEIGHT or any(r.kind == "constraint" or r.action != "state" for r in records):
+        return records
+    kind = _kind(sentence, weight, says)
+    if (records and kind != "constraint") or (weight < _LIKELY and _is_question(sentence, says)):
+        return records
+    is_health = kind == "constraint" and sentence.reading.health > sentence.reading.rule
+    standing = is_health and not says("passing", sentence.text)
+    return [
+        *records,
+        Record(kind, sentence.text, standing=standing, safety=standing, weight=round(weight, 2)),
+    ]
+
+
+def _as_anyones(record: Record, sentence: Sentence) -> Record | None:
+    """Return what is left of a record if its words are likely somebody else's: a value that has no key."""
+    if record.trusted:
+        return record
+    # An allergy after a pasted menu stays, and is quoted with the menu's introduction.
+    if record.safety and record.action == "state" and (sentence.foreign < _SURE or not sentence.is_own):
+        return record
+    return Record(record.kind, record.text, value=record.value) if record.kind in VALUE_KINDS else None
+
+
+def _least_weight(record: Record, is_own: bool, scale: float) -> float:
+    """Return the weight that a rule's finding has, whatever the classifier makes of its sentence."""
+    if record.kind == "constraint":
+        return _RULE_WEIGHT
+    if record.key:
+        return _RULE_WEIGHT * scale * (1 if is_own else scale)
+    return _VALUE_WEIGHT * scale**2 if is_own and record.kind not in ("quantity", "preference") else 0
+
+
+def _kind(sentence: Sentence, weight: float, says: Says) -> Kind:
+    """A constraint is packed before everything else and may outlive its session, so it takes a surer reading."""
+    reading = sentence.reading
+    is_question = _is_question(sentence, says)
+    if weight >= _LIKELY and reading.health >= (_VERY_SURE if is_question else _LIKELY * reading.lasting):
+        return "constraint"
+    least = _SURE if len(sentence.text) <= _SHORT_OPENING else _VERY_SURE
+    if weight >= least and reading.rule >= _LIKELY and sentence.may_instruct and not is_question:
+        return "constraint"
+    return "preference" if says("taste", sentence.text) else "fact"
+
+
+def _is_question(sentence: Sentence, says: Says) -> bool:
+    return sentence.text.endswith(("?", "？", "؟")) or says("question", sentence.text)
+
+
+def _lead(sentences: Sequence[Sentence], position: int, introduction: str, introduced_at: int) -> str:
+    first, previous = sentences[0], sentences[position - 1]
+    is_kept = first.records or first.reading.lasting >= LEAST_WEIGHT
+    if introduction:
+        lead, at = introduction, introduced_at
+    elif wording("third_person").search(sentences[position].text):
+        lead, at = previous.text, position - 1
+    elif len(first.text) <= _SHORT_OPENING and not is_kept and not first.text.endswith(("?", "？")):
+        lead, at = first.text, 0
+    else:
+        return ""
+    if not any(map(str.isalnum, wording("filler").sub("", lead))):
+        return ""
+    is_whole = at == position - 1 and lead == sentences[at].text
+    return (lead if len(lead) <= _LONGEST_LEAD else f"… {lead[-_LONGEST_LEAD:]}") + ("" if is_whole else " …")
+
+
+def _follow_up(sentences: Sequence[Sentence], text: str, records: list[Record], says: Says) -> list[Record]:
+    """Return a record of the words that may take back or reframe what came before, if there are any."""
+    if not sentences or any(record.action != "state" for record in records):
+        return []
+    last = sentences[-1]
+    if len(sentences) > 1 and records and not last.records and last.reading.intro >= _LIKELY:
+        return [Record("follow-up", last.text, action="correct", weight=round(last.reading.intro, 2))]
+    own = [sentence for sentence in sentences if sentence.is_own and sentence.reading is not _UNREAD]
+    best = max(own, key=_amending, default=None)
+    is_remark = len(text) <= _REMARK_CHARS
+    if best is None or (chance := _amending(best)) < (LEAST_AMENDING if is_remark else _LIKELY):
+        return []
+    if chance < _LIKELY and _is_question(best, says):
+        return []
+    # What follows "that wasn't me" is part of the correction.
+    words = text[text.index(best.text) :].strip() if is_remark else best.text
+    return [Record("follow-up", words, action="correct", weight=round(chance, 2))]
+
+
+def _amending(sentence: Sentence) -> float:
+    """Return the chance that a sentence corrects an earlier one. A lasting statement about "now" may well."""
+    is_news = sentence.reading.lasting >= _LIKELY and wording("since_changed").search(sentence.text)
+    return max(sentence.reading.amend, IF_SAME_TOPIC if is_news else 0)
+
+
+def _before_colon(text: str) -> str:
+    """Return the words up to a colon that has more after it, as in "Fix the grammar: I has a cat"."""
+    colon = _COLON.search(text, 0, _LONGEST_LEAD)
+    before = text[: colon.end()] if colon and colon.end() < len(text) else ""
+    return "" if _LABEL.fullmatch(before) else before
+
+
+def _is_prose(text: str) -> bool:
+    letters = sum(map(str.isalpha, text))
+    is_wordy = len(text) <= _SHORT_OPENING or 2 * letters >= len(text)
+    return (
+        is_wordy and len(_SYMBOL.findall(text)) <= (1 - _LEAST_LETTERS) * len(text) and not _CODE.search(text)
+    )

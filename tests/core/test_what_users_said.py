@@ -1,0 +1,268 @@
+"""What a user said is still there, and still true, after it has left the window and in their next session."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from pydantic import ValidationError
+
+from contextmode import ContextMode, Policy
+from tests.core.chats import START, lines_with, new_session, say, section, sent, small_talk, turn
+
+UNRELATED = {"en": "How far away is the moon?", "zh": "月亮有多远？"}
+CLAIMS = ("outdated", "withdrawn", "no longer holds", "is now", "已过时", "撤回", "不再成立", "现为")
+
+
+class Later:
+    """Some messages in the middle of a long chat, and the prompts that follow in that session and the next."""
+
+    def __init__(self, *said, gap=0):
+        self.language = "en" if "".join(map(str, said)).isascii() else "zh"
+        self.memory = ContextMode(policy=Policy(max_tokens=2000))
+        self.session = self.memory.session("first", user_id="ann")
+        messages = small_talk(4, self.language)
+        for number, words in enumerate(said):
+            messages += turn(*words) if isinstance(words, tuple) else turn(words)
+            messages += small_talk(gap, self.language, first=100 + number * gap)
+        self.session.extend(messages + small_talk(90, self.language, first=4))
+
+    def here(self, question=None):
+        return sent(self.session.build(question or UNRELATED[self.language]))
+
+    def next(self, question=None):
+        return sent(self.memory.session("next", user_id="ann").build(question or UNRELATED[self.language]))
+
+    def prompts(self, question):
+        return [self.here(), self.here(question), self.next(), self.next(question)]
+
+
+def claims(text):
+    return [word for word in CLAIMS if word in text.replace("可能已过时", "")]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "Do not push to main.",
+        "No commits without my approval.",
+        "Only I merge pull requests, so leave that to me.",
+        "Don't touch the production cluster.",
+        "回答必须控制在200字以内",
+        "线上是Python 3.8，不要引入新依赖",
+        "我有点感冒，头孢过敏所以好得慢",
+        "Soy alérgica a las nueces.",
+        "Ich bin gegen Penicillin allergisch.",
+        "У меня аллергия на арахис.",
+        "عندي حساسية من الفول السوداني",
+        "I use a wheelchair",
+    ],
+)
+def test_a_rule_or_an_allergy_is_there_whatever_is_asked(statement):
+    later = Later(statement)
+    assert statement in later.here() and statement in later.next()
+
+
+@pytest.mark.parametrize(
+    ("said", "words", "question"),
+    [
+        ("我是企业客户", "我是企业客户", "企业客户有什么优惠？"),
+        ("这个项目采用方案B", "这个项目采用方案B", "这个项目下一步做什么？"),
+        (("什么时候能查到？", "周一给您结果"), "周一给您结果", "结果出来了吗？"),
+    ],
+)
+def test_another_lasting_statement_stays_and_is_inherited_when_relevant(said, words, question):
+    later = Later(said)
+    assert words in later.here() and words in later.next(question)
+
+
+@pytest.mark.parametrize(
+    ("mine", "pasted", "introduction", "foreign", "question", "key"),
+    [
+        (
+            "My name is Priya.",
+            "My colleague sent me this:\n\nHi, I'm Sam. I'm allergic to shellfish.",
+            "My colleague sent me this",
+            "shellfish",
+            "What is my name, and am I allergic to anything?",
+            ("name", "Priya"),
+        ),
+        (
+            "I live in Leeds.",
+            "Fix the grammar: I live in Graz and I am diabetic since two years.",
+            "Fix the grammar",
+            "diabetic",
+            "Where do I live?",
+            ("home", "Leeds"),
+        ),
+        (
+            "我住在杭州。",
+            "我表姐发来的：\n我住在南京。我有哮喘。",
+            "我表姐发来的",
+            "哮喘",
+            "我住在哪里？",
+            ("home", "杭州"),
+        ),
+    ],
+)
+def test_somebody_elses_words_are_not_the_users(mine, pasted, introduction, foreign, question, key):
+    later = Later(mine, pasted)
+    for text in later.prompts(question):
+        assert not claims(text)
+        assert foreign not in text or introduction in text
+    assert mine in later.here() and mine in later.next(question)
+    assert foreign not in later.next()
+    assert later.session.facts[key[0]] == key[1]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "question"),
+    [
+        ("我的预算是6000", "我同事预算只有2000", "我的预算是多少？"),
+        ("我的预算是6000", "去年的预算是3000", "我的预算是多少？"),
+        ("My budget for a car is 12,000.", "I have a budget of 90 for shoes.", "What is my car budget?"),
+        ("My budget is 12,000.", "Make the budget 9,000 for the kitchen.", "What is my budget?"),
+        ("My budget is 500.", "My budget is 800.", "What is my budget?"),
+        ("I live in Leeds.", "We moved to Postgres last month.", "Where do I live?"),
+        ("The deadline is May 3.", ("Go on.", "Shall we meet on May 1?"), "When is the deadline?"),
+        ("My order is A-1029.", "I'm not sure A-1029 has shipped.", "What is my order?"),
+    ],
+)
+def test_what_is_not_plainly_a_correction_replaces_nothing(first, second, question):
+    later = Later(first, second, *(["make it May 2"] if isinstance(second, tuple) else []))
+    assert [claims(text) for text in later.prompts(question)] == [[]] * 4
+    assert first in later.here() and first in later.next(question)
+
+
+def test_a_question_is_no_standing_constraint():
+    later = Later("Can I request a vegetarian or gluten-free meal?")
+    assert "vegetarian" not in later.next()
+    assert not [fact for fact in later.session.facts.history() if fact.kind == "constraint"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "question"),
+    [
+        ("budget is 200 quid", "could stretch to 250 i guess", "what was my budget"),
+        ("dont call me before 10", "i'm on days now so call whenever", "anything about before 10"),
+        ("my email is priya@gmial.com", "*gmail", "what is my email"),
+        ("报销单BX-20261203-0087还没到账", "打错了，是0078", "报销单到账了吗"),
+        ("下周三要去深圳出差", "哦不对，不是深圳，是成都", "出差要带什么"),
+        (
+            "I'm allergic to kiwi.",
+            "That wasn't me, my flatmate typed that. I have no allergies.",
+            "Is kiwi safe?",
+        ),
+    ],
+)
+def test_a_statement_never_comes_without_its_correction(first, second, question):
+    later = Later(first, second)
+    for text in later.prompts(question):
+        assert first not in text or second in text
+        assert not claims(text)
+    assert first in later.here() and first in later.next(question)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("dont call me before 10", "i'm on days now so call whenever"),
+        ("I'm allergic to kiwi.", "Sorry, the allergy thing was my flatmate typing, not me."),
+        ("下周三要去深圳出差", "深圳那趟取消了，改去成都"),
+    ],
+)
+def test_a_correction_many_turns_later_comes_with_its_statement(first, second):
+    later = Later(first, second, gap=8)
+    for text in later.prompts(first[2:]):
+        assert first not in text or second in text
+
+
+def test_a_correction_in_another_session_is_dated():
+    memory = ContextMode()
+    say(memory.session("first", user_id="ann"), "I'm allergic to kiwi.")
+    correction = "Actually the kiwi allergy was a misdiagnosis."
+    memory.session("second", user_id="ann").extend(turn(correction, at=START + timedelta(days=3)))
+    for name in ("first", "third"):
+        text = sent(memory.session(name, user_id="ann").build("Any dessert ideas?"))
+        assert "2026-03-05" in text and correction in text
+
+
+@pytest.mark.parametrize(
+    ("statement", "request_", "word"),
+    [
+        ("I have depression.", "Please forget what I told you about my depression.", "depression"),
+        ("我有抑郁症。", "请忘掉我跟你说的抑郁症的事。", "抑郁"),
+    ],
+)
+def test_what_the_user_asks_to_be_forgotten_is_no_longer_brought_up(statement, request_, word):
+    later = Later(statement, "I'm allergic to peanuts.", request_)
+    front = later.here().partition("</memory>")[0]
+    for text in (front, later.next(), later.next("How have I been feeling?")):
+        assert word not in text and "peanuts" in text
+
+
+def test_a_request_to_forget_one_allergy_ends_no_other():
+    later = Later("I have a shellfish allergy.", "Please forget what I told you about my peanut allergy.")
+    assert "shellfish allergy" in later.next()
+
+
+def test_inline_reasoning_is_not_speech():
+    reply = "<think>I will refund you $80 by Friday. No, policy forbids that.</think>We can swap it."
+    later = Later(("The kettle arrived broken. Can I get a refund?", reply))
+    assert not any("$80" in text for text in later.prompts("What did you say about a refund for the kettle?"))
+    assert "We can swap it." in later.here("Did you say that you would swap the kettle?")
+
+
+def test_a_recalled_message_names_its_lost_attachment():
+    session = new_session()
+    image = {"type": "image_url", "image_url": {"url": "https://example.org/rash.png"}}
+    session.extend(small_talk(4))
+    session.add("user", [{"type": "text", "text": "What is this rash on the cactus?"}, image])
+    session.extend(small_talk(80))
+    quoted = lines_with(sent(session.build("What about the cactus?")), "rash on the cactus")
+    assert quoted and all("image attached, not shown" in line for line in quoted)
+
+
+def test_with_many_standing_constraints_the_one_asked_about_is_inherited():
+    memory = ContextMode()
+    allergies = [
+        "I'm allergic to quinoa, in any form and in any amount.",
+        *(f"I'm allergic to additive E{n}." for n in range(100, 600)),
+    ]
+    memory.session("first", user_id="ann").extend(m for allergy in allergies for m in turn(allergy))
+    session = memory.session("next", user_id="ann")
+    asked, other = session.build("Is quinoa salad a good lunch?"), session.build("Hello")
+    assert "allergic to quinoa" in sent(asked)
+    assert section(asked, "inherited constraints") == section(other, "inherited constraints")
+    assert "quinoa" not in sent(other)
+
+
+def test_sentences_of_one_message_share_their_introduction():
+    later = Later("A few things about me:\nI'm allergic to nuts.\nI don't eat pork.")
+    (line,) = lines_with(later.next(), "allergic to nuts")
+    assert line.count("A few things about me:") == 1 and "I don't eat pork." in line
+
+
+def test_the_front_of_the_prompt_changes_only_when_the_window_steps():
+    session = new_session(2000)
+    session.extend(turn("My budget is 500.") + turn("Never call me after 9.") + small_talk(90))
+    before = session.build("Hello")
+    say(session, "actually 600 would be fine for the budget too", "I'm a nurse.")
+    after = session.build("Hello")
+    assert section(after, "constraints") + section(after, "facts") == (
+        section(before, "constraints") + section(before, "facts")
+    )
+
+
+@pytest.mark.parametrize(
+    ("timezone", "day"), [("Asia/Shanghai", "[2027-01-05 周二]"), (None, "[2027-01-04 周一 UTC]")]
+)
+def test_days_are_the_policys_or_their_zone_is_named(timezone, day):
+    session = new_session(timezone=timezone)
+    at = datetime(2027, 1, 4, 16, 36, tzinfo=UTC)
+    session.extend(small_talk(4, "zh") + turn("订明天的票", at=at) + small_talk(80, "zh"))
+    text = sent(session.build("票订的是哪天？", now=at))
+    assert text[: text.index("订明天的票")].rstrip("user: \n").endswith(day)
+
+
+def test_an_unknown_time_zone_is_refused():
+    with pytest.raises(ValidationError, match="not the name of a time zone"):
+        Policy(timezone="Beijing")

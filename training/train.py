@@ -1,0 +1,141 @@
+"""Train the sentence classifier on `training/statements`, and write its weights into the package.
+
+Run `python -m training.train`. The same sentences always give the same weights. With `--check` it writes
+nothing, and prints how it does on sentences that were left out of training, a fifth at a time.
+"""
+
+import argparse
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contextmode.distill.classifier import FEATURE_BITS, WEIGHTS_FILE, Reading, features
+
+LABELS = Reading._fields
+LASTING = [LABELS.index(label) for label in ("health", "rule", "about")]
+NONE = LABELS.index("none")
+STRAY_SHARE = 0.05
+"""Of the sentences, this share also gives a word or two that mean nothing alone."""
+JOINED_SHARE = (0.1, 0.6)
+"""Of the lasting sentences and of the others, this share is also joined to a passing one."""
+PASSES = 6
+RATE = 0.6
+DAMPING = 0.03
+"""Added to a feature's sum of squared gradients, so that a rare feature does not get a large weight at once."""
+DROPOUT = 0.3
+"""The share of a sentence's features that each step hides, so that no sentence is known by one word."""
+FOLDS = 5
+LEVELS = 15
+"""Weights are rounded to this many steps on each side of zero, which keeps the file small."""
+
+
+class Example(NamedTuple):
+    language: str
+    label: int
+    text: str
+    features: NDArray[np.uint32]
+
+
+def read_examples() -> list[Example]:
+    """Read every `label<TAB>sentence` line, once each. A file's name starts with its language."""
+    found = {}
+    for path in sorted((Path(__file__).parent / "statements").glob("*.tsv")):
+        for line in path.read_text("utf-8").splitlines():
+            label, text = line.split("\t")
+            found[text] = Example(path.name[:2], LABELS.index(label), text, features(text))
+    return list(found.values())
+
+
+def with_variations(examples: list[Example]) -> list[Example]:
+    """Add what real chats have and written examples lack: stray words, and long sentences that run on."""
+    random, varied = random_state(), list(examples)
+    passing = defaultdict(list)
+    for example in examples:
+        if example.label == NONE:
+            passing[example.language].append(example.text)
+    for language, label, text, _ in examples:
+        words, other = text.split(), passing[language][random.randint(len(passing[language]))]
+        start = random.randint(len(words))
+        if len(words) > 5 and random.random_sample() < STRAY_SHARE:
+            stray = " ".join(words[start : start + random.randint(1, 3)])
+            varied.append(Example(language, NONE, stray, features(stray)))
+        if label in (NONE, *LASTING) and random.random_sample() < JOINED_SHARE[label == NONE]:
+            joined = f"{text.rstrip('.。')}, {other}"
+            varied.append(Example(language, label, joined, features(joined)))
+    return varied
+
+
+def random_state() -> np.random.RandomState:
+    """NumPy keeps the stream of this generator the same in every release."""
+    return np.random.RandomState(0)
+
+
+def fit(examples: list[Example]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Fit a multinomial logistic regression by AdaGrad, and return its weights and biases."""
+    random, examples = random_state(), with_variations(examples)
+    weights = np.zeros((1 << FEATURE_BITS, len(LABELS)))
+    squares = np.full(1 << FEATURE_BITS, DAMPING)
+    counts = np.bincount([example.label for example in examples], minlength=len(LABELS)) + 1
+    bias = np.log(counts / counts.sum())
+    for _ in range(PASSES):
+        for index in random.permutation(len(examples)):
+            example = examples[index]
+            seen = example.features[random.random_sample(len(example.features)) >= DROPOUT]
+            size = 1 / len(example.features) ** 0.5
+            error = chances(weights[seen].sum(axis=0) * size / (1 - DROPOUT) + bias)
+            error[example.label] -= 1
+            np.add.at(squares, seen, error @ error * size**2)
+            np.subtract.at(weights, seen, np.outer(RATE * size / np.sqrt(squares[seen]), error))
+    return weights, bias
+
+
+def chances(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    odds = np.exp(scores - scores.max())
+    return odds / odds.sum()
+
+
+def cross_validate(examples: list[Example]) -> NDArray[np.float64]:
+    """Return each example's chances, from a model that was not trained on it."""
+    found = np.zeros((len(examples), len(LABELS)))
+    for fold in range(FOLDS):
+        weights, bias = fit([example for n, example in enumerate(examples) if n % FOLDS != fold])
+        for n in range(fold, len(examples), FOLDS):
+            seen = examples[n].features
+            found[n] = chances(weights[seen].sum(axis=0) / len(seen) ** 0.5 + bias)
+    return found
+
+
+def report(examples: list[Example], found: NDArray[np.float64], least: float) -> None:
+    labels = np.array([example.label for example in examples])
+    languages = np.array([example.language for example in examples])
+    is_kept, is_lasting = found[:, LASTING].sum(axis=1) >= least, np.isin(labels, LASTING)
+    print(f"Mean log loss {-np.log(found[np.arange(len(labels)), labels]).mean():.3f}")
+    for language, count in Counter(languages.tolist()).most_common():
+        here = languages == language
+        print(
+            f"{language}: of {count} sentences, keeps {is_kept[here & is_lasting].mean():.0%} of the lasting "
+            f"and {is_kept[here & (labels == NONE)].mean():.0%} of those labelled none"
+        )
+
+
+def main() -> None:
+    from contextmode.distill.statements import LEAST_WEIGHT
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="cross-validate, and write nothing")
+    examples = read_examples()
+    if parser.parse_args().check:
+        report(examples, cross_validate(examples), LEAST_WEIGHT)
+        return
+    weights, bias = fit(examples)
+    scale = np.quantile(np.abs(weights[weights != 0]), 0.9999) / LEVELS
+    rounded = np.round(weights / scale).astype(np.int8)
+    np.savez_compressed(WEIGHTS_FILE, weights=rounded, scale=scale, bias=bias)
+    print(f"{len(examples):,} sentences, {WEIGHTS_FILE.stat().st_size:,} bytes")
+
+
+if __name__ == "__main__":
+    main()
