@@ -25,7 +25,7 @@ USERS, TURNS = 200, 3
 PATIENCE_SECONDS = 120
 WRITERS = 40
 WRITE_EVERY_SECONDS = 2
-READ_EVERY_SECONDS = 0.002
+READ_EVERY_SECONDS = 0.015
 RESETS = 100
 WATCHED_SECONDS = 5
 TARGET = 5
@@ -91,15 +91,19 @@ async def read_during(
             await writers[number].aadd("user", "Is it far?")
             await asyncio.wait([running], timeout=WRITE_EVERY_SECONDS)
 
-    running, taken = asyncio.ensure_future(event()), []
+    async def read(number: int) -> float:
+        started = time.perf_counter()
+        await reader.abuild(f"What was stage {number % 50} like?")
+        return 1000 * (time.perf_counter() - started)
+
+    running, reads = asyncio.ensure_future(event()), []
     writing = asyncio.gather(*map(write, range(len(writers))))
     while not running.done():
-        started = time.perf_counter()
-        await reader.abuild(f"What was stage {len(taken) % 50} like?")
-        taken.append(1000 * (time.perf_counter() - started))
+        # No read waits for the one before, or a stall would count as a single slow read among hundreds.
+        reads.append(asyncio.create_task(read(len(reads))))
         await asyncio.sleep(READ_EVERY_SECONDS)
     await asyncio.gather(running, writing)
-    return taken
+    return await asyncio.gather(*reads)
 
 
 async def compare(memory: ContextMode, events: dict[str, Callable[[], Awaitable[object]]]) -> list[str]:

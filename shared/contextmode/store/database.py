@@ -92,7 +92,8 @@ class Database:
         """Whether the store now has this version's format. A read-only backup is read in the one that it has."""
         try:
             with self.transaction() as connection:
-                migrations.bring_up_to_date(connection)
+                if not migrations.bring_up_to_date(connection):
+                    return True  # The worker that did it also rewrites the file.
         except StoreError as error:
             if _READ_ONLY.search(str(error)):
                 return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sqlalchemy import DDL, Column, Table
+from sqlalchemy import DDL, Column, Table, null
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from contextmode.store import rows, scrubbing, settings
@@ -13,23 +13,24 @@ from contextmode.store.schema import FORMAT, meta, metadata, sessions
 _SCHEMA_LOCK = b"contextmode".hex()
 
 
-def bring_up_to_date(connection: Connection) -> None:
-    """Make or upgrade the tables, all in the caller's transaction. Workers that start together take turns."""
+def bring_up_to_date(connection: Connection) -> bool:
+    """Make or upgrade the tables in the caller's transaction. False if another worker has just done that."""
     connection.lock(_SCHEMA_LOCK, exclusive=True)
     existing = connection.tables()
     found = int(settings.read(connection)["format"]) if meta.name in existing else None
     if found is not None and found >= FORMAT:
-        return
+        return False
     for table in metadata.tables.values():
         if table.name not in existing:
             connection.run(CreateTable(table))
             _create_indexes(connection, table)
     if found is None:
         settings.create(connection)
-        return
+        return True
     for earlier in range(found, FORMAT):
         _UPGRADES[earlier](connection)
     settings.write(connection, "format", str(FORMAT))
+    return True
 
 
 def _from_format_1(connection: Connection) -> None:
@@ -49,6 +50,9 @@ def _add_columns(connection: Connection, *columns: Column[object]) -> None:
     for column in columns:
         add = DDL(f"ALTER TABLE %(fullname)s ADD COLUMN {column.name} {column.type}")  # type: ignore[no-untyped-call]
         connection.run(add.against(column.table))
+        if connection.is_sqlite_file:
+            # Or each row would grow by this column when it is first updated, and so might move.
+            connection.run(column.table.update().values({column: null()}))
         _create_indexes(connection, column.table)
 
 
