@@ -2,7 +2,7 @@
 
     python -m benchmarks.agent_runs DATA_DIR
 
-The runs are tau-bench's (Sierra Research) and SWE-Gym's (Pan et al.).
+The runs are tau-bench's (Sierra Research), SWE-Gym's (Pan et al.) and SWE-agent's on SWE-bench Verified.
 A prompt is faulty if it is over budget, invalid or missing, or changes the system prompt; the exit status is then 1.
 It is cramped if it had no room for the first 40 characters of the question, or for the latest tool call.
 """
@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.ordinary import SETS
 from benchmarks.suites import Messages, read, thread
 from contextmode import Policy
 from contextmode.evaluate import PolicySystem, Turn, count_tokens, run
@@ -39,6 +40,10 @@ def load(folder: Path) -> dict[str, list[AgentRun]]:
         "swe-gym": [
             AgentRun(item["instance_id"], item["messages"], item["tools"]) for item in read(folder, "swe_gym")
         ],
+        **{
+            name: [AgentRun(f"run {number}", run, ()) for number, run in enumerate(SETS[source].load(folder))]
+            for name, source in (("swe-tools", "swe_agent_tools"), ("swe-text", "swe_agent_text"))
+        },
     }
 
 
@@ -67,7 +72,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of data sets")
     options = parser.parse_args()
     all_sound = True
-    print(f"{'runs':<8} {'budget':>7} {'prompts':>8} {'faulty':>7} {'cramped':>8} {'largest':>8}")
+    print(f"{'runs':<9} {'budget':>7} {'prompts':>8} {'faulty':>7} {'cramped':>8} {'largest':>8}")
     for name, agent_runs in load(options.data).items():
         fixed = max(count_tokens(each.messages[:1], tools=each.tools) for each in agent_runs)
         for budget in [fixed + headroom for headroom in HEADROOMS] + [
@@ -77,7 +82,7 @@ def main() -> None:
             faulty = [step for step in steps if step[2]]
             largest, cramped = max(step[1].tokens for step in steps), sum(step[3] for step in steps)
             print(
-                f"{name:<8} {budget:>7} {len(steps):>8} {len(faulty):>7} {cramped:>8} {largest:>8}",
+                f"{name:<9} {budget:>7} {len(steps):>8} {len(faulty):>7} {cramped:>8} {largest:>8}",
                 flush=True,
             )
             for each, turn, problems, _ in faulty[:_FAULTS_SHOWN]:

@@ -80,6 +80,12 @@ def test_the_demos_verdicts_follow_the_budget():
     assert "contextmode   forgot" in run("demo --max-tokens 100")
 
 
+def test_the_agent_demo_keeps_the_to_dos_that_clearing_loses():
+    clearing, ours = run("demo --agent").split("\ncontextmode:")
+    assert "to-dos         0 of 5" in clearing
+    assert "to-dos         5 of 5" in ours and "changed files  16 of 16" in ours
+
+
 def test_it_runs_as_a_module_on_a_terminal_without_unicode(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     command = [sys.executable, "-m", "contextmode", "demo", "--language", "zh"]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from itertools import chain
+from itertools import chain, product
 
 import pytest
 from hypothesis import given, settings
@@ -90,7 +90,7 @@ def test_changes_errors_and_dead_ends_outlast_reads():
     assert all(
         each in text for each in ("floor/ refunds.py", "KeyError: 'currency'", "税率.py", "a dead end")
     )
-    assert "src/m1000.py" not in text and re.search(r"\[\d+ steps, merged", text)
+    assert "src/m1000.py" not in text and re.search(r"\[Merged steps: \d+", text)
     assert re.search(r"read_file ×\d+: .*and \d+ more", text)
 
 
@@ -104,6 +104,22 @@ def test_changes_errors_and_dead_ends_outlast_reads():
 def test_a_failed_steps_line_says_why(output):
     text = after([*TASK, *step(1, "shell", {"command": "python a.py"}, output), *reads(200, lines=10)])
     assert re.search(r"shell\(python a.py\) → .*no key", text)
+
+
+def test_a_finding_outlasts_talk_that_is_much_the_same_at_every_step():
+    parts = product(["cache", "parser", "router", "queue", "index", "socket"], repeat=3)
+    talk = [
+        "The {} code looks like the {} code and seems to use the {} helper.".format(*each) for each in parts
+    ]
+    talk[20] = "Invoices hard-code the rate of tax."
+    steps = [step(n, "read_file", {"path": f"{n}.py"}, source("v", 10), said) for n, said in enumerate(talk)]
+    assert talk[20] in after([*TASK, *chain(*steps)])
+
+
+def test_a_failure_that_the_same_call_got_past_is_not_shown_alone():
+    runs = [step(n, "shell", {"command": "pytest"}, said) for n, said in enumerate(["3 failed", "9 passed"])]
+    assert "3 failed" in after([*TASK, *runs[0], *reads(300, lines=10)])
+    assert "3 failed" not in after([*TASK, *chain(*runs), *reads(300, lines=10)])
 
 
 PLANS = {
@@ -121,7 +137,7 @@ def test_the_newest_call_that_rewrites_a_state_stays(shape):
     ]
     text = after([*TASK, *plans[0], *reads(5), *plans[1], *reads(200, 2000, 10)])
     assert re.search(r"Latest call of .*warm the cache", text, re.DOTALL)
-    assert "drop the cache" not in text[: text.index("merged")]
+    assert "drop the cache" not in text[: text.index("Merged")]
 
 
 def test_a_plan_in_the_agents_own_words_stays():
@@ -151,11 +167,12 @@ def test_a_step_too_wide_to_send_is_seen_to_have_run():
         assert "already taken" in text and all(f"A-{n:04}" in text for n in range(80))
 
 
-def test_a_long_argument_is_named_with_a_handle_that_reopens_it():
+def test_a_long_argument_is_found_by_search_and_reopened_by_its_handle():
     script = "import ledger\n" + source("reconciled", 150)
     session = new_session(2000)
     session.extend([*TASK, *step(1, "python", {"code": script}, "done"), *reads(30)])
     handle = re.search(r"(m\d+) python\(import ledger", sent(session.build()))[1]
+    assert session.search("reconciled_77")[0]["handle"] == handle
     assert json.dumps(script) in session.reopen(handle)
 
 

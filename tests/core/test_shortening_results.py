@@ -77,8 +77,7 @@ def test_mentions_have_the_identifier_that_was_just_named_whole():
     session.extend([*ask("查一下我的报销单"), *step(1, "list_claims", {}, json.dumps(claims(177)))])
     session.add(
         "assistant",
-        "".join(f"BX-2026{n:04}已支付，{'款项已经打到工资卡上，' * 4}" for n in range(70))
-        + "只有BX-20260177被驳回，缺发票。",
+        "".join(f"BX-2026{n:04}已支付，" for n in range(170)) + "只有BX-20260177被驳回，缺发票。",
     )
     mentions = re.findall(r"BX-\d*", section(session.build("那张单子要怎么补"), "mentions"))
     assert mentions[0] == "BX-20260177" and all(len(each) == 11 for each in mentions)

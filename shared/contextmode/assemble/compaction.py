@@ -20,8 +20,8 @@ from contextmode.text.quoting import Labels
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.entry import Entry
 
-EARLIER_SHARE = 0.2
-"""The last two steps are whole if they leave this much for those before them."""
+# The last two steps are whole if they leave this much for those before them.
+_EARLIER_BESIDE_WHOLE = 0.12
 # A latest step that has to be cut leaves this much.
 _EARLIER_BESIDE_CUT = 0.4
 # The digest may take this much before steps stay as messages, and results that must be whole this much.
@@ -76,12 +76,12 @@ class Compactor:
             if (earlier := earlier + _size(self._cleared(step))) > limit:
                 break
         size = sum(entry.tokens for entry in steps[last])
-        if size <= limit - min(earlier, int(EARLIER_SHARE * limit)):
+        if size <= limit - min(earlier, int(_EARLIER_BESIDE_WHOLE * limit)):
             kept = {last: list(map(whole, steps[last]))}
             if last:
                 before = list(map(whole, steps[last - 1]))
                 earlier -= _size(self._cleared(steps[last - 1]))
-                if size + _size(before) <= limit - min(earlier, int(EARLIER_SHARE * limit)):
+                if size + _size(before) <= limit - min(earlier, int(_EARLIER_BESIDE_WHOLE * limit)):
                     kept[last - 1] = before
             return kept
         for room in (limit - min(earlier, int(_EARLIER_BESIDE_CUT * limit)), limit):

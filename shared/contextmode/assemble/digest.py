@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import median_low
 from typing import NamedTuple
 
 from contextmode.assemble.step_notes import CallNote, Remark, StepNote, remarks_line
@@ -15,8 +16,10 @@ _MOST_STATES = 3
 _STATE_SHARE = 0.6
 # Among merged steps, reads and routine take at most this much, which leaves lines for the latest steps.
 _READ_SHARE, _LEAST_READS = 0.2, 300
-# A sentence that concludes nothing is routine if its form comes in more than this share of the steps.
+# A sentence that concludes nothing is routine if most of its words come in more than this share of the steps.
 _ROUTINE_SHARE = 0.2
+# A conclusion ranks with a sentence whose words are this many times rarer, and one that names something with twice.
+_CONCLUSION_WEIGHT = 5
 # Arguments up to this many tokens are an edit rather than a whole file: what the agent most needs to see again.
 _SHORT_CONTENT = 300
 # What a handle and the signs around an item cost, and what a group's name and counts do.
@@ -140,10 +143,14 @@ def _start_of(state: str, limit: int, tokenizer: Tokenizer) -> str:
 
 def _merge(notes: Sequence[StepNote], summaries: Sequence[_Item], room: int) -> tuple[list[_Item], int]:
     """What merged steps keep, and about what that costs. Changes, errors and findings outlast reads."""
-    calls: dict[tuple[str, str, bool], CallNote] = {}
-    for note in reversed(notes):
-        for call in note.calls:
-            calls.setdefault((call.action, call.target.text, call.is_notable), call)
+    calls: dict[tuple[str, str, str], CallNote] = {}
+    for call in (call for note in reversed(notes) for call in note.calls):
+        went_well = call.action, call.target.text, ""
+        # Shown alone, a failure that the same call has since got past would read as how things stand.
+        if not call.is_notable:
+            calls.setdefault(went_well, call)
+        elif went_well not in calls or call.content.text or not call.target.text:
+            calls.setdefault((call.action, call.target.text, call.outcome), call)
     kinds: defaultdict[str, list[_Item]] = defaultdict(list)
     for call in calls.values():
         cost = call.line.tokens if _keeps_its_line(call) else call.target.tokens + _ITEM_TOKENS
@@ -175,20 +182,21 @@ def _within(items: Iterable[_Item], room: int) -> Iterator[_Item]:
 
 
 def _remarks(notes: Sequence[StepNote]) -> tuple[list[_Item], list[_Item]]:
-    """The agent's findings, and its routine: what it says step after step with other names and numbers.
+    """The agent's findings, and its routine: what it says in much the same words step after step.
 
-    Each sentence comes once. Conclusions are first, then the less usual, then the later.
+    Each sentence comes once. The least usual are first, and among equals the later.
     """
-    newest = {remark.text: (step, remark) for step, note in enumerate(notes) for remark in note.remarks}
-    forms = Counter(remark.form for note in notes for remark in note.remarks)
-    usual = max(2, _ROUTINE_SHARE * len(notes))
+    remarks = [remark for note in reversed(notes) for remark in note.remarks]
+    uses = Counter(term for remark in remarks for term in remark.terms)
+    newest = {remark.text: remark for remark in reversed(remarks)}
+    usual = {text: median_low([uses[term] for term in r.terms] or [len(notes)]) for text, r in newest.items()}
     findings: list[_Item] = []
     routine: list[_Item] = []
-    for _, remark in sorted(
-        newest.values(),
-        key=lambda pair: (not pair[1].concludes, forms[pair[1].form], not pair[1].is_specific, -pair[0]),
+    for remark in sorted(
+        (remark for remark in remarks if newest[remark.text] is remark),
+        key=lambda r: usual[r.text] / (1 + _CONCLUSION_WEIGHT * r.concludes + r.is_specific),
     ):
-        is_routine = not remark.concludes and forms[remark.form] > usual
+        is_routine = not remark.concludes and usual[remark.text] > max(2, _ROUTINE_SHARE * len(notes))
         (routine if is_routine else findings).append(_Item(remark.tokens + _ITEM_TOKENS, remark))
     return findings, routine
 

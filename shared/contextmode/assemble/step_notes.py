@@ -12,7 +12,7 @@ from contextmode.text import logs, outlines, step_words
 from contextmode.text.logs import clip, form_of
 from contextmode.text.quoting import label, quote
 from contextmode.text.sentences import split_sentences
-from contextmode.text.terms import has_unspaced_script
+from contextmode.text.terms import has_unspaced_script, term_ids
 from contextmode.text.tokens import Tokenizer
 from contextmode.text.written_calls import written_call
 from contextmode.view.entry import Entry
@@ -71,8 +71,8 @@ class Remark(NamedTuple):
 
     text: str
     tokens: int
-    form: str
-    """Equal for sentences that differ only in names and numbers."""
+    terms: tuple[int, ...]
+    """Its distinct search terms, without names and numbers."""
     concludes: bool
     is_specific: bool
     """It has a number, a path or a name from code."""
@@ -155,10 +155,10 @@ def _call_note(
     name: str, arguments: Mapping[str, Any], handle: str, result: Entry, tokenizer: Tokenizer
 ) -> CallNote:
     values = {key: outlines.outline(value) for key, value in arguments.items() if value is not None}
-    operations = (
-        key for key in filter(step_words.OPERATION_KEY.search, values) if values[key].isidentifier()
-    )
-    action = label(clip(f"{name} {values.pop(next(operations, ''), '')}", _TARGET_CHARS))
+    # A lone argument is what the call is about, even if it is a one-word command.
+    keys = filter(step_words.OPERATION_KEY.search, values) if len(values) > 1 else ()
+    operation = next((key for key in keys if values[key].isidentifier()), "")
+    action = label(clip(f"{name} {values.pop(operation, '')}", _TARGET_CHARS))
     target_key = _target_key(values) or next(iter(values), "")
     first = values.get(target_key, "")
     patched = " ".join(_PATCHED_FILE.findall(first))
@@ -325,6 +325,5 @@ def _remarks(words: str, tokenizer: Tokenizer) -> Iterator[Remark]:
         text = quote(clip(sentence, _SENTENCE_CHARS))
         concludes = bool(step_words.CONCLUSION.search(text)) and text[-1] not in ":："
         if text and (concludes or not step_words.ANNOUNCEMENT.search(text)):
-            yield Remark(
-                text, tokenizer.count(f" {text}"), form_of(text), concludes, bool(_SPECIFIC.search(text))
-            )
+            terms = tuple(set(term_ids(form_of(text))))
+            yield Remark(text, tokenizer.count(f" {text}"), terms, concludes, bool(_SPECIFIC.search(text)))

@@ -16,7 +16,7 @@ Step = list[Entry]
 """One message, or an assistant's calls with all their results. A step is never split."""
 
 # With less content than this, a shortened message says nothing.
-_USEFUL_TOKENS = 40
+USEFUL_TOKENS = 40
 # An error, or a result that the application marked, gets this many times the room of another.
 _CRITICAL_FAVOUR = 3
 
@@ -105,7 +105,7 @@ def shorten_together(
         ]
 
     level = bisect_right(range(limit + 1), limit, key=lambda level: sum(sizes(level, limit))) - 1
-    if level >= 0 and (level >= 2 * _USEFUL_TOKENS or len(tools) > 1):
+    if level >= 0 and (level >= 2 * USEFUL_TOKENS or len(tools) > 1):
         chosen = sizes(level, limit)
     else:
         level = bisect_right(range(limit + 1), limit, key=lambda level: sum(sizes(level, level))) - 1
@@ -125,7 +125,7 @@ def steps_worth_keeping(steps: Sequence[Step], limit: int, tokenizer: Tokenizer)
     """A turn's first step, and as many of its last as `limit` leaves a useful size."""
 
     def cost(step: Step) -> int:
-        return sum(min(entry.tokens, least_tokens(entry, tokenizer) + _USEFUL_TOKENS) for entry in step)
+        return sum(min(entry.tokens, least_tokens(entry, tokenizer) + USEFUL_TOKENS) for entry in step)
 
     room = limit - cost(steps[0])
     kept: list[Step] = []

@@ -63,7 +63,7 @@ def offer_current_turn(request: BuildRequest, plan: Plan, following: Sequence[Of
         leave += min(request.history.offsets()[request.turn_start], _LEAST_TURN, free // 4)
     elif not plan.whole:
         leave = free - loop.question_room
-    least = min(question.tokens, max(_LEAST_QUESTION, free // 4))
+    least = min(loop.question_tokens, max(_LEAST_QUESTION, free // 4))
     reason = "the current question"
     yield Offer(PackOrder.QUESTION, [question], reason, leave=min(leave, max(0, free - least)), required=True)
     # What it left for others and they did not use is its own again, before anything is recalled.

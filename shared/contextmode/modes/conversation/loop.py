@@ -5,22 +5,22 @@ stored sizes alone, so every worker finds the same compactions without having se
 """
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from contextmode.assemble.compaction import EARLIER_SHARE
-from contextmode.assemble.shrink import identifiers_in
-from contextmode.assemble.turns import Step, into_steps
+from contextmode.assemble.shrink import identifiers_in, least_tokens
+from contextmode.assemble.turns import USEFUL_TOKENS, Step, into_steps
 from contextmode.assemble.typed_frames import as_sent
 from contextmode.modes.request import BuildRequest
 from contextmode.text.outlines import opens_as_json
 from contextmode.view.history import CacheKey
 
 # Shares of the free budget that a long loop leaves: to earlier turns, to those with all else, and to its question.
-_PAST_SHARE, _BESIDE_SHARE, _QUESTION_SHARE = 0.35, 0.5, 0.6
+_PAST_SHARE, _BESIDE_SHARE, _QUESTION_SHARE = 0.3, 0.5, 0.6
 # Earlier turns need about this much under any budget, for their identifiers and the last exchange.
 _LEAST_PAST = 600
 # About what a line of identifiers costs, and each identifier in it.
@@ -34,10 +34,14 @@ _LEAST_FREED, _MOST_FREED = 0.35, 0.55
 # Under a small budget the second matters more. So no more than the first share is freed up to the first budget,
 # and the bound rises to the second share at the second.
 _BUDGETS, _FREED_BY_BUDGET = (8000, 16_000), (0.2, _MOST_FREED)
+# Beside the last two steps, this share of the room is kept for those before them, even if less is then freed.
+_EARLIER_SHARE = 0.2
 # A step that cannot be whole takes nearly all the room, and leaves this much for short steps after it.
 _FREED_BY_OVERSIZED = 0.15
 # Room is held in these shares of the free budget. The first comes out of recall's, so the window need not move.
-_HELD_SHARES = (0.125, 0.25, 0.5)
+_HELD_SHARES = (0.125, 0.35)
+# The room is a multiple of this fraction of the budget, so a few tokens more or less beside it seldom move it.
+_ROOM_STEPS = 80
 # Under a smaller free budget, every token is worth more than the little that a provider could cache.
 _WORTH_HOLDING = 2000
 
@@ -54,16 +58,16 @@ class Loop(NamedTuple):
 
     question: Step
     """Empty if there is no current turn."""
-    steps: list[Step]
     tokens: int
     """The whole turn's size."""
     question_room: int
     """The most that the question may take."""
-    held: int
-    """The room held for the steps. It stays the same while they grow within it."""
-    compaction: Compaction
-    stored: int
+    steps: Sequence[Step] = ()
+    stored: int = 0
     """How many of the steps are stored and cannot change."""
+    held: int = 0
+    """The room held for the steps. It stays the same while they grow within it."""
+    compaction: Compaction = Compaction()
 
     @property
     def question_tokens(self) -> int:
@@ -81,7 +85,7 @@ class _Progress:
     """The tokens before each step, and after the last."""
     has_data: bool = False
     """Whether any of their results is JSON."""
-    planned_for: tuple[int, int] = (0, 0)
+    planned_for: tuple[int, ...] = ()
     """The room and the budget under which `compaction` was the last."""
     compaction: Compaction = field(default_factory=Compaction)
 
@@ -94,44 +98,53 @@ class _TurnProgress(CacheKey[_Progress]):
 
 def plan_loop(request: BuildRequest, others: int) -> Loop:
     """Plan the current turn, where modes and task state want `others` tokens beside it."""
+    free, past = request.free, request.history.offsets()[request.turn_start]
     if len(request.turn) < 2 and all(entry.message.role == "user" for entry in request.turn):
         question = [as_sent(entry, request.tokenizer, request.labels) for entry in request.turn]
-        return Loop(
-            question,
-            [],
-            sum(entry.tokens for entry in question),
-            request.free,
-            0,
-            Compaction(),
-            0,
-        )
-    progress = request.history.cached(
-        _TurnProgress(request.turn_start, request.labels["language"]), _Progress
-    )
+        return Loop(question, sum(entry.tokens for entry in question), free)
+    key = _TurnProgress(request.turn_start, request.labels["language"])
+    progress = request.history.cached(key, _Progress)
     (question, *steps), offsets = _read(request, progress)
-    free, past = request.free, request.history.offsets()[request.turn_start]
-    wanted = past + _identifier_room(steps, progress, free)
+    stored = max(0, len(progress.steps) - 1)
+    wanted = past + _identifier_room(steps, stored, progress, free)
     beside = min(others + min(wanted, max(int(_PAST_SHARE * free), _LEAST_PAST)), int(_BESIDE_SHARE * free))
-    asked = min(offsets[1], int(_QUESTION_SHARE * free))
-    room = max(free - beside - asked, (free - asked) // 2)
-    size, stored = offsets[-1] - offsets[1], max(0, len(progress.steps) - 1)
+    asked, room = _rooms(request, offsets[1], steps, beside)
+    size = offsets[-1] - offsets[1]
     if size <= room or offsets[-1] + past + others <= free:
         shares = [int(share * free) for share in _HELD_SHARES]
         held = min([room, *(share for share in shares if share >= size)]) if free >= _WORTH_HOLDING else 0
         held = max(size, held) if steps else 0
-        return Loop(
-            question, steps, offsets[-1], max(asked, free - beside - held), held, Compaction(), stored
-        )
-    budget = request.policy.max_tokens
-    if progress.planned_for != (room, budget):
-        progress.planned_for, progress.compaction = (room, budget), Compaction()
+        return Loop(question, offsets[-1], max(asked, free - beside - held), steps, stored, held)
+    compaction = _last_compaction(request, progress, offsets, room)
+    return Loop(question, offsets[-1], asked, steps, stored, room, compaction)
+
+
+def _rooms(request: BuildRequest, question: int, steps: Sequence[Step], beside: int) -> tuple[int, int]:
+    """The most that the question and the steps may each take, once the loop is long."""
+    free = request.free
+    asked = min(question, int(_QUESTION_SHARE * free))
+    room = max(free - beside - asked, (free - asked) // 2)
+    if free >= _WORTH_HOLDING or not steps:
+        return asked, room - room % max(1, request.policy.max_tokens // _ROOM_STEPS)
+    # An agent that does not see its latest step makes it again, so only the question's start comes before that.
+    least = sum(least_tokens(entry, request.tokenizer) for entry in steps[-1]) + USEFUL_TOKENS
+    least += min(steps[-1][0].tokens, free // 4)
+    room = max(room, min(least, free - min(asked, max(USEFUL_TOKENS // 2, free // 8))))
+    return min(asked, free - room), room
+
+
+def _last_compaction(request: BuildRequest, progress: _Progress, offsets: list[int], room: int) -> Compaction:
+    """Play the loop on from the last compaction that is known, compacting whenever it is over its room."""
+    budget, is_small = request.policy.max_tokens, request.free < _WORTH_HOLDING
+    if progress.planned_for != (room, budget, is_small):
+        progress.planned_for, progress.compaction = (room, budget, is_small), Compaction()
     compaction = progress.compaction
     while compaction.limit + offsets[-1] - offsets[compaction.steps + 1] > room:
         over = bisect_right(offsets, offsets[compaction.steps + 1] + room - compaction.limit) - 1
-        compaction = Compaction(over, _limit(offsets, over, room, budget) if free >= _WORTH_HOLDING else room)
-        if over <= stored:
+        compaction = Compaction(over, room if is_small else _limit(offsets, over, room, budget))
+        if over < len(progress.steps):
             progress.compaction = compaction
-    return Loop(question, steps, offsets[-1], asked, room, compaction, stored)
+    return compaction
 
 
 def _read(request: BuildRequest, progress: _Progress) -> tuple[list[Step], list[int]]:
@@ -144,19 +157,17 @@ def _read(request: BuildRequest, progress: _Progress) -> tuple[list[Step], list[
     closed = max((number for number, step in enumerate(steps) if step[0].handle), default=0)
     turn = progress.steps + steps, progress.offsets + offsets[1:]
     if closed:
-        progress.read += new.index(steps[closed][0])
+        progress.read += [entry.key for entry in new].index(steps[closed][0].key)
         progress.steps += steps[:closed]
         progress.has_data |= any(map(_has_data, steps[:closed]))
         progress.offsets += offsets[1 : closed + 1]
     return turn
 
 
-def _identifier_room(steps: list[Step], progress: _Progress, free: int) -> int:
+def _identifier_room(steps: list[Step], stored: int, progress: _Progress, free: int) -> int:
     """The room for the identifiers of cleared results, which are listed beside the loop."""
     if free >= _WORTH_HOLDING:  # It must not change from step to step.
-        return _LEAST_PAST * (
-            progress.has_data or any(map(_has_data, steps[max(0, len(progress.steps) - 1) :]))
-        )
+        return _LEAST_PAST * (progress.has_data or any(map(_has_data, steps[stored:])))
     found = (identifiers_in(entry) for step in steps[-_RECENT_STEPS:-1] for entry in step[1:])
     return sum(_LINE_TOKENS + _IDENTIFIER_TOKENS * len(each) for each in found if each)
 
@@ -168,7 +179,7 @@ def _has_data(step: Step) -> bool:
 def _limit(offsets: list[int], count: int, room: int, budget: int) -> int:
     """What the first `count` steps are compacted to."""
     sizes = [offsets[step + 1] - offsets[step] for step in range(max(1, count - _RECENT_STEPS), count + 1)]
-    for_earlier = int(EARLIER_SHARE * room)
+    for_earlier = int(_EARLIER_SHARE * room)
     if sizes[-1] > room:
         return room - int(_FREED_BY_OVERSIZED * room)
     usual = sum(min(size, room // 2) for size in sizes) / len(sizes)
