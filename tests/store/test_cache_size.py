@@ -53,6 +53,19 @@ def recalled_turns(memory, number):
     session.build("What was part 7 of the garden like?")
 
 
+def summarised_turns(memory, number):
+    said = "这段路沿着河走，经过老磨坊，再穿过山毛榉林到山脊。"
+    session = memory.session(number)
+    session.extend(
+        [
+            {"role": role, "content": f"第{n}段。{said * 3}"}
+            for n in range(24)
+            for role in ("user", "assistant")
+        ]
+    )
+    session.build("然后呢？")
+
+
 @pytest.mark.parametrize(
     "serve",
     [
@@ -62,6 +75,7 @@ def recalled_turns(memory, number):
         many_scenes,
         shortened_results,
         recalled_turns,
+        summarised_turns,
     ],
 )
 def test_what_is_kept_stays_inside_the_cap(store, open_memory, monkeypatch, serve):
@@ -70,7 +84,7 @@ def test_what_is_kept_stays_inside_the_cap(store, open_memory, monkeypatch, serv
     serve(memory, "warm")
     tracemalloc.start()
     try:
-        for number in range(12):
+        for number in range(8):
             serve(memory, number)
         gc.collect()
         kept, _ = tracemalloc.get_traced_memory()

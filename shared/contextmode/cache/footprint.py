@@ -15,7 +15,6 @@ from typing import cast
 
 from pydantic import BaseModel
 
-from contextmode.policy import Policy
 from contextmode.view.entry import Entry
 from contextmode.view.session_view import SessionView
 from contextmode.view.timeline import Timeline
@@ -28,13 +27,16 @@ _USE_PER_MEASURING = 60
 _GROWTH_BEFORE_MEASURING = 0.25
 """It is also measured once this share of its size has been added, since copying a long text takes no time."""
 
-_OWNED = (
-    *("builtins", "collections", "functools"),
-    *(f"contextmode.{name}" for name in ("assemble", "blocks", "messages", "modes", "recall")),
-    *(f"contextmode.text.{name}" for name in ("excerpts", "outlines")),
-    *(f"contextmode.view.{name}" for name in ("entry", "stretches", "unstored")),
+_FOLLOWED = ("builtins", "collections", "functools", "contextmode.")
+"""The modules whose objects can hold something for a view."""
+_SHARED = tuple(
+    f"contextmode.{name}"
+    for name in (
+        *("runtime", "helpers", "policy", "text.tokens", "text.redact", "distill.rules", "modes.registry"),
+        *("records", "distill.ledger", "view.history", "view.session_view", "view.timeline"),
+    )
 )
-"""The modules whose objects can belong to one view. Others, such as a tokenizer, are shared or already counted."""
+"""But these serve every session, or are in a view's own estimate."""
 
 
 @dataclass(slots=True)
@@ -95,8 +97,8 @@ def _reachable_bytes(waiting: list[object]) -> int:
 
 @cache
 def _is_owned(kind: type) -> bool:
-    if issubclass(kind, type | ModuleType | Policy):
+    if issubclass(kind, type | ModuleType) or kind.__module__.startswith(_SHARED):
         return False
-    return kind.__module__.startswith(_OWNED) or issubclass(
+    return kind.__module__.startswith(_FOLLOWED) or issubclass(
         kind, BaseModel
-    )  # The frameworks' messages are models.
+    )  # As frameworks' messages are.

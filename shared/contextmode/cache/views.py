@@ -263,6 +263,9 @@ class ViewCache:
         with self._lock:
             self._growth = 0
             total = sum(cached.bytes for cached in self._views.values())
-            # A session and its user's view stay, however large, or each turn would load them again.
-            while total > CACHED_BYTES and len(self._views) > 2:
-                total -= self._views.popitem(last=False)[1].bytes
+            # The latest session and its user's view stay, however large, or each turn would load them again.
+            keys = list(self._views)
+            staying = 2 if len({owner for owner, _ in keys[-2:]}) == 1 else 1
+            for key in keys[:-staying]:
+                if total > CACHED_BYTES:
+                    total -= self._views.pop(key).bytes
