@@ -109,3 +109,53 @@ def test_a_hosts_list_in_rising_order_holds_distances():
     nearest_first = [(f"Passage number {n}.", None, n / 10) for n in range(8)]
     chosen = select_passages(ContextMode(), nearest_first, "Which?", max_tokens=500)
     assert [passage.place for passage in chosen] == [0, 1, 2, 3, 4]
+
+
+ANSWER = "A lost badge is replaced at the lodge."
+TOP = " ".join(f"Rule {n} of the badge desk covers a lost visitor." for n in range(50)) + f" {ANSWER}"
+OTHERS = [f"Page {n}. " + "The canteen serves soup at noon. " * 30 for n in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("best", "weak"), [(0.92, 0.3), (6.5, -2.0), (0.1, 0.7)], ids=["cosine", "logit", "distance"]
+)
+def test_weak_documents_go_before_the_best_is_cut(best, weak):
+    documents = [(TOP, None, best), *((text, None, weak) for text in OTHERS)]
+    assert select_passages(ContextMode(), documents, "Lost visitor?", max_tokens=800)[0].text == TOP
+    assert [
+        passage.place for passage in select_passages(ContextMode(), documents, "Who?", max_tokens=500)
+    ] == [0]
+    assert len(select_passages(ContextMode(), documents, "Who?", max_tokens=2000)) == 5
+
+
+def test_a_prompt_keeps_the_best_document_whole_and_equal_ones_share():
+    weak, equal = ([(TOP, "top", 0.92), *((text, None, score) for text in OTHERS)] for score in (0.3, 0.9))
+    assert TOP in sent(new_session(900).build("Lost visitor?", documents=weak))
+    assert len(sources(new_session(900).build("Lost visitor?", documents=equal))) == 5
+
+
+@pytest.mark.parametrize(
+    ("first", "follow_ups", "other"),
+    [
+        (
+            "What is the hotel allowance in Tokyo?",
+            ["What about Singapore?", "And Oslo?"],
+            "Who signs leave forms?",
+        ),
+        ("去东京出差的住宿标准是多少？", ["新加坡呢", "那奥斯陆呢"], "请假单由谁签字？"),
+    ],
+    ids=["en", "zh"],
+)
+def test_a_follow_up_retrieves_with_what_it_leans_on(first, follow_ups, other):
+    session, asked = new_session(), []
+    for question in (first, *follow_ups, other):
+        session.build(question, documents=asked.append)
+        session.add("user", question)
+        session.build(documents=asked.append)
+        session.add("assistant", "See the handbook.")
+    assert [text.split("\n") for text in asked] == [
+        [first],
+        [first, follow_ups[0]],
+        [first, *follow_ups],
+        [other],
+    ]

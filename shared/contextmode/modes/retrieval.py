@@ -3,21 +3,33 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple, SupportsFloat
 
 from contextmode.assemble.pack import OUTRANKED
 from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.distill.rules import Rules
 from contextmode.errors import InputError
 from contextmode.modes.request import BuildRequest, Document
 from contextmode.policy import Policy
-from contextmode.recall.query import weigh_terms
+from contextmode.recall.query import searchable, weigh_terms
 from contextmode.text.excerpts import Excerpts
 from contextmode.text.quoting import label, quote
 from contextmode.text.tokens import Tokenizer
+from contextmode.view.history import SceneHistory
 
+# What documents may take of the room, when the history wants all of it.
 _SHARE_BESIDE_HISTORY = 0.7
-_LEAST_PASSAGE = 60
-_LINE_OVERHEAD = 16
+# In tokens: the least that is worth showing of a document, and what its label and a message's frame cost.
+_LEAST_PASSAGE, _LINE_OVERHEAD = 60, 16
+# A document that scores less than this share of the best one's is weak: it has only the room that is left over.
+_WEAK = 0.6
+# A shorter text may well stand inside another by chance, so it counts as a repeat only if it is the same.
+_LEAST_REPEAT_CHARS = 80
+# A question with more words than this says what it is about, even if it has an "it".
+_MOST_FOLLOW_UP_WORDS = 5
+# A follow-up is searched with at most so many earlier questions, and so many characters from the start of each.
+_EARLIER_QUESTIONS, _EARLIER_CHARS = 3, 300
 
 
 class Passage(NamedTuple):
@@ -36,6 +48,19 @@ def as_documents(items: Iterable[Any]) -> list[Document]:
     return [_as_document(item) for item in items]
 
 
+def standing_alone(question: str, history: SceneHistory, rules: Rules) -> str:
+    """What to retrieve with: the question, after the earlier ones that it leans on if it is a follow-up."""
+    asked = (history.entries[start].message for start in reversed(history.turn_starts))
+    earlier = (message.text for message in asked if message.role == "user" and message.text != question)
+    texts = [question]
+    for text in islice(earlier, _EARLIER_QUESTIONS):
+        words = sum(weight == 1 for weight in weigh_terms(texts[0]).values())
+        if words > _MOST_FOLLOW_UP_WORDS or not rules.refers_back(searchable(texts[0])):
+            break
+        texts.insert(0, text[:_EARLIER_CHARS])
+    return "\n".join(texts)
+
+
 def select_passages(
     documents: Sequence[Document], question: str, policy: Policy, tokenizer: Tokenizer, limit: int
 ) -> list[Passage]:
@@ -45,7 +70,7 @@ def select_passages(
     is_ranked = policy.min_score is None and scores == sorted(scores)
     places, _ = _choose(documents, range(len(documents)) if is_ranked else _best_first(documents), policy)
     places = places or [place for place, document in enumerate(documents) if document.text.strip()][:1]
-    passages = _cut({place: documents[place].text for place in places}, question, policy, tokenizer, limit)
+    passages = _fit({place: documents[place] for place in places}, question, policy, tokenizer, limit)
     return passages or [Passage(place, document.text) for place, document in enumerate(documents[:1])]
 
 
@@ -57,11 +82,12 @@ def offer_documents(request: BuildRequest) -> Iterator[Offer]:
     # The tool loop is not counted, so that its steps do not change the passages. It leaves room for them.
     room = request.free - sum(entry.tokens for entry in request.turn[:1]) - 3 * _LINE_OVERHEAD
     room = max(room - request.history.offsets()[request.turn_start], int(_SHARE_BESIDE_HISTORY * room))
-    texts = {place: documents[place].text for place in places}
-    passages = _cut(texts, request.question, request.policy, tokenizer, room - _LINE_OVERHEAD * len(places))
+    chosen = {place: documents[place] for place in places}
+    question = standing_alone(request.question, request.history, request.rules)
+    passages = _fit(chosen, question, request.policy, tokenizer, room - _LINE_OVERHEAD * len(places))
     blocks = [_block(request, place, text, order) for order, (place, text) in enumerate(passages) if text]
     yield Offer(PackOrder.DOCUMENTS, blocks, "among the best documents")
-    refused |= dict.fromkeys(places[len(passages) :], OUTRANKED)
+    refused |= {place: OUTRANKED for place in places if place not in dict(passages)}
     for place, reason in refused.items():
         source = documents[place].source or f"document {place + 1}"
         block = Block(
@@ -116,7 +142,8 @@ def _choose(
         elif policy.min_score is not None and score is not None and score < policy.min_score:
             refused[place] = f"its score is under {policy.min_score}"
         elif not words or any(
-            words == other or (len(words) > 80 and words in other) for other in chosen.values()
+            words == other or (len(words) > _LEAST_REPEAT_CHARS and words in other)
+            for other in chosen.values()
         ):
             refused[place] = "it is empty or repeats a better document"
         elif len(chosen) == policy.passages:
@@ -126,9 +153,30 @@ def _choose(
     return list(chosen), refused
 
 
+def _fit(
+    chosen: dict[int, Document], question: str, policy: Policy, tokenizer: Tokenizer, limit: int
+) -> list[Passage]:
+    """Documents, given best first, within `limit` tokens. The weak ones go before any other is cut."""
+    scores = {place: score for place, d in chosen.items() if (score := _score(d)) is not None}
+    best = next(iter(scores.values()), 0)
+    # Scores that rise are distances. With a best score of 0 or less, a ratio says nothing.
+    weak = {
+        place: chosen[place].text
+        for place, score in scores.items()
+        if best > 0 and min(score, best) < _WEAK * max(score, best)
+    }
+    strong = {place: document.text for place, document in chosen.items() if place not in weak}
+    left = limit - sum(map(tokenizer.count, strong.values()))
+    passages = _cut(strong, question, policy, tokenizer, limit)
+    if weak and left >= min(_LEAST_PASSAGE, tokenizer.count(next(iter(weak.values())))):
+        passages += _cut(weak, question, policy, tokenizer, left)
+    return sorted(passages, key=lambda passage: list(chosen).index(passage.place))
+
+
 def _cut(
     texts: dict[int, str], question: str, policy: Policy, tokenizer: Tokenizer, limit: int
 ) -> list[Passage]:
+    """Texts within `limit` tokens: whole if they all fit, and otherwise each cut to what matches the question."""
     sizes = {place: tokenizer.count(text) for place, text in texts.items()}
     if sum(sizes.values()) <= limit:
         return [Passage(*item) for item in texts.items()]

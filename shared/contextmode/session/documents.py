@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from contextmode.aio import once
+from contextmode.distill.rules import load_rules
 from contextmode.messages import Message
 from contextmode.modes.request import Document
-from contextmode.modes.retrieval import as_documents
+from contextmode.modes.retrieval import as_documents, standing_alone
 from contextmode.runtime import Scope
 from contextmode.view.unstored import Fetched, Question
 
@@ -40,7 +41,8 @@ def _fetch(scope: Scope, question: Message | None, retrieve: Any, is_on: bool | 
         history, unstored = view.history(scope.scene), view.unstored
         if question is None and history.entries:
             question = history.entries[history.turn_starts[-1]].message
-        key = Question(scope.scene, question.text if question and question.role == "user" else "")
+        text = question.text if question and question.role == "user" else ""
+        key = Question(scope.scene, standing_alone(text, history, load_rules(scope.policy.rule_files)))
         cached = unstored.documents.get(key)
     if cached and time.monotonic() - cached.at < scope.policy.document_cache_seconds:
         return cached.documents

@@ -42,6 +42,7 @@ _ASCII_SIGNS = str.maketrans({chr(code): " " for code in range(128) if not chr(c
 _INVISIBLE = regex.compile("[\u00ad\u200c\u200d\u0640]")
 # Accents, and the vowel points of Hebrew and Arabic. The vowel signs of Indian scripts are letters, and stay.
 _ACCENT = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0670\u093c]")
+_ARTICLE = regex.compile(_SCRIPTS["arabic"]["with_article"])
 _PLAIN_LETTERS = str.maketrans(_SCRIPTS["plain_letters"])
 # Longer runs are keys and hashes, whose start is enough to find them by.
 _LONGEST_WORD = 64
@@ -162,6 +163,8 @@ def _term(word: str) -> str:
         return _unaccented(word)
     # The English stemmer knows no accents, while the others need their marks to see endings.
     word = _unaccented(word) if script == "LATIN" else word
+    if script == "ARABIC" and not _ARTICLE.match(word):
+        word = _SCRIPTS["arabic"]["article"] + word
     with _stemmer_lock:
         return _unaccented(_stemmer(_SCRIPTS["stemmers"][script]).stemWord(word) or word)
 
