@@ -44,7 +44,7 @@ _FULL_SET, _SET_WEIGHTS = 100, {"locomo": 3, "beam": 2, "locomo-plus": 0.5}
 # Of each history, the likeliest passages are all kept, and as many of the rest are drawn to stand for them.
 _SAMPLED = 70
 # The pull towards zero on every weight. It is stronger for `need`, which should be unsure of unfamiliar text.
-_RIDGE, _NEED_RIDGE = 1e-3, 5e-3
+_RIDGE, _NEED_RIDGE = 1e-3, 3e-3
 _CONVERGED = 1e-6
 
 
@@ -70,7 +70,10 @@ def collect(sets: dict[str, Iterable[Example]], *, are_questions: bool) -> Data:
     for name, examples in sets.items():
         for corpus, query, previous, needed in examples:
             evidence = gather(corpus, query, previous)
-            signs = {sign: np.float32([value, 0]) for sign, value in query_features(query, evidence).items()}
+            signs = {
+                sign: np.float32([value, 0])
+                for sign, value in query_features(corpus, query, evidence).items()
+            }
             data.needs[name].append(
                 Choice(signs, np.array([are_questions, not are_questions], float), np.ones(2))
             )

@@ -29,7 +29,7 @@ def bm25(documents, query):
     def gain(term, document):
         rarity = math.log((len(documents) + 1) / (sum(term in other for other in documents) + 0.5))
         count = document.count(term)
-        return rarity * 2 * count / (count + 0.5 + 0.5 * len(document) / usual_length)
+        return rarity * 2 * count / (count + 0.5 + 0.5 * min(len(document) / usual_length, 2))
 
     return [sum(query[term] * gain(term, d) for term in query if term in d) for d in documents]
 

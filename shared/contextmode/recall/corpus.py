@@ -23,7 +23,7 @@ MESSAGE = np.dtype(
         ("speaker", np.int32),  # The number of a named speaker, from 1.
         ("from_user", bool),
         ("from_tool", bool),
-        ("states_a_fact", bool),
+        ("lasting", float),
         ("is_personal", bool),
     ],
     align=True,
@@ -36,12 +36,9 @@ PASSAGE = np.dtype(
         ("tokens", float),  # Its share of the message's tokens, by length.
         ("traits", np.int32),
         ("new_terms", np.int32),  # How many of its terms no earlier passage has.
-        ("fresh_terms", np.int32),  # How many the passages just before it do not have.
     ],
     align=True,
 )
-# A term is fresh if this many passages have gone by without it, which is about one topic of a chat.
-_JUST_BEFORE = 20
 # The mean vector is taken from about this many passages, spread evenly.
 _SAMPLED_VECTORS = 256
 
@@ -57,7 +54,8 @@ class Indexed(NamedTuple):
     time: float
     """When it was said, in seconds since 1970, or NaN."""
     starts_sitting: bool
-    states_a_fact: bool
+    lasting: float
+    """From 0 to 1: how surely it states something that is meant to last."""
     is_personal: bool
     """It states a preference or a constraint."""
 
@@ -109,24 +107,19 @@ class Corpus:
             speaker = self.speakers[message.name].number if message.name else 0
             where = (len(self.terms), message.tokens, message.time, sitting_start, speaker)
             role = (message.role == "user", message.role == "tool")
-            messages.append((*where, *role, message.states_a_fact, message.is_personal))
+            messages.append((*where, *role, message.lasting, message.is_personal))
             if message.is_personal:
                 self.personal.append(len(self.terms))
             own = list(unpack_passages(message.passages))
             for start, end, traits, terms in own:
                 tokens = message.tokens * (end - start) / (own[-1].end or 1)
-                passages.append((position, start, end, tokens, traits, 0, 0))
+                passages.append((position, start, end, tokens, traits, 0))
                 self.terms.append(terms)
         self.messages = _appended(self.messages, self.size, messages)
         self.size += len(messages)
         first = self.index.size
         self.passages = _appended(self.passages, first, passages)
-        uses, last_uses = self.index.extend(self.terms[first:])
-        is_new, added = last_uses < 0, self.passages[first : self.index.size]
-        added["new_terms"] = np.bincount(uses - first, is_new, len(added))
-        added["fresh_terms"] = np.bincount(
-            uses - first, is_new | (uses - last_uses > _JUST_BEFORE), len(added)
-        )
+        self.passages["new_terms"][first : len(self.terms)] = self.index.extend(self.terms[first:])
 
     def first_passage(self, position: int) -> int:
         """The number of a message's first passage. For the position after the last, the number of passages."""

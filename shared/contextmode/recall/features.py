@@ -10,7 +10,9 @@ from contextmode.recall import traits
 from contextmode.recall.corpus import CorpusSnapshot, Similarities
 from contextmode.recall.evidence import REACH, Evidence
 from contextmode.recall.index import Positions, Scores
+from contextmode.recall.passages import english_length
 from contextmode.recall.query import Query
+from contextmode.text.sentences import split_sentences
 
 Features = dict[str, NDArray[Any]]
 
@@ -24,10 +26,10 @@ _NEARBY_IN_ORDER = 0.6
 _OPENING_MESSAGES = 3
 # Added to a length in tokens before its logarithm is taken, so that the shortest lines do not stand out.
 _SHORT_LINE = 3
-# A few sentences, in tokens. Up to here a message's length says nothing.
-_LONG_MESSAGE = 80
-# The terms of a usual question. One with more is likely to bring its own material.
-_USUAL_TERMS = 12
+# A few sentences and a page, in tokens. Only between these does a message's length say anything.
+_LONG_MESSAGE, _LONGEST_MESSAGE = 80, 500
+# Most questions are between these lengths, in English characters.
+_SHORT_QUERY, _LONG_QUERY = 25, 150
 
 
 def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, chosen: Positions) -> Features:
@@ -36,7 +38,7 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
     position, own_traits = passages["message"], passages["traits"]
     messages = corpus.messages.take(position)
     words, related, from_user = evidence.words[chosen], evidence.related[chosen], messages["from_user"]
-    nearby = _NEARBY @ evidence.fresh_words[position + _OFFSETS]
+    nearby = _around(evidence.fresh_words, position)
     words_before = evidence.message_words[position - 1]
     follows_user = corpus.messages["from_user"][position - 1]
     follows_question = corpus.passages["traits"][messages["first_passage"] - 1] & traits.ASKS > 0
@@ -58,6 +60,7 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
         "message_words": np.sqrt(evidence.message_words[position]),
         "related_words": np.sqrt(related),
         "second_hop": evidence.second_hop[chosen],
+        "nearby_second_hop": np.sqrt(_around(evidence.second_hop, chosen)),
         # Few passages do better on words, related words and neighbours together.
         "place_in_order": place_in_order(overall),
         # The messages around it have the words.
@@ -79,18 +82,19 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
         # The query is a remark, and the passage is somebody's remark about themselves.
         "remark_on_self": first_person & ~second_person & ~asks & query.only_tells,
         "preference_for_advice": messages["is_personal"] & query.wants_advice,
+        "lasting_for_advice": messages["lasting"] * (from_user & query.wants_advice),
+        "lasting_for_a_remark": messages["lasting"] * (from_user & query.only_tells),
         "time_for_when": (own_traits & traits.TELLS_A_TIME > 0) & query.asks_when,
         "number_for_how_many": (own_traits & traits.HAS_A_NUMBER > 0) & query.asks_how_many,
         "in_period": in_period,
         # It adds something, and does not repeat what was said: this is what spreads recall over the evidence.
         "new_terms": np.log1p(passages["new_terms"]),
-        "fresh_terms": np.log1p(passages["fresh_terms"]),
-        "states_a_fact": messages["states_a_fact"],
+        "lasting": messages["lasting"],
         "opens_a_sitting": _OPENING_MESSAGES / (_OPENING_MESSAGES + position - messages["sitting_start"]),
         "asks": asks,
         "from_user": from_user,
         "length": np.log(passages["tokens"] + _SHORT_LINE),
-        "long_message": np.log(np.maximum(messages["tokens"] / _LONG_MESSAGE, 1)),
+        "long_message": np.log(messages["tokens"].clip(_LONG_MESSAGE, _LONGEST_MESSAGE) / _LONG_MESSAGE),
         "age": np.log(corpus.size - position),
     }
     if evidence.similarities:
@@ -98,29 +102,35 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
     return features
 
 
-def query_features(query: Query, evidence: Evidence) -> dict[str, float]:
+def query_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> dict[str, float]:
     """The signs of whether a message asks about the past, or goes on with the work at hand."""
+    size, latest = (
+        english_length(query.text),
+        corpus.passages_of(range(max(0, corpus.size - REACH), corpus.size)),
+    )
     return {
         "always": 1,
         "looks_back": query.looks_back,
-        "asks": query.traits & traits.ASKS > 0,
+        "asks": query.asks,
         "only_tells": query.only_tells,
         "wants_advice": query.wants_advice,
         "asks_when_or_how_many": query.asks_when or query.asks_how_many,
         "names_a_speaker": evidence.speaker > 0,
         "second_person": query.traits & traits.SECOND_PERSON > 0,
-        "is_code": query.traits & traits.IS_CODE > 0,
-        "is_long": math.log(max(1, len(query.weights) / _USUAL_TERMS)),
-        "is_short": 1 / len(query.weights),
-        "best_match": math.log1p(evidence.best_match),
-        # Its words are in the latest messages.
-        "recent_words": min(1, evidence.message_words[-2 * REACH :].max()),
+        # A long message brings its own material, and a very short one leans on the latest turn.
+        "is_long": math.log(max(1, size / _LONG_QUERY)),
+        "is_short": math.log(max(1, _SHORT_QUERY / size)),
+        "sentences": math.log(len(split_sentences(query.text))),
+        # One passage has most of its words.
+        "covered": evidence.covered,
+        # The latest messages match it as well as any do.
+        "matches_latest": evidence.words[latest.start :].max() ** 2,
     }
 
 
 def _meaning_features(similarities: Similarities, evidence: Evidence, chosen: Positions) -> Features:
     meaning = similarities.to_query[chosen]
-    nearby = _NEARBY @ np.maximum(similarities.to_query.take(chosen + _OFFSETS, mode="clip"), 0) ** 2
+    nearby = _around(np.maximum(similarities.to_query, 0) ** 2, chosen)
     return {
         "meaning": meaning,
         "nearby_meaning": np.sqrt(nearby),
@@ -136,3 +146,9 @@ def place_in_order(scores: Scores) -> Scores:
     _, kind, counts = np.unique(-scores, return_inverse=True, return_counts=True)
     ranks: Scores = -np.log(counts.cumsum() - (counts - 1) / 2)
     return ranks[kind]
+
+
+def _around(scores: Scores, places: Positions) -> Scores:
+    """For each place, its own score and its neighbours' added up."""
+    sums: Scores = _NEARBY @ scores.take(places + _OFFSETS, mode="wrap")
+    return sums

@@ -22,6 +22,8 @@ _TERM_SHIFT, _COUNT_BITS = 31, 5
 _DOCUMENT_MASK, _MAX_COUNT = (1 << 26) - 1, (1 << _COUNT_BITS) - 1
 # BM25's b: how much a document's length counts against its matches. BM25's k1 is 1.
 _LENGTH_EFFECT = 0.5
+# A document counts as at most this many times the usual length, so that one among short lines is not hidden.
+_LONGEST = 2
 # A term that more documents hold says little. Reading only its latest uses bounds the cost of a search.
 _MOST_POSTINGS = 2000
 # A term that weighs less than this, rarity included, is skipped unless it has only a few postings.
@@ -67,12 +69,8 @@ class Index:
         self._lengths = np.empty(0)
         self._total_length = 0
 
-    def extend(self, documents: Sequence[bytes]) -> tuple[Positions, Positions]:
-        """Add documents, each given as its packed terms.
-
-        Returns two items for each distinct term of each: the document, and the last one before it that holds
-        the term, or -1.
-        """
+    def extend(self, documents: Sequence[bytes]) -> Positions:
+        """Add documents, each given as its packed terms. Returns how many terms each is the first to hold."""
         lengths = [len(terms) // TERM.itemsize for terms in documents]
         start, self.size = self.size, self.size + len(lengths)
         self._lengths = with_capacity(self._lengths, self.size)
@@ -85,9 +83,8 @@ class Index:
         before = np.maximum(*(part[part.searchsorted(keys) - 1] for part in (self._settled, self._recent)))
         if len(self._recent) > _MERGE_RATIO * math.sqrt(len(self._settled)) + _LEAST_MERGE:
             self._settled, self._recent = _merge(self._settled, self._recent[1:]), _NO_POSTINGS
-        return _documents(keys), np.where(
-            before >> _TERM_SHIFT == keys >> _TERM_SHIFT, _documents(before), -1
-        )
+        first_uses = keys[before >> _TERM_SHIFT != keys >> _TERM_SHIFT]
+        return np.bincount(_documents(first_uses) - start, minlength=len(documents))
 
     def first(self, count: int) -> "Index":
         """The index as it was when it had `count` documents, for reading only."""
@@ -118,7 +115,8 @@ class Index:
             self._settled.take((old_end + new)[places] - back, mode="clip"),
         )
         repeats, documents = postings & _MAX_COUNT, _documents(postings)
-        length_penalty = self._lengths[documents] * (_LENGTH_EFFECT * self.size / (self._total_length or 1))
+        length = self._lengths[documents] * (self.size / (self._total_length or 1))
+        length_penalty = _LENGTH_EFFECT * np.minimum(length, _LONGEST)
         saturation = 2 * repeats / (length_penalty + repeats + (1 - _LENGTH_EFFECT))
         gains = saturation * weights[places]
         return Matches(totals(documents, gains, self.size), weights, places, documents, gains)

@@ -109,10 +109,14 @@ def texts_for_models(message: Message, mask: Callable[[str], str]) -> dict[int, 
     }
 
 
+def english_length(text: str) -> float:
+    """About how many characters a text would have in English. Scripts that take more bytes say more in one."""
+    return (len(text) + len(text.encode(errors="replace"))) / 2
+
+
 def spans(text: str) -> list[tuple[int, int]]:
     """Where each passage of a text starts and ends. They join back into the text."""
-    # Scripts that take more bytes say more in a character.
-    scale = 2 * len(text) / (len(text) + len(text.encode(errors="replace")) or 1)
+    scale = len(text) / (english_length(text) or 1)
     if len(text) <= _LONGEST * scale:
         return [(0, len(text))]
     edges = [0]

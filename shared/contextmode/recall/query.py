@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from contextmode.recall.periods import Period, periods_in
 from contextmode.recall.traits import QUESTION_MARK, traits_of
-from contextmode.text.terms import WORDS, fragment_ids, ids_of, term_ids, words
+from contextmode.text.terms import SCRIPTS, WORDS, fragment_ids, ids_of, term_ids, words
 
 # Characters of a question that are searched for.
 _LONGEST_QUERY = 2000
@@ -24,6 +24,7 @@ _REQUEST = frozenset(WORDS["en"]["request"].split())
 _OPENERS = frozenset(WORDS["en"]["request_openers"].split())
 _OPENING_WORD = re.compile(rf"[.!:,\n] ?(?:(?:{WORDS['en']['before_openers']}) )?([a-z]+)")
 _CHINESE_REQUEST = re.compile(WORDS["zh"]["request"])
+_UNMARKED_QUESTION = re.compile("|".join(SCRIPTS["unmarked_questions"].values()))
 _ASKS_WHEN = re.compile("|".join(language["asks_when"] for language in WORDS.values()))
 _ASKS_HOW_MANY = re.compile("|".join(language["asks_how_many"] for language in WORDS.values()))
 _LOOKS_BACK = re.compile("|".join(language["looks_back"] for language in WORDS.values()))
@@ -37,6 +38,8 @@ class Query:
     fragments: dict[int, float]
     """The pieces of its words, unless it is in English."""
     traits: int
+    asks: bool
+    """It is a question, with or without a question mark."""
     only_tells: bool
     """It is a statement, and asks for nothing."""
     wants_advice: bool
@@ -57,7 +60,8 @@ def make_query(
     """Read a question that is asked at `now`. `mentions` gives what an "it" in the question may mean."""
     text = searchable(question)
     lowered, weights, wants_advice = text.lower(), weigh_terms(text), asks_advice(text)
-    only_tells = not wants_advice and _only_tells(lowered)
+    asks = bool(QUESTION_MARK.search(text) or _UNMARKED_QUESTION.search(lowered))
+    only_tells = not asks and not wants_advice and _only_tells(lowered)
     if not only_tells and (mentioned := mentions()):
         meant = weigh_terms(" ".join(mentioned))
         weights = {term: _MENTIONED * weight for term, weight in meant.items()} | weights
@@ -66,6 +70,7 @@ def make_query(
         weights=weights,
         fragments=dict.fromkeys(fragment_ids(text, if_unsure=True), _FRAGMENT),
         traits=traits_of(text),
+        asks=asks,
         only_tells=only_tells,
         wants_advice=wants_advice,
         asks_when=bool(_ASKS_WHEN.search(lowered)),
@@ -76,7 +81,7 @@ def make_query(
 
 
 def _only_tells(text: str) -> bool:
-    if QUESTION_MARK.search(text) or text.rstrip()[-1:].isalnum():
+    if text.rstrip()[-1:].isalnum():
         return False
     if not text.isascii() and _CHINESE_REQUEST.search(text):
         return False

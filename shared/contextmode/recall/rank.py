@@ -25,17 +25,18 @@ WEIGHTS: dict[str, dict[str, float]] = tomllib.loads(WEIGHTS_FILE.read_text("utf
 
 # The part of a question's need that goes by words alone, and by meaning alone. The full model expects what its
 # training data had, such as short messages from the user. These keep a plain match from being lost to that.
-_ONE_SIGNAL = 0.15
+_ONE_SIGNAL = 0.05
 # The part of an ordinary turn's reply that draws on anything before the latest turn.
 _FOLLOW_UP_NEED = 0.3
 # A passage is tied to the query if any of these features is above its value here, which is more than chance
 # gives. Otherwise it may look like one that is often needed, but nothing says that it is needed now.
 _TIES = {
-    "words": 0, "nearby_words": 0, "in_period": 0, "preference_for_advice": 0, "remark_on_self": 0,
+    "words": 0.05, "nearby_words": 0.05, "in_period": 0, "preference_for_advice": 0,
+    "lasting_for_advice": 0.5, "lasting_for_a_remark": 0.5, "remark_on_self": 0,
     "related_words": 0.2, "second_hop": 0.2, "meaning": 0.5,
 }  # fmt: skip
 # A passage with no tie keeps this part of its probability, so that it comes last. If none is tied, none is kept.
-_UNTIED = 0.02
+_UNTIED = 0.04
 # The part that a reranker shares out, and how fast a passage's share of that falls with its rank.
 _RERANKER_PART, _RERANKER_TRUST = 0.5, 1.5
 # What quoting a passage costs beside its text, in tokens: its share of the dates and the speakers' names.
@@ -88,7 +89,7 @@ def rank(
     evidence = gather(corpus, query, previous)
     chosen = candidates(corpus, evidence, room)
     features, passages = passage_features(corpus, query, evidence, chosen), corpus.passages.take(chosen)
-    signs = query_features(query, evidence)
+    signs = query_features(corpus, query, evidence)
     need = 1 / (1 + math.exp(-sum(weight * signs[name] for name, weight in WEIGHTS["need"].items())))
     is_tied = np.any([features[name] > least for name, least in _TIES.items() if name in features], axis=0)
     asked = _if_tied(for_a_question(features), is_tied)

@@ -9,13 +9,11 @@ TELLS_A_TIME = 2
 HAS_A_NUMBER = 4
 FIRST_PERSON = 8
 SECOND_PERSON = 16
-IS_CODE = 32
 
 QUESTION_MARK = re.compile("[?？؟]")
 # A question mark further from the end than this belongs to something that the passage has moved on from.
 _ENDING_CHARS = 150
 _DIGIT = re.compile(r"\d")
-_CODE = re.compile(r"```|[{};]\n| = |\": ")
 _ENGLISH = WORDS["en"]
 _TIME_WORDS = frozenset(" ".join(_ENGLISH[name] for name in ("time_words", "months", "weekdays")).split())
 _WORDS = {
@@ -36,7 +34,6 @@ def traits_of(text: str) -> int:
     return (
         ASKS * bool(QUESTION_MARK.search(text[-_ENDING_CHARS:]))
         + HAS_A_NUMBER * bool(_DIGIT.search(text))
-        + IS_CODE * bool(_CODE.search(text))
         + sum(
             trait for trait in _WORDS if not found.isdisjoint(_WORDS[trait]) or _CHINESE[trait].search(text)
         )

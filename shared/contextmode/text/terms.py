@@ -22,7 +22,7 @@ TERMS_VERSION = 4
 
 _LANGUAGES = Path(__file__).parent / "languages"
 WORDS = tomllib.loads((_LANGUAGES / "search.toml").read_text("utf-8"))
-_SCRIPTS = tomllib.loads((_LANGUAGES / "scripts.toml").read_text("utf-8"))
+SCRIPTS = tomllib.loads((_LANGUAGES / "scripts.toml").read_text("utf-8"))
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 """Chinese, Japanese and Korean, where one character is a syllable or a word."""
 # Thai, Lao, Burmese and Khmer: alphabets that are written without spaces.
@@ -30,8 +30,8 @@ _UNSPACED_LETTERS = "\u0e01-\u0e4e\u0e81-\u0ece\u1000-\u103f\u1780-\u17d3"
 
 _STOP = frozenset(WORDS["en"]["stop"].split())
 _IRREGULAR = dict(pair.split(":") for pair in WORDS["en"]["irregular"].split())
-_ENGLISH_SIGNS = frozenset(_SCRIPTS["latin"]["english"].split())
-_OTHER_SIGNS = frozenset(_SCRIPTS["latin"]["other"].split())
+_ENGLISH_SIGNS = frozenset(SCRIPTS["latin"]["english"].split())
+_OTHER_SIGNS = frozenset(SCRIPTS["latin"]["other"].split())
 _UNSPACED_STOP = regex.compile("|".join(WORDS["zh"]["stop"].split()))
 _UNSPACED_RUN = regex.compile(f"[{UNSPACED}]+")
 _LETTER_RUN = regex.compile(f"[{_UNSPACED_LETTERS}]+")
@@ -42,8 +42,8 @@ _ASCII_SIGNS = str.maketrans({chr(code): " " for code in range(128) if not chr(c
 _INVISIBLE = regex.compile("[\u00ad\u200c\u200d\u0640]")
 # Accents, and the vowel points of Hebrew and Arabic. The vowel signs of Indian scripts are letters, and stay.
 _ACCENT = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0670\u093c]")
-_ARTICLE = regex.compile(_SCRIPTS["arabic"]["with_article"])
-_PLAIN_LETTERS = str.maketrans(_SCRIPTS["plain_letters"])
+_ARTICLE = regex.compile(SCRIPTS["arabic"]["with_article"])
+_PLAIN_LETTERS = str.maketrans(SCRIPTS["plain_letters"])
 # Longer runs are keys and hashes, whose start is enough to find them by.
 _LONGEST_WORD = 64
 # The length of a fragment, counting the edges of the word. Shorter ones match by chance, and longer miss short roots.
@@ -159,14 +159,14 @@ def _term(word: str) -> str:
     if word.isdecimal():
         return "".join(str(int(digit)) for digit in word)
     word, script = _IRREGULAR.get(word, word), _script(word)
-    if script not in _SCRIPTS["stemmers"]:
+    if script not in SCRIPTS["stemmers"]:
         return _unaccented(word)
     # The English stemmer knows no accents, while the others need their marks to see endings.
     word = _unaccented(word) if script == "LATIN" else word
     if script == "ARABIC" and not _ARTICLE.match(word):
-        word = _SCRIPTS["arabic"]["article"] + word
+        word = SCRIPTS["arabic"]["article"] + word
     with _stemmer_lock:
-        return _unaccented(_stemmer(_SCRIPTS["stemmers"][script]).stemWord(word) or word)
+        return _unaccented(_stemmer(SCRIPTS["stemmers"][script]).stemWord(word) or word)
 
 
 @lru_cache(maxsize=_CACHED_WORDS)

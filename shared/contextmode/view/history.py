@@ -222,7 +222,7 @@ class SceneHistory:
         for entry in new:
             message = entry.message
             # What the llm adds later is left out, or workers that indexed at different times would differ.
-            kinds = {fact.record.kind for fact in entry.facts if fact.record.origin == "rule"}
+            stated = [fact.record for fact in entry.facts if fact.record.origin == "rule"]
             yield Indexed(
                 passages=entry.passages,
                 tokens=entry.line_tokens or entry.tokens,
@@ -230,8 +230,8 @@ class SceneHistory:
                 name=message.name,
                 time=message.at.timestamp() if message.at else math.nan,
                 starts_sitting=previous is None or starts_sitting(previous, entry),
-                states_a_fact=bool(kinds),
-                is_personal=message.role == "user" and not kinds.isdisjoint(_PERSONAL),
+                lasting=max([record.weight for record in stated], default=0),
+                is_personal=message.role == "user" and any(record.kind in _PERSONAL for record in stated),
             )
             previous = entry
 
