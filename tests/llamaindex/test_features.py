@@ -121,7 +121,7 @@ async def test_a_llamaindex_model_summarises_without_reaching_the_stream(host, f
 
 
 def test_llamaindex_embeddings_recall_by_meaning():
-    history = [user("Rex the beagle stays with Olga."), assistant("Fine."), *small_talk(30)]
+    history = [*small_talk(5), user("Hm."), assistant("Rex the beagle stays with Olga."), *small_talk(30)]
     found = []
     for embedder in (None, PetEmbedding()):
         with ContextMode(embedder=embedder, policy=Policy(max_tokens=700, shares={"summary": 0})) as shared:
