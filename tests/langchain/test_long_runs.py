@@ -1,6 +1,7 @@
 """Long tool loops through the middleware, beside LangChain's own middleware and deepagents."""
 
 import asyncio
+import json
 from itertools import count, pairwise
 
 import pytest
@@ -11,10 +12,11 @@ from langchain.agents.middleware import SummarizationMiddleware, TodoListMiddlew
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 
 from contextmode import ContextMode, Policy
-from langchain_contextmode import ContextModeMiddleware
-from tests.core.runs import source
+from langchain_contextmode import ContextModeMiddleware, prepare
+from tests.core.runs import ask, claims, reads, source, step
 from tests.langchain.fakes import Model, call, config
 
 TASK = "Find out why refunds are rounded down."
@@ -97,6 +99,21 @@ def test_the_built_in_summary_is_quoted_in_a_tool_loop(stored, ours_first):
     agent.invoke({"messages": [{"role": "user", "content": TASK}]}, config() if stored else {})
     assert SUMMARY in model.text and source("m19", 90) in model.text
     assert not stored or (TASK in model.text and FINDING in model.text)
+    model.check(4000)
+
+
+@pytest.mark.parametrize("later", [0, 30])
+def test_the_unusual_row_of_a_result_reaches_the_node_that_takes_over(later):
+    memory, model = ContextMode(policy=Policy(max_tokens=4000)), Model()
+    rows = step(1, "list_claims", {}, json.dumps(claims(177)))
+    handoff = step(2, "transfer_to_finance", {}, "Transferred.")
+
+    def finance(state, config):
+        return {"messages": model.invoke(prepare(memory, state["messages"], config))}
+
+    graph = StateGraph(MessagesState).add_node(finance).add_edge(START, "finance").compile()
+    graph.invoke({"messages": [*ask("What about my claims?"), *rows, *handoff, *reads(later)]}, config())
+    assert "BX-20260177|277|Li Lei|rejected" in model.text
     model.check(4000)
 
 

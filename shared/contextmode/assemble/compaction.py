@@ -13,12 +13,11 @@ from typing import NamedTuple
 from contextmode.assemble.digest import digest, newest_states
 from contextmode.assemble.shrink import Keep, Sized, least_tokens, remembered, shorten, whole
 from contextmode.assemble.step_notes import note_of, problem_in
-from contextmode.assemble.turns import Step, results_of, shorten_together, tools_of
+from contextmode.assemble.turns import Step, shorten_together, tools_of
 from contextmode.policy import Policy
 from contextmode.text.outlines import opens_as_json
 from contextmode.text.quoting import Labels
 from contextmode.text.tokens import Tokenizer
-from contextmode.view.entry import Entry
 
 # The last two steps are whole if they leave this much for those before them.
 _EARLIER_BESIDE_WHOLE = 0.12
@@ -36,9 +35,15 @@ _DATA_TOKENS, _MESSAGE_TOKENS = 150, 60
 _REPORT_TOKENS = 400
 # A result is worth showing in part if there is this much room for it.
 _PART_TOKENS = 200
+# A result whose first line is this long is prose.
+_PARAGRAPH_CHARS = 1000
+# A digest that says anything takes this many times its frame.
+_LEAST_DIGEST_FRAMES = 3
 
 
 class Compacted(NamedTuple):
+    """What is left of a run of steps."""
+
     kept: dict[int, list[Sized]]
     """The steps that stay as messages, by their index."""
     digest: str
@@ -47,6 +52,8 @@ class Compacted(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Compactor:
+    """Compacts runs of steps under one policy."""
+
     tokenizer: Tokenizer
     labels: Labels
     policy: Policy
@@ -93,7 +100,7 @@ class Compactor:
     def _says_less_than_digest(self, step: Step, sized: Sequence[Sized]) -> bool:
         """Whether so many calls share the room that they have lost their arguments, or all of their results."""
         calls = step[0].message.tool_calls
-        if len(calls) < 2 or _size(sized) < 3 * self.frame:
+        if len(calls) < 2 or _size(sized) < _LEAST_DIGEST_FRAMES * self.frame:
             return False
         emptied = [
             cut.arguments == "{}" != call.arguments
@@ -141,15 +148,16 @@ class Compactor:
         fixed = self.frame + sum(map(self.tokenizer.count, extras))
         lines = list(accumulate((note.tokens for note in notes[:stop]), initial=fixed))
         contents = list(accumulate((sum(c.content.tokens for c in n.calls) for n in notes[:stop]), initial=0))
-        most = max(int(_DIGEST_SHARE * limit), 3 * self.frame)
+        most = max(int(_DIGEST_SHARE * limit), _LEAST_DIGEST_FRAMES * self.frame)
         for_results = max(0, min(int(_RESULT_SHARE * limit) - _tokens(kept), room - min(lines[stop], most)))
 
         def wanted(first: int) -> int:
             """A step costs less in the digest, so it stays a message only if the digest loses nothing by that."""
             return lines[first] + contents[first] if lines[first] <= most else most
 
+        # The steps that fit `for_results` whole stay in any case, and earlier ones if the digest can spare the room.
         sizes = accumulate(sum(entry.tokens for entry in step) for step in reversed(steps[:stop]))
-        whole_from = stop - sum(1 for _ in takewhile(for_results.__ge__, sizes))
+        whole_from = stop - sum(1 for _ in takewhile(lambda size: size <= for_results, sizes))
         first = min((i for i, cost in costs.items() if cost + wanted(i) + for_results <= room), default=stop)
         if first < whole_from:
             room -= costs[first] + for_results
@@ -163,21 +171,14 @@ class Compactor:
         self, steps: Sequence[Step], stop: int, kept: dict[int, list[Sized]], room: int
     ) -> None:
         """Give cleared results back, the newest first and the superseded last, and then part of one more."""
-        seen: set[object] = set()
+        seen: set[int] = set()
         places = []
         for index in sorted(kept, reverse=True):
-            step = steps[index]
-            asked: dict[Entry, object] = {
-                entry: call[1:] for call, entry in results_of(step) if call.arguments != "{}"
-            }
-            for place, entry in enumerate(step[1:], 1):
-                call = asked.get(entry) or tuple(
-                    (note.action, note.line.text.partition(" ")[2])
-                    for note in note_of(step, self.tokenizer).calls
-                )
+            asked = {call.result: call.request for call in note_of(steps[index], self.tokenizer).calls}
+            for place, entry in enumerate(steps[index][1:], 1):
                 if index < stop and kept[index][place].message.shortened:
-                    places.append((call in seen, index, place))
-                seen.add(call)
+                    places.append((asked[entry.key] in seen, index, place))
+            seen.update(asked.values())
         too_long: list[tuple[int, int]] = []
         for is_superseded, index, place in sorted(places, key=lambda each: each[0]):
             entry, now = steps[index][place], kept[index][place].tokens
@@ -210,8 +211,10 @@ class Compactor:
                 size = least + _REPORT_TOKENS
             elif opens_as_json(text) or entry.message.priority != "background":
                 size = least + _DATA_TOKENS
+            elif problem_in(entry) or "\n" not in text[:_PARAGRAPH_CHARS].strip():
+                size = least + _MESSAGE_TOKENS
             else:
-                size = least + _MESSAGE_TOKENS * bool(problem_in(entry) or "\n" not in text[:1000].strip())
+                size = least  # A few lines of a file or a listing say nothing.
             sized.append(
                 shorten(entry, size, self.tokenizer, Keep(fields=self.policy.keep_fields.get(tool, ())))
             )
@@ -222,9 +225,7 @@ class Compactor:
     ) -> str:
         gone = [index for index in range(len(steps)) if index not in kept]
         if not gone:
-            return (
-                digest((), (), summaries, room - self.frame, self.tokenizer, self.labels) if summaries else ""
-            )
+            return digest((), (), summaries, room - self.frame, self.tokenizer, self.labels)
         notes = [note_of(step, self.tokenizer) for step in steps]
         left_out = [notes[index] for index in gone]
         states = newest_states(left_out, notes[gone[-1] + 1 :], self.labels)

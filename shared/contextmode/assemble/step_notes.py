@@ -12,6 +12,7 @@ from contextmode.text import logs, outlines, step_words
 from contextmode.text.logs import clip, form_of
 from contextmode.text.quoting import label, quote
 from contextmode.text.sentences import split_sentences
+from contextmode.text.speech import without_reasoning
 from contextmode.text.terms import has_unspaced_script, term_ids
 from contextmode.text.tokens import Tokenizer
 from contextmode.text.written_calls import written_call
@@ -37,7 +38,7 @@ _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _CHECKBOX = re.compile(r"^\W{0,6}\[[ xX~-]\]", re.MULTILINE)
 _LIST_ITEM = re.compile(r"^ *(?:\d+[.)、]|[-*] )", re.MULTILINE)
 _PATCHED_FILE = re.compile(r"^(?:\+\+\+ (?:b/)?|\*\*\* \w+ File: )(\S+)", re.MULTILINE)
-_NOT_SAID = re.compile(r"<think>.*?(?:</think>|\Z)|```.*?(?:```|\Z)", re.DOTALL)
+_CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _MANY_WORDS = re.compile(r"\w[a-z]*,?(?: [a-z]+,?){3}|[^\x00-\x7f]{8}")
 _PATH = re.compile(r"\S*\w[./]\w\S*")
 _SPECIFIC = re.compile(r"[\d_`/]|\w\.\w")
@@ -51,11 +52,15 @@ class Counted(NamedTuple):
 
 
 class CallNote(NamedTuple):
+    """One call and its result, in the forms that a digest chooses between."""
+
     action: str
     """The tool, and the operation where an argument picks one."""
     effect: Effect
     handle: str
     """What reopens the most of it: the call if that has long arguments, or else the result."""
+    request: int
+    """Equal for calls of one tool with the same arguments."""
     result: MessageKey
     target: Counted
     line: Counted
@@ -89,6 +94,8 @@ class State(NamedTuple):
 
 
 class StepNote(NamedTuple):
+    """What a digest can say about one step."""
+
     handle: str
     remarks: tuple[Remark, ...]
     calls: tuple[CallNote, ...]
@@ -129,7 +136,7 @@ def _note(step: Step, tokenizer: Tokenizer) -> StepNote:
     # ReAct and code agents write the call in their text, whether or not a plugin has also made it a call.
     if len(step) == 2 and not any(given for _, given, _ in calls) and (written := written_call(words)):
         calls, words = [(written.name, written.arguments, step[1])], written.words
-    words = _NOT_SAID.sub("\n", words)[:_CHARS_READ]
+    words = _CODE_BLOCK.sub("\n", without_reasoning(words))[:_CHARS_READ]
     is_plan = len(_LIST_ITEM.findall(words)) > 1 and (
         step_words.PLAN.search(words) or _CHECKBOX.search(words)
     )
@@ -188,7 +195,18 @@ def _call_note(
     if sum(map(len, left_out.values())) <= _CONTENT_CHARS:
         content = "".join(f"  {label(key)}:{_indented(value)}\n" for key, value in left_out.items())
     on, said, rest = (Counted(text, tokenizer.count(text)) for text in (target, line, content))
-    return CallNote(action, effect, where, result.key, on, said, rest, outcome, bool(problem))
+    return CallNote(
+        action,
+        effect,
+        where,
+        hash((action, *values.items())),
+        result.key,
+        on,
+        said,
+        rest,
+        outcome,
+        bool(problem),
+    )
 
 
 def _without_arguments(note: CallNote, handle: str, tokenizer: Tokenizer) -> CallNote:

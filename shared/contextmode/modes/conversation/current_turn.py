@@ -36,16 +36,15 @@ class _Blocks(NamedTuple):
 
 @dataclass(slots=True)
 class _SinceCompaction:
-    """The blocks of one compaction, and of the stored steps since. Those of earlier compactions are let go."""
+    """The blocks of the latest compaction, and of the stored steps since. Only the latest turn's are kept."""
 
-    made_for: tuple[Compaction, Policy, Step] | None = None
+    made_for: tuple[int, Compaction, Policy, Step] | None = None
     blocks: _Blocks = field(default_factory=lambda: _Blocks([], [], []))
     later: list[Block] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
 class _LoopBlocks(CacheKey[_SinceCompaction]):
-    start: int
     language: str
 
 
@@ -81,11 +80,9 @@ def offer_current_turn(request: BuildRequest, plan: Plan, following: Sequence[Of
 def _loop_blocks(request: BuildRequest, loop: Loop) -> _Blocks:
     count = loop.compaction.steps
     _check_room(request, loop)
-    kept = request.history.cached(
-        _LoopBlocks(request.turn_start, request.labels["language"]), _SinceCompaction
-    )
+    kept = request.history.cached(_LoopBlocks(request.labels["language"]), _SinceCompaction)
     # The last step may yet gain a result, so what was made from it is known by its messages too.
-    made_for = loop.compaction, request.policy, loop.steps[count - 1] if count else []
+    made_for = request.turn_start, loop.compaction, request.policy, loop.steps[count - 1] if count else []
     if kept.made_for != made_for:
         kept.made_for, kept.blocks, kept.later = made_for, _compacted(request, loop), []
     new = range(count + len(kept.later), len(loop.steps))

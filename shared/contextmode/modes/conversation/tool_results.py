@@ -27,6 +27,8 @@ from contextmode.view.history import CacheKey
 # The latest results are listed, up to this many and within this share of the free budget and these tokens.
 _LATEST = 24
 _SHARE, _MOST_TOKENS = 0.6, 900
+# The digest reads at least this many of the latest steps, and one for each name that it has room for.
+_LEAST_STEPS_READ, _NAME_TOKENS = 500, 5
 # A call names what it works on within this many characters.
 _ARGUMENT_CHARS = 1000
 # The digest of work in turns before the window takes at most this share, and is left out if that is less than this.
@@ -93,8 +95,9 @@ def _compacted_until(request: BuildRequest, plan: Plan) -> int:
 def _work_blocks(request: BuildRequest, results: Sequence[int], limit: int) -> list[Block]:
     """A digest of the steps that planned, changed, failed or found something, up to the last of these results."""
     history, tokenizer, labels = request.history, request.tokenizer, request.labels
-    # No digest can name more steps than it has tokens, so the cost follows the budget and not the history.
-    first, last = history.turn_of(results[-limit:][0]), history.turn_of(results[-1])
+    # A digest can name only so many steps, so the cost follows the budget and not the history.
+    read = max(_LEAST_STEPS_READ, limit // _NAME_TOKENS)
+    first, last = history.turn_of(results[-read:][0]), history.turn_of(results[-1])
     edges = [*history.turn_starts[first - 1 : last], results[-1] + 1]
     notes = [
         note_of(step, tokenizer)
