@@ -84,7 +84,7 @@ def test_what_is_kept_stays_inside_the_cap(store, open_memory, monkeypatch, serv
     serve(memory, "warm")
     tracemalloc.start()
     try:
-        for number in range(8):
+        for number in range(12):
             serve(memory, number)
         gc.collect()
         kept, _ = tracemalloc.get_traced_memory()

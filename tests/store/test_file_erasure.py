@@ -28,7 +28,8 @@ def engine_with(store, *pragmas):
 
 
 def marks_in(store):
-    return set(re.findall(r"<\d+>", all_bytes(store).decode("latin-1")))
+    """Marks have three digits, or the end of one after a page number's byte could pass for another."""
+    return set(re.findall(r"<\d{3}>", all_bytes(store).decode("latin-1")))
 
 
 @pytest.mark.parametrize(("seed", "page_size"), [(1, 4096), (2, 1024)])
@@ -37,7 +38,7 @@ def test_no_erased_text_stays_whatever_was_erased_around_it(sqlite_store, open_m
     chance, said, erased = random.Random(seed), {}, set()
     engine = engine_with(sqlite_store, f"page_size={page_size}", "journal_mode=WAL")
     memory, layout = open_memory(engine, tokenizer=len), execute(sqlite_store, "PRAGMA schema_version")
-    live = [f"<{number}>" for number in range(20)]
+    live = [f"<{number:03}>" for number in range(20)]
     for number in range(20, 140):
         for mark in chance.choices(live, k=6):
             new = [mark * int(1 + chance.lognormvariate(3.3, 1.3)) for _ in range(chance.randint(1, 9))]
@@ -52,7 +53,7 @@ def test_no_erased_text_stays_whatever_was_erased_around_it(sqlite_store, open_m
                 case 2 | 3:
                     session.board("b").post(new[0], key=mark * chance.randint(1, 9))
         erased.add(mark := live.pop(chance.randrange(20)))
-        live.append(f"<{number}>")
+        live.append(f"<{number:03}>")
         memory.forget(**{"user_id" if memory.sessions(mark) else "session_id": mark})
         if number % 20 == 19:
             assert not marks_in(sqlite_store) & erased
@@ -66,15 +67,15 @@ def test_no_erased_text_stays_whatever_was_erased_around_it(sqlite_store, open_m
 
 def test_clear_and_expiry_leave_nothing_in_a_large_file(sqlite_store, open_memory, monkeypatch):
     memory = open_memory(sqlite_store, policy=Policy(retention_days=30))
-    for mark, days_ago in (("<1>", 0), ("<2>", 29), ("<3>", 0)):
+    for mark, days_ago in (("<001>", 0), ("<002>", 29), ("<003>", 0)):
         memory.session(mark, user_id=mark).extend(chat(30, days_ago=days_ago, about=mark))
-    (scene := memory.session("<1>", user_id="<1>", scene="<4>")).extend(chat(30, about="<5>"))
+    (scene := memory.session("<001>", user_id="<001>", scene="<004>")).extend(chat(30, about="<005>"))
     scene.clear()
-    assert marks_in(sqlite_store) == {"<1>", "<2>", "<3>"}
+    assert marks_in(sqlite_store) == {"<001>", "<002>", "<003>"}
     later = time.time() + 2 * DAY
     monkeypatch.setattr(time, "time", lambda: later)
     assert open_memory(sqlite_store, policy=Policy(retention_days=30)).flush()
-    assert marks_in(sqlite_store) == {"<1>", "<3>"}
+    assert marks_in(sqlite_store) == {"<001>", "<003>"}
 
 
 def test_the_space_of_erased_rows_is_used_again(sqlite_store, open_memory):
