@@ -12,7 +12,9 @@ from langchain_core.runnables import RunnableConfig
 
 from contextmode import Document, Host, Message, Prompt, Session
 from contextmode.adapters import (
+    UNSEEN_REQUEST,
     KeptList,
+    Receipt,
     Setup,
     build_from_list,
     holds_any,
@@ -24,7 +26,14 @@ from contextmode.adapters import (
 from langchain_contextmode.checkpoints import checkpointer_of, cleared_ids
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.identity import Identify, session_only
-from langchain_contextmode.inbound import as_langchain, is_repeat, is_summary, questions_in, to_core
+from langchain_contextmode.inbound import (
+    as_langchain,
+    is_repeat,
+    is_summary,
+    questions_in,
+    split_system_updates,
+    to_core,
+)
 from langchain_contextmode.outbound import from_prompt, with_host_system
 from langchain_contextmode.placement import NOWHERE, Placement, Placer
 
@@ -51,7 +60,7 @@ class GraphCall:
         self._summaries = [Document(message.text, "summary") for message in given[:2] if is_summary(message)]
         self._placer = Placer(setup, given, config, kept)
         self._session, self.placement = self._placer.place(identify)
-        self._messages = self._sessions_own(given)
+        self._messages, self._system_updates = split_system_updates(self._sessions_own(given))
         start = next(questions_in(self._messages), None)
         self._question = None if start is None else self._messages[start]
         # Notices from the harness have the user's role too.
@@ -68,7 +77,7 @@ class GraphCall:
         """Return the messages to send, the system message first, and the prompt that they came from."""
         text = to_core(system).text if system else ""
         options["documents"] = to_core_documents(options.get("documents"), self._summaries)
-        options |= {"tools": tools, "host": Host(text)}
+        options |= {"tools": tools, "host": Host(text, system_updates=self._system_updates)}
         # A list that ends in a reply, as when another agent has just spoken, is served as it stands.
         question = to_core(self._question) if self._question and not self._is_answered() else None
         prompt = self._session and build_from_list(self._session, self._list(), question, **options)
@@ -106,7 +115,9 @@ class GraphCall:
         policy = session_only(self._setup.policy)
         session = scratch.session(name, user_id=owner, policy=policy, state_model=self._setup.state_model)
         try:
-            prompt = build_from_list(session, self._list(), question, **options)
+            kept = self._list()
+            unseen = kept._replace(convert=lambda start: list(map(_as_unseen, kept.convert(start))))
+            prompt = build_from_list(session, unseen, question, **options)
             assert prompt is not None  # Nothing else knows its name, to erase it by.
             return prompt
         finally:
@@ -117,6 +128,13 @@ def _converted(messages: Sequence[BaseMessage], start: int) -> list[Message]:
     given = messages[start:]
     later = (message for previous, message in pairwise(given) if not is_repeat(message, previous))
     return list(map(to_core, (*given[:1], *later)))
+
+
+def _as_unseen(message: Message) -> Message:
+    """With nothing stored, a reply that does not name its request may answer any prompt of ours."""
+    if message.signed and not (message.receipt and message.receipt.request):
+        message.receipt = (message.receipt or Receipt())._replace(request=UNSEEN_REQUEST)
+    return message
 
 
 def _retire_if_cleared(session: Session, messages: Sequence[BaseMessage], config: RunnableConfig) -> None:

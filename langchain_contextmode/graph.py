@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
+from langchain_core.runnables import RunnableConfig, ensure_config
 
 from contextmode import ContextMode
 from contextmode.adapters import Setup, to_async
-from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.conversation import GraphCall
 from langchain_contextmode.identity import Identify, call_options
 from langchain_contextmode.inbound import split_system
+from langchain_contextmode.providers import for_provider, model_of
 from langchain_contextmode.schemas import bound_schemas, tool_schemas
 
 
@@ -31,19 +31,17 @@ def prepare(
         memory: A `ContextMode`, or None to make one from `store=`, `max_tokens=` and so on.
         messages: The graph's list. A system message at its head is the node's own: it is sent, not stored.
         config: The node's config, which is found by itself inside a graph. With no id, nothing is stored.
-        model: The model about to be called. Tools bound to it are counted, and Anthropic's get a cache mark.
+        model: The model about to be called. It gives the tools to count, the cache marks and a default budget.
         tools: The tools that go with the request, if `model` does not show them.
         identify: From the config to a session id, or to a dict of `session_id`, `user_id` and `scene`.
         **options: `reserve`, `documents`, `params` and the other options that every adapter takes.
     """
     setup, config = Setup.of(memory, options), ensure_config(config)
     system, rest = split_system(messages)
-    bound = model.kwargs if isinstance(model, RunnableBinding) else {}
     schemas = bound_schemas(model) if tools is None else tool_schemas(tools)
-    result, _ = GraphCall(setup, rest, config, identify).build(
-        system, schemas, **setup.build_options(call_options(config))
-    )
-    return for_anthropic(result, [*schemas, bound]) if is_anthropic(model) else result
+    options = {**setup.build_options(call_options(config)), "model": model_of(model)}
+    result, prompt = GraphCall(setup, rest, config, identify).build(system, schemas, **options)
+    return for_provider(result, prompt, model, schemas)
 
 
 def record(

@@ -13,17 +13,17 @@ from contextmode.adapters import (
     Source,
     Turn,
     Turns,
+    check_reserve,
     needs_reading,
     open_session,
-    room_left,
     store_cutting,
     take_build_options,
     to_async,
 )
-from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.inbound import as_langchain, said_now, to_core
 from langchain_contextmode.outbound import from_core, from_prompt
+from langchain_contextmode.providers import for_provider, model_of
 
 TEMPLATE_HOST = Host(owns_system=True, adds_question=True)
 """A prompt template has a system message of its own before the history, and the question after it."""
@@ -37,7 +37,7 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
     Args:
         session: A `Session`, or a session id to go with `memory=` or with `store=`, `max_tokens=` and so on.
         question: The message about to be asked. Without it nothing is recalled, and `reserve` must cover it.
-        model: The model that the messages are for, so that Anthropic's get a cache mark.
+        model: The model that the messages are for, for its cache marks and a default budget.
         **options: `reserve`, `user_id`, `scene` and the other options that every adapter takes.
     """
 
@@ -51,11 +51,11 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
     ) -> None:
         self.build_options = take_build_options(options)
         self.session, self.memory = open_session(session, options)
-        room_left(self.session.policy.max_tokens, self.build_options.get("reserve", 0))
+        check_reserve(self.session.policy, self.build_options.get("reserve", 0))
         self._question = question
         self._turns = Turns()
         self._chain_reads = 0
-        self._is_anthropic = is_anthropic(model)
+        self._model, self.build_options["model"] = model, model_of(model)
 
     @property
     def messages(self) -> list[BaseMessage]:  # type: ignore[override]
@@ -75,7 +75,7 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
             not question and messages and messages[-1].type == "tool" and messages[-1].content in _NO_RESULT
         ):
             messages.pop()
-        return for_anthropic(messages, has_question=False) if self._is_anthropic else messages, prompt
+        return for_provider(messages, prompt, self._model), prompt
 
     def transcript(self) -> list[BaseMessage]:
         """Every message of the scene, as it was given."""

@@ -19,9 +19,24 @@ from langchain_core.messages import (
     is_data_content_block,
 )
 
-from contextmode import InputError, Message
-from contextmode.adapters import Native, Role, ToolCall, as_json, as_role, is_text_part
-from langchain_contextmode.payloads import FRAMEWORK, is_reasoning, reasoning_text, to_payload
+from contextmode import InputError, Message, Prompt
+from contextmode.adapters import (
+    HIDDEN_REASONING,
+    Native,
+    Receipt,
+    Role,
+    ToolCall,
+    as_json,
+    as_receipt,
+    as_role,
+    is_signed,
+    is_text_part,
+    kind_of,
+    reasoning_text,
+    result_text,
+    unwrapped,
+)
+from langchain_contextmode.payloads import FRAMEWORK, to_payload
 
 _ROLES: dict[type[BaseMessage], Role] = {
     HumanMessage: "user",
@@ -31,6 +46,8 @@ _ROLES: dict[type[BaseMessage], Role] = {
     SystemMessage: "system",
 }
 _CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "function_call")
+_REQUEST_KEY = "contextmode_request"
+_GEMINI_SIGNATURES = "__gemini_function_call_thought_signatures__"
 _EDIT_NOTICE = "Note: a human reviewer replaced this tool call"
 _NOTHING_MORE = Native(FRAMEWORK, {})
 # Spaced as the OpenAI client sends it, so that the count is not short.
@@ -68,6 +85,7 @@ def to_core(message: BaseMessage) -> Message:
             plain = Message("assistant", content, fields["name"], fields["id"])
             has_more = fields["response_metadata"] or fields["usage_metadata"]
             plain.native = Native(FRAMEWORK, partial(to_payload, message)) if has_more else _NOTHING_MORE
+            plain.receipt = _receipt(message) if has_more else None
             return plain
     return _in_full(message)
 
@@ -79,6 +97,31 @@ def questions_in(messages: Sequence[BaseMessage]) -> Iterator[int]:
         is_asked = _role(message) == "user" and not is_summary(message)
         if is_asked and not (index and is_repeat(message, messages[index - 1])):
             yield index
+
+
+def split_system_updates(
+    messages: list[BaseMessage],
+) -> tuple[list[BaseMessage], list[tuple[str | None, Message]]]:
+    """Take out the system messages that hold a provider's blocks, each with the id of the message before it.
+
+    Those change the tools or settings from their place on, so they cannot join the first system message.
+    """
+    if SystemMessage not in map(type, messages):
+        return messages, []
+    rest: list[BaseMessage] = []
+    updates = []
+    for message in messages:
+        if isinstance(message, SystemMessage) and (update := to_core(message)).parts:
+            updates.append((rest[-1].id if rest else None, update))
+        else:
+            rest.append(message)
+    return rest, updates
+
+
+def note_request(reply: BaseMessage, prompt: Prompt) -> None:
+    """Let a reply with signed thinking name its request, for whichever worker or checkpoint it reaches."""
+    if isinstance(reply.content, list) and to_core(reply).signed:
+        reply.response_metadata[_REQUEST_KEY] = prompt.sent.digest
 
 
 def is_summary(message: BaseMessage) -> bool:
@@ -103,21 +146,36 @@ def said_now(messages: Iterable[Any]) -> list[Message]:
 def _in_full(message: BaseMessage) -> Message:
     result = Message(_role(message), "", message.name, message.id)
     result.native = Native(FRAMEWORK, partial(to_payload, message))
-    reasoning = [str(message.additional_kwargs.get("reasoning_content") or "")]
-    if isinstance(message.content, str):
-        result.text = str(message.content)
+    extras = message.additional_kwargs
+    reasoning = [str(extras.get("reasoning_content") or "")]
+    # A reasoning item in the oldest output form, and Gemini's signatures, have no text to show.
+    reasoning += [HIDDEN_REASONING] if extras.get("reasoning") or extras.get(_GEMINI_SIGNATURES) else []
+    content = message.content
+    if isinstance(content, str) and extras.get("type") == "computer_call_output":
+        content = [{"type": "input_image", "image_url": content}]
+    if isinstance(content, str):
+        result.text = str(content)
     else:
-        reasoning += [reasoning_text(b) for b in message.content if isinstance(b, dict) and is_reasoning(b)]
-        parts = tuple(_part(block) for block in message.content if _is_content(block))
+        thinking = [block for block in content if isinstance(block, dict) and kind_of(block) == "reasoning"]
+        reasoning += map(reasoning_text, thinking)
+        # Gemini's thinking has signatures too, which are not bound to what came before.
+        is_gemini = str(message.response_metadata.get("model_provider")).startswith("google")
+        result.signed = any(map(is_signed, thinking)) and not is_gemini
+        parts = tuple(
+            _part(block) for block in (*content, *extras.get("tool_outputs", ())) if _is_content(block)
+        )
         texts = [part["text"] for part in parts if is_text_part(part)]
         # Providers split a reply into blocks as they please, and callers resend it as one text.
         if result.role in ("assistant", "system") and len(texts) == len(parts):
             result.text = ("" if result.role == "assistant" else "\n").join(texts)
         else:
-            result.text, result.parts = "\n".join(texts), parts
+            result.text, result.parts = (
+                result_text(parts) if result.role == "tool" else "\n".join(texts),
+                parts,
+            )
     result.reasoning = "".join(reasoning)
     if isinstance(message, AIMessage):
-        result.tool_calls = _calls(message)
+        result.tool_calls, result.receipt = _calls(message) + _computer_calls(result), _receipt(message)
     elif result.role == "tool":
         result.tool_call_id = getattr(message, "tool_call_id", message.name)
         if _needs_attention(message, result.text):
@@ -135,7 +193,7 @@ def _role(message: BaseMessage) -> Role:
 
 
 def _is_content(block: str | dict[str, Any]) -> bool:
-    return isinstance(block, str) or not (is_reasoning(block) or block.get("type") in _CALL_BLOCKS)
+    return isinstance(block, str) or not (kind_of(block) == "reasoning" or block.get("type") in _CALL_BLOCKS)
 
 
 def _part(block: str | dict[str, Any]) -> dict[str, Any]:
@@ -145,6 +203,10 @@ def _part(block: str | dict[str, Any]) -> dict[str, Any]:
     if is_text_part(block) or (block.get("type") == "text-plain" and isinstance(block.get("text"), str)):
         return {"type": "text", "text": block["text"]}
     part: dict[str, Any] = as_json(block)
+    if (inner := unwrapped(part)).get("type") == "computer_call_output":
+        return {**inner.get("output", {}), "type": "input_image"}
+    if inner.get("type") == "custom_tool_call":
+        return {key: value for key, value in inner.items() if key != "input"}  # Its call has that already.
     source = part.get("source")
     if part.get("type") == "image" and isinstance(source, dict) and source.keys() & {"url", "data"}:
         url = source.get("url") or f"data:{source.get('media_type')};base64,{source['data']}"
@@ -169,6 +231,21 @@ def _calls(message: AIMessage) -> tuple[ToolCall, ...]:
     if not calls and (legacy := message.additional_kwargs.get("function_call")):
         calls.append(ToolCall(legacy["name"], legacy["name"], legacy.get("arguments") or "{}"))
     return tuple(calls)
+
+
+def _computer_calls(reply: Message) -> tuple[ToolCall, ...]:
+    """The client leaves these out of `tool_calls`, though each is answered by a tool message."""
+    blocks = (block for block in map(unwrapped, reply.parts) if block.get("type") == "computer_call")
+    return tuple(
+        ToolCall(block["call_id"], "computer", _encode_arguments(block.get("action") or {}))
+        for block in blocks
+    )
+
+
+def _receipt(reply: BaseMessage) -> Receipt | None:
+    about = reply.response_metadata
+    receipt = as_receipt(vars(reply)["usage_metadata"], about.get("model_name") or about.get("model"))
+    return (receipt or Receipt())._replace(request=about[_REQUEST_KEY]) if _REQUEST_KEY in about else receipt
 
 
 def _needs_attention(result: BaseMessage, text: str) -> bool:

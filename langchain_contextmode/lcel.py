@@ -11,11 +11,11 @@ from langchain_core.runnables.utils import get_unique_config_specs
 
 from contextmode import ContextMode, Host, InputError, Message, Session
 from contextmode.adapters import Setup, in_turn, is_unanswered, store_cutting, to_async
-from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.identity import Identify, call_options, read_identity
 from langchain_contextmode.inbound import said_now, split_system, to_core
-from langchain_contextmode.outbound import from_prompt, shown_turn, with_host_system
+from langchain_contextmode.outbound import as_blocks, from_prompt, shown_turn, with_host_system
+from langchain_contextmode.providers import for_provider, model_of
 from langchain_contextmode.schemas import bound_schemas
 from langchain_contextmode.shapes import Templates, input_key_of, input_messages, is_content, output_messages
 
@@ -71,7 +71,7 @@ class RunnableWithContext(Runnable[Any, Any]):
         self._identify = identify
         self._templates = Templates.of(runnable)
         self._schemas = bound_schemas(runnable)
-        self._is_anthropic = is_anthropic(runnable)
+        self._model = model_of(runnable)
 
     @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
@@ -158,11 +158,14 @@ class RunnableWithContext(Runnable[Any, Any]):
             new = []
         is_apart = history_key is not None and question is not None
         owns_system = system is None and (history_key is not None or self._templates.has_system)
-        host = Host(to_core(system).text if system else "", owns_system, is_apart)
-        prompt = session.build(question, host=host, **options)
+        own = self._templates.own_messages({} if key is None else value, (key, history_key))
+        host = Host(
+            to_core(system).text if system else "", owns_system, is_apart, added=[m.text for m in own]
+        )
+        prompt = session.build(question, host=host, model=self._model, **options)
         shown = with_host_system(from_prompt(prompt), system, host.system)
-        if self._is_anthropic:
-            shown = for_anthropic(shown, self._schemas, has_question=not is_apart)
+        blocks = [block for message in own for block in as_blocks(message.content)]
+        shown = for_provider(shown, prompt, self.bound, [*self._schemas, *blocks])
         if key is None:
             return session, new, shown
         if history_key is None:

@@ -1,6 +1,7 @@
 """`ContextModeMiddleware`, for `create_agent`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, NotRequired, cast
 
 from langchain.agents.middleware.types import (
@@ -19,11 +20,11 @@ from langgraph.types import Command
 
 from contextmode import BudgetError, ContextMode
 from contextmode.adapters import Setup, store_cutting, to_async
-from langchain_contextmode.anthropic import for_anthropic, is_anthropic
 from langchain_contextmode.conversation import GraphCall
 from langchain_contextmode.identity import Identify, Identity, acting_as, call_options
-from langchain_contextmode.inbound import said_now, split_system
+from langchain_contextmode.inbound import note_request, said_now, split_system
 from langchain_contextmode.placement import Placement
+from langchain_contextmode.providers import for_provider, model_of, yielding_marks
 from langchain_contextmode.schemas import output_schemas, tool_schemas
 
 ToolResult = ToolMessage | Command[Any]
@@ -64,11 +65,13 @@ class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
         options = self._setup.build_options(call_options(config))
         call = _ModelCall(self._setup, request, config, self._identify, **options)
         try:
-            response = handler(call.request)
+            with call.sending() as fitted:
+                response = handler(fitted)
         except Exception as error:
             if not call.shrink_after(error):
                 raise
-            response = handler(call.request)
+            with call.sending() as fitted:
+                response = handler(fitted)
         return call.finish(response)
 
     async def awrap_model_call(
@@ -80,11 +83,13 @@ class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
         options = self._setup.build_options(call_options(config))
         call = await to_async(_ModelCall)(self._setup, request, config, self._identify, **options)
         try:
-            response = await handler(call.request)
+            with call.sending() as fitted:
+                response = await handler(fitted)
         except Exception as error:
             if not await to_async(call.shrink_after)(error):
                 raise
-            response = await handler(call.request)
+            with call.sending() as fitted:
+                response = await handler(fitted)
         return await to_async(call.finish)(response)
 
     def wrap_tool_call(
@@ -123,13 +128,13 @@ class _ModelCall:
         **options: Any,
     ) -> None:
         self._given = request
-        self._options = options
+        self._options = {**options, "model": model_of(request.model, request.model_settings)}
         self._kept = Placement.from_state(request.state)
         self._call = GraphCall(setup, _before_clearing(request), config, identify, self._kept)
         self._build()
 
     def shrink_after(self, error: Exception) -> bool:
-        """Make `request` smaller if the provider found it too long. False if there is no use in trying again."""
+        """Make the request smaller if the provider found it too long. False if there is no use in trying again."""
         if not _is_overflow(error):
             return False
         self._options["reserve"] = self._prompt.max_tokens - int(self._prompt.tokens * _RETRY_SHARE)
@@ -140,6 +145,8 @@ class _ModelCall:
         return True
 
     def finish(self, response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
+        for reply in response.result:
+            note_request(reply, self._prompt)
         self._call.store(response.result)
         if self._call.placement == self._kept:
             return ExtendedModelResponse(response)
@@ -150,12 +157,17 @@ class _ModelCall:
     def _build(self) -> None:
         given = self._given
         schemas = [*tool_schemas(given.tools), *output_schemas(given.response_format)]
-        messages, self._prompt = self._call.build(given.system_message, schemas, **self._options)
-        if is_anthropic(given.model):
-            tools = [tool if isinstance(tool, dict) else tool.extras or {} for tool in given.tools]
-            messages = for_anthropic(messages, [*tools, given.model_settings])
-        system, rest = split_system(messages)
-        self.request = given.override(system_message=system, messages=cast("list[AnyMessage]", rest))
+        self._messages, self._prompt = self._call.build(given.system_message, schemas, **self._options)
+
+    @contextmanager
+    def sending(self) -> Iterator[ModelRequest[Any]]:
+        """Give the request to pass on, for as long as the call lasts."""
+        given = self._given
+        tools = [tool if isinstance(tool, dict) else tool.extras or {} for tool in given.tools]
+        marked = for_provider(self._messages, self._prompt, given.model, tools, given.model_settings)
+        system, rest = split_system(marked)
+        with yielding_marks(self._messages, marked, self._prompt):
+            yield given.override(system_message=system, messages=cast("list[AnyMessage]", rest))
 
 
 def _is_overflow(error: Exception) -> bool:

@@ -14,26 +14,41 @@ from langchain_core.messages import (
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from contextmode import Message, Prompt
-from contextmode.adapters import last_question
-from langchain_contextmode.payloads import FRAMEWORK, is_signed, stored_fields
+from contextmode.adapters import is_media, kind_of, unwrapped
+from langchain_contextmode.payloads import FRAMEWORK, stored_fields
 
 _CLASSES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage, "tool": ToolMessage}
-_UNCUT_COPIES = ("tool_calls", "function_call", "reasoning", "parsed")
+_UNCUT_COPIES = (
+    "tool_calls",
+    "function_call",
+    "reasoning",
+    "parsed",
+    "tool_outputs",
+    "__openai_function_call_ids__",
+)
+_REASONING_KEYS = {"reasoning", "reasoning_content"}
+_NO_SCREENSHOT = {
+    "type": "input_image",
+    "image_url": "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==",  # noqa: E501
+    "detail": "low",
+}
+"""One black pixel. A computer call can be answered with nothing but a picture."""
 
 
 def from_prompt(prompt: Prompt) -> list[BaseMessage]:
     """The prompt's messages. Unchanged ones are shared with later prompts."""
     result = []
+    call_types: dict[str | None, Any] = {}
     for message in prompt.messages:
         converted = message.translated
         if not _is_intact(converted, message):
             converted = message.translated = from_core(message)
-        if type(content := converted.content) is list and "" in content:
-            # A streamed reply can start with an empty piece, which Anthropic refuses to take back.
-            converted = converted.model_copy(update={"content": [block for block in content if block != ""]})
+        if message.role == "assistant":
+            converted = _without_blank_text(converted)
+            call_types = {block.get("call_id"): block.get("type") for block in map(unwrapped, message.parts)}
+        elif message.tool_call_id and call_types and (message.shortened or message.native is None):
+            converted = _as_output_of(call_types.get(message.tool_call_id), converted, message)
         result.append(_with_preface(converted, message.preface) if message.preface else converted)
-    if not prompt.verbatim:
-        _strip_finished_thinking(prompt.messages, result)
     return result
 
 
@@ -43,10 +58,18 @@ def from_core(message: Message) -> BaseMessage:
     is_ours = native is not None and native.framework == FRAMEWORK
     fields = stored_fields(native.data()) if native and is_ours else {}
     kind = FunctionMessage if fields.pop("type", None) == "function" else _CLASSES[message.role]
-    if message.shortened:
-        fields = _shortened(fields, message)
+    blocks = fields.get("content", ())
+    has_reasoning = (
+        any(map(_is_reasoning, blocks)) or fields.get("additional_kwargs", {}).keys() & _REASONING_KEYS
+    )
+    if message.shortened or (
+        has_reasoning and not (message.reasoning or message.tool_calls or message.parts)
+    ):
+        fields = _in_plain_words(fields, message)
     elif "content" not in fields:
         fields["content"] = _content(message)
+    elif has_reasoning and not message.reasoning:
+        fields["content"] = [block for block in blocks if not _is_reasoning(block)]
     if message.tool_calls and (message.shortened or not is_ours):
         fields |= _calls(message)
     if kind is ToolMessage:
@@ -88,28 +111,57 @@ def _with_preface(message: BaseMessage, preface: str) -> BaseMessage:
     return message.model_copy(update={"content": joined})
 
 
-def _strip_finished_thinking(shown: list[Message], result: list[BaseMessage]) -> None:
-    """A signature can cover all that came before it. The running tool loop needs its own back regardless."""
-    is_running = bool(shown) and not shown[-1].is_final_reply
-    finished = last_question(shown) if is_running else len(shown)
-    for place in [place for place in range(finished) if shown[place].reasoning]:
-        content = result[place].content
-        if isinstance(content, list) and any(map(is_signed, content)):
-            kept = [block for block in content if not is_signed(block)]
-            result[place] = result[place].model_copy(update={"content": kept})
+def _without_blank_text(reply: BaseMessage) -> BaseMessage:
+    """Providers send blank text beside a call or at the start of a stream, and refuse to take it back."""
+    content = reply.content
+    if isinstance(content, str):
+        return reply.model_copy(update={"content": ""}) if content.isspace() else reply
+    kept = [block for block in content if not _is_blank(block)]
+    return reply if len(kept) == len(content) else reply.model_copy(update={"content": kept})
+
+
+def _is_blank(block: str | dict[str, Any]) -> bool:
+    if isinstance(block, str):
+        return not block.strip()
+    is_referred_to = block.get("id") or block.get("extras")  # By a reasoning item, or by a signature.
+    return kind_of(block) == "text" and not block["text"].strip() and not is_referred_to
+
+
+def _is_reasoning(block: object) -> bool:
+    return isinstance(block, dict) and kind_of(block) == "reasoning"
+
+
+def _as_output_of(call_type: object, result: BaseMessage, message: Message) -> BaseMessage:
+    """A result that the core cut or wrote, in the form that its call needs."""
+    if call_type == "custom_tool_call":
+        return result.model_copy(
+            update={"content": [{"type": "custom_tool_call_output", "output": message.text}]}
+        )
+    if call_type == "computer_call":
+        extras = {**result.additional_kwargs, "type": "computer_call_output"}
+        screenshot = next(filter(is_media, message.parts), _NO_SCREENSHOT)
+        return result.model_copy(update={"content": [dict(screenshot)], "additional_kwargs": extras})
+    return result
 
 
 def _content(message: Message) -> str | list[Any]:
     return copy.deepcopy(list(message.parts)) if message.parts else message.text
 
 
-def _shortened(fields: dict[str, Any], message: Message) -> dict[str, Any]:
-    # Reasoning of other kinds refers to the items after it by id, and those are gone.
-    signed = list(filter(is_signed, fields.get("content", ()))) if message.reasoning else []
-    dropped = _UNCUT_COPIES if message.reasoning else (*_UNCUT_COPIES, "reasoning_content")
-    extra = {key: value for key, value in fields.get("additional_kwargs", {}).items() if key not in dropped}
-    content = [*signed, *as_blocks(_content(message))] if signed else _content(message)
-    return {**fields, "content": content, "additional_kwargs": extra}
+def _in_plain_words(fields: dict[str, Any], message: Message) -> dict[str, Any]:
+    """The fields with the core's content, and with none of the items that refer to each other by id."""
+    extras = {
+        key: value for key, value in fields.get("additional_kwargs", {}).items() if key not in _UNCUT_COPIES
+    }
+    if "reasoning_content" in extras:  # Some providers refuse a call with no such field.
+        extras["reasoning_content"] = message.reasoning and extras["reasoning_content"]
+    # With this, a client would take the content for a list of standard blocks.
+    about = {
+        key: value
+        for key, value in fields.get("response_metadata", {}).items()
+        if key not in ("output_version", "id")
+    }
+    return {**fields, "content": _content(message), "additional_kwargs": extras, "response_metadata": about}
 
 
 def _calls(message: Message) -> dict[str, list[Any]]:

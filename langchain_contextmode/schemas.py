@@ -51,4 +51,5 @@ def _converted_tool(tool: Any) -> dict[str, Any]:
         if len(_converted) >= _CACHED_TOOLS:
             _converted.clear()
         known = _converted[id(tool)] = (tool, description, convert_to_openai_tool(tool))
-    return known[2]
+    is_deferred = (getattr(tool, "extras", None) or {}).get("defer_loading")
+    return {**known[2], "defer_loading": True} if is_deferred else known[2]

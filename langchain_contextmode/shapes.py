@@ -1,7 +1,8 @@
 """Where a chain takes its question and its history, and where it leaves its answer."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -28,6 +29,7 @@ class Templates:
     texts: tuple[str, ...]
     has_system: bool
     """Whether one of them may write a system message."""
+    templates: tuple[BasePromptTemplate[Any], ...]
 
     @classmethod
     def of(cls, runnable: object) -> Self:
@@ -39,7 +41,22 @@ class Templates:
             tuple(name for name in dict.fromkeys(placeholders) if name != "agent_scratchpad"),
             tuple(dict.fromkeys(texts)),
             len(messages) > len(placeholders),
+            tuple(templates),
         )
+
+    def own_messages(self, given: Mapping[str, Any], ours: Collection[str | None]) -> list[BaseMessage]:
+        """Return what the longest template writes around the history and the question, whose keys are `ours`.
+
+        A variable that the chain works out for itself is left blank, since it cannot be known beforehand.
+        """
+        written: list[list[BaseMessage]] = [[]]
+        for template in self.templates:
+            blanks = {name: "" if name in self.texts else [] for name in template.input_variables}
+            known = {name: value for name, value in given.items() if name not in ours}
+            # A template that needs a real value, as to index it, is left to `reserve`.
+            with suppress(LookupError, TypeError, ValueError, AttributeError):
+                written.append(template.format_prompt(**blanks | known).to_messages())
+        return max(written, key=lambda messages: sum(len(message.text) for message in messages))
 
     def history_key(self, given: Mapping[str, Any]) -> str | None:
         """The variable that the caller's input leaves for the history."""

@@ -2,6 +2,7 @@
 
 from llamaindex_contextmode.agents import BoundedCodeActAgent, BoundedFunctionAgent, BoundedReActAgent
 from llamaindex_contextmode.block import ContextModeMemoryBlock
+from llamaindex_contextmode.engine import ContextModeChatEngine
 from llamaindex_contextmode.memory import ContextModeMemory, aimport_history, import_history
 from llamaindex_contextmode.postprocessor import ContextModePostprocessor
 from llamaindex_contextmode.retriever import ContextModeRetriever
@@ -11,6 +12,7 @@ __all__ = [
     "BoundedCodeActAgent",
     "BoundedFunctionAgent",
     "BoundedReActAgent",
+    "ContextModeChatEngine",
     "ContextModeMemory",
     "ContextModeMemoryBlock",
     "ContextModePostprocessor",

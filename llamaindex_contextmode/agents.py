@@ -5,18 +5,22 @@ custom agents, to have the memory lay out the whole request instead.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from llama_index.core.agent.react.types import BaseReasoningStep
 from llama_index.core.agent.workflow import AgentOutput, CodeActAgent, FunctionAgent, ReActAgent
 from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
+from llama_index.core.llms import LLM
 from llama_index.core.memory import BaseMemory
 
-from contextmode import Host, InputError, Message, Session
-from contextmode.adapters import MESSAGE_OVERHEAD, to_async
+from contextmode import Host, InputError, Message, Prompt, Session
+from contextmode.adapters import to_async
 from llamaindex_contextmode.inbound import as_tool_step, to_messages
 from llamaindex_contextmode.memory import ContextModeMemory
 from llamaindex_contextmode.outbound import from_prompt, to_chat_message
+from llamaindex_contextmode.providers import breakpoint_options
+from llamaindex_contextmode.usage import note_request
 
 _RETRY_KEY = "contextmode_retry_messages"
 
@@ -31,8 +35,24 @@ class BoundedFunctionAgent(FunctionAgent):
         await _store_steps(ctx, self.scratchpad_key, ours)
         schemas = [tool.metadata.to_openai_tool(skip_length_check=True) for tool in tools]
         system = _system_of(llm_input)
-        history = await _history(ours, llm_input, system, tools=schemas)
-        return await super().take_step(ctx, [*system, *history], tools, memory)
+        history, prompt = await _history(ours, self.llm, llm_input, system, tools=schemas)
+        messages, agent = [*system, *history], self
+        if options := breakpoint_options(self.llm, messages, prompt):
+            agent = self.model_copy(update={"llm": _CalledWith(self.llm, options)})
+        output = await FunctionAgent.take_step(agent, ctx, messages, tools, memory)
+        note_request(output.response, prompt)
+        return output
+
+
+class _CalledWith:
+    """An LLM whose calls with tools get more options, since an agent passes none."""
+
+    def __init__(self, llm: LLM, options: dict[str, Any]) -> None:
+        self._llm, self._options = llm, options
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._llm, name)
+        return partial(member, **self._options) if name.endswith("chat_with_tools") else member
 
 
 class BoundedCodeActAgent(CodeActAgent):
@@ -45,7 +65,7 @@ class BoundedCodeActAgent(CodeActAgent):
         await _store_steps(ctx, self.scratchpad_key, ours)
         header = self.code_act_system_prompt.format(tool_descriptions=self._get_tool_descriptions(tools))
         schemas = [tool.metadata.to_openai_tool() for tool in tools if tool.metadata.name == "handoff"]
-        history = await _history(ours, llm_input, [ChatMessage(header)], tools=schemas)
+        history, _ = await _history(ours, self.llm, llm_input, [ChatMessage(header)], tools=schemas)
         return await super().take_step(ctx, history, tools, memory)
 
 
@@ -61,7 +81,7 @@ class BoundedReActAgent(ReActAgent):
         # After a reply that it could not parse, the agent shows the model that reply and the error.
         retry = await ctx.store.get(_RETRY_KEY, default=[])
         retry = retry if llm_input[-len(retry) :] == retry else []
-        history = await _history(ours, llm_input, [header], pending=_as_steps([*trace, *retry]))
+        history, _ = await _history(ours, self.llm, llm_input, [header], pending=_as_steps([*trace, *retry]))
         # The history now holds the steps, so the formatter must not add them. The agent needs them back.
         await ctx.store.set(self.reasoning_key, [])
         try:
@@ -107,21 +127,24 @@ def _as_steps(trace: Sequence[ChatMessage]) -> list[Message]:
 
 async def _history(
     memory: ContextModeMemory,
+    llm: LLM,
     llm_input: Sequence[ChatMessage],
     system: Sequence[ChatMessage],
     *,
     tools: Sequence[dict[str, Any]] = (),
     pending: Sequence[Message] = (),
-) -> list[ChatMessage]:
+) -> tuple[list[ChatMessage], Prompt]:
     session = memory.session
     before, after = ("", "") if pending else await to_async(_state_around)(llm_input[-1], session)
     added = [before, after, *(message.content or "" for message in system)]
-    options = memory.build_options(tools=tools, host=Host(owns_system=True, pending=pending))
-    options["reserve"] += sum(session.tokenizer.count(text) + MESSAGE_OVERHEAD for text in added if text)
-    history = await to_async(from_prompt)(await to_async(memory.build)(memory.running_turn(), **options))
+    options = memory.build_options(
+        tools=tools, model=llm, host=Host(owns_system=True, pending=pending, added=added)
+    )
+    prompt = await to_async(memory.build)(memory.running_turn(), **options)
+    history = await to_async(from_prompt)(prompt)
     if block := _last_text(history[-1]):
         block.text = before + block.text + after
-    return history
+    return history, prompt
 
 
 def _state_around(given: ChatMessage, session: Session) -> tuple[str, str]:

@@ -17,9 +17,10 @@ from llama_index.core.base.llms.types import (
 )
 
 from contextmode import InputError, Message
-from contextmode.adapters import Native, ToolCall, as_role, is_text_part, to_json
+from contextmode.adapters import HIDDEN_REASONING, Native, ToolCall, as_role, is_text_part, to_json
 from llamaindex_contextmode import payload
 from llamaindex_contextmode.media import Media, inlined, to_part
+from llamaindex_contextmode.usage import receipt_of
 
 _CODE_OUTPUT = "Result of executing the code given:\n"
 _OBSERVATION = "\nObservation: "
@@ -50,9 +51,10 @@ def to_message(message: ChatMessage, at: datetime | None = None) -> Message:
     if not isinstance(message, ChatMessage):
         raise InputError(f"A message must be a ChatMessage, not {type(message).__name__}.")
     blocks, extras, role = message.blocks, message.additional_kwargs, as_role(message.role.value)
+    receipt = receipt_of(message)
     is_text = len(blocks) == 1 and isinstance(blocks[0], TextBlock)
     if is_text and not extras and message.role.value in _PLAIN_ROLES:
-        return Message(role, message.content or "", at=at, native=_NOTHING_MORE)
+        return Message(role, message.content or "", at=at, native=_NOTHING_MORE, receipt=receipt)
     message = message.model_copy(
         update={"blocks": [inlined(b) if isinstance(b, Media) else b for b in blocks]}
     )
@@ -69,6 +71,8 @@ def to_message(message: ChatMessage, at: datetime | None = None) -> Message:
         parts=() if all(map(is_text_part, parts)) else parts,
         reasoning="\n".join(_unspoken(message)),
         native=Native(payload.FRAMEWORK, partial(payload.encode, message)),
+        signed=any(map(payload.is_signed, blocks)),
+        receipt=receipt,
     )
 
 
@@ -116,6 +120,8 @@ def _unspoken(message: ChatMessage) -> Iterator[str]:
             yield block.content or to_json(payload.plain(block.additional_information))
         elif isinstance(block, CitationBlock) and isinstance(block.cited_content, TextBlock):
             yield block.cited_content.text
+    if any(message.additional_kwargs.get(payload.SIGNATURES_KEY) or ()):
+        yield HIDDEN_REASONING
 
 
 def _calls(message: ChatMessage) -> Iterator[ToolCall]:

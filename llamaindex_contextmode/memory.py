@@ -2,6 +2,7 @@
 
 import re
 import uuid
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -18,14 +19,15 @@ from contextmode.adapters import (
     BUILD_OPTIONS,
     MESSAGE_OVERHEAD,
     BuildOptions,
+    Model,
     Source,
     Turn,
     Turns,
+    check_reserve,
     is_unanswered,
     needs_reading,
     open_session,
     open_turn,
-    room_left,
     store_cutting,
     take_build_options,
     to_async,
@@ -36,6 +38,7 @@ from llamaindex_contextmode.documents import as_documents
 from llamaindex_contextmode.inbound import quotes_a_tool, to_message, to_messages
 from llamaindex_contextmode.options import in_our_terms
 from llamaindex_contextmode.outbound import from_prompt, to_chat_message
+from llamaindex_contextmode.providers import model_of
 
 _ENGINE_SPAN = re.compile(r".*\.a?(?:stream_)?chat-")
 """LlamaIndex names the span of a chat engine's call by its method, as in "ContextChatEngine.achat-<uuid>"."""
@@ -57,9 +60,13 @@ class ContextModeMemory(BaseMemory):
     modes: Mapping[str, bool] | None = None
     include_scenes: Sequence[str] | None = None
     now: datetime | None = None
+    model: Any = Field(default=None, exclude=True, repr=False)
+    """The host's LLM, for its cache marks and, with no `max_tokens`, for a budget from its window."""
 
     _origin: saving.Origin | None = PrivateAttr(default=None)
     _opened: Session | None = PrivateAttr(default=None)
+    _window: int | None = PrivateAttr(default=None)
+    """That of the last LLM seen, so that an agent's own `get` has the budget of its steps."""
     _turns: Turns = PrivateAttr(default_factory=Turns)
 
     @model_validator(mode="before")
@@ -78,7 +85,7 @@ class ContextModeMemory(BaseMemory):
         """The memory of a session that you opened. `fields` are this class's, such as `reserve`."""
         if not isinstance(session, Session):
             raise InputError(f"Give a Session, from ContextMode.session(), not {type(session).__name__}.")
-        room_left(session.policy.max_tokens, fields.get("reserve", 0))
+        check_reserve(session.policy, fields.get("reserve", 0))
         return cls(session=session, **fields)
 
     @classmethod
@@ -99,7 +106,7 @@ class ContextModeMemory(BaseMemory):
             options: This class's fields, and the options of `ContextMode`, `ContextMode.session` and
                 `Policy`. The built-in memories' `token_limit` means `max_tokens`.
         """
-        fields = take_build_options(options)
+        fields = take_build_options(options) | {"model": options.pop("model", None)}
         options = in_our_terms({"session_id": session_id, **options})
         session_id = options.pop("session_id", uuid.uuid4())
         if isinstance(session_id, list | tuple):
@@ -129,6 +136,11 @@ class ContextModeMemory(BaseMemory):
         options: Any = {name: getattr(self, name) for name in BUILD_OPTIONS}
         options |= {name: value for name, value in overrides.items() if name in BuildOptions.__annotations__}
         options["documents"] = as_documents(options["documents"])
+        if (llm := options.get("model", self.model)) is not None:
+            options["model"] = model_of(llm)
+            self._window = options["model"].window
+        else:
+            options["model"] = Model(window=self._window)
         if initial_token_count:
             options["reserve"] += initial_token_count + MESSAGE_OVERHEAD
         built: BuildOptions = options
@@ -181,6 +193,7 @@ class ContextModeMemory(BaseMemory):
     def to_dict(self, **kwargs: Any) -> dict[str, Any]:
         """What `from_dict` needs. Raises `InputError` if that would not bring the memory back whole."""
         fields = {name: getattr(self, name) for name in BUILD_OPTIONS}
+        fields["model"] = self.model
         fields["now"] = self.now and self.now.isoformat()
         to_json(fields)
         # A session that was assigned later may be in another store.
@@ -236,8 +249,13 @@ class ContextModeMemory(BaseMemory):
             prompt = session.build(
                 question if question and (question.text or question.parts) else None, **options
             )
+        elif turn and is_put and (served := turn.served()) and served is self.session.last_prompt:
+            # The agent keeps its steps to itself, and their thinking holds only after the same history.
+            prompt = served
         else:
             prompt = self.build(turn, **options)
+            if turn:
+                turn.served = weakref.ref(prompt)
         return from_prompt(prompt, ends_with_question=not adds_question)
 
     def _is_put(self, question: Message, turn: Turn | None) -> bool:
@@ -266,6 +284,7 @@ class ContextModeMemory(BaseMemory):
             store_cutting(partial(session.extend, learn=not any(map(quotes_a_tool, new))), new)
         if turn and new:
             turn.said += new
+            turn.served = lambda: None
             if new[-1].is_final_reply:
                 turn.end()
 

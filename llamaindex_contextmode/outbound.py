@@ -1,5 +1,6 @@
 """The core's messages as LlamaIndex's. Every call makes new objects, because hosts change what they get."""
 
+from operator import is_not
 from typing import Any
 
 from llama_index.core.base.llms.types import (
@@ -11,9 +12,10 @@ from llama_index.core.base.llms.types import (
 )
 
 from contextmode import Message, Prompt
-from contextmode.adapters import ToolCall, is_text_part, last_question
+from contextmode.adapters import ToolCall, is_media, kind_of, readable
 from llamaindex_contextmode import payload
 from llamaindex_contextmode.media import from_part
+from llamaindex_contextmode.providers import mark_for_anthropic
 
 _ROLES = {role.value: role for role in MessageRole}
 _CALL_KEYS = ("tool_calls", "function_call")
@@ -30,38 +32,27 @@ class LiteralText(TextBlock):
 
 
 def from_prompt(prompt: Prompt, *, ends_with_question: bool = True) -> list[ChatMessage]:
-    messages = prompt.messages
-    finished = 0
-    if not prompt.verbatim:
-        finished = last_question(messages) if ends_with_question else len(messages)
-    result = []
-    for place, message in enumerate(messages):
-        chat = to_chat_message(message)
-        if message.reasoning and place < finished:
-            # Signed thinking is valid only after the very messages it first followed.
-            chat.blocks = [block for block in chat.blocks if not payload.is_signed(block)]
+    result = list(map(to_chat_message, prompt.messages))
+    for message, chat in zip(prompt.messages, result, strict=True):
+        if message.tool_calls:  # Providers send blank text beside a call, and refuse to take it back.
+            _set_blocks(chat, [b for b in chat.blocks if not isinstance(b, TextBlock) or b.text.strip()])
         if not ends_with_question:  # The engines that make a template of the history all add the question.
             _keep_braces(chat.blocks)
-        result.append(chat)
+    mark_for_anthropic(result, prompt)
     return result
 
 
 def to_chat_message(message: Message) -> ChatMessage:
     native = message.native
     stored = native.data() if native and native.framework == payload.FRAMEWORK else None
-    if not stored:
-        chat = _from_neutral(message)
-    elif message.shortened:
-        chat = _shortened(payload.decode(stored), message)
-    else:
-        chat = payload.decode(stored)
+    chat = _as_the_core_left_it(payload.decode(stored), message) if stored else _from_neutral(message)
     if message.preface:
         # One block where there can be, as many clients read and set only `content`.
         first = chat.blocks[0] if chat.blocks else None
         if isinstance(first, TextBlock):
             first.text = message.preface + first.text
         else:
-            chat.blocks.insert(0, TextBlock(text=message.preface))
+            _set_blocks(chat, [TextBlock(text=message.preface), *chat.blocks])
     return chat
 
 
@@ -82,21 +73,44 @@ def _from_neutral(message: Message) -> ChatMessage:
     return ChatMessage(role=_ROLES[message.role], blocks=blocks, additional_kwargs=extras)
 
 
-def _shortened(chat: ChatMessage, message: Message) -> ChatMessage:
-    """The native message with the content and arguments that the core cut."""
-    thinking = [block for block in chat.blocks if isinstance(block, ThinkingBlock) and message.reasoning]
+def _as_the_core_left_it(chat: ChatMessage, message: Message) -> ChatMessage:
+    """The native message without the reasoning, the content and the arguments that the core took out."""
     extras = chat.additional_kwargs
-    # An agent that writes its calls as text has none of its own to cut.
-    has_calls = any(map(extras.get, _CALL_KEYS)) or any(isinstance(b, ToolCallBlock) for b in chat.blocks)
-    chat.blocks = [*thinking, *_content(message), *map(_call_block, message.tool_calls if has_calls else ())]
-    uncut = _CALL_KEYS if message.reasoning else (*_CALL_KEYS, *payload.REASONING_KEYS)
-    chat.additional_kwargs = {key: value for key, value in extras.items() if key not in uncut}
+    if "tool_call_id" in extras and message.tool_call_id:
+        extras["tool_call_id"] = message.tool_call_id
+    if not message.reasoning:
+        _set_blocks(chat, [block for block in chat.blocks if not isinstance(block, ThinkingBlock)])
+        # Some providers refuse a call with no such field, however little it says.
+        extras.update((key, "") for key in payload.REASONING_KEYS if key in extras)
+        for key in () if message.tool_calls else (*payload.REASONING_KEYS, payload.SIGNATURES_KEY):
+            extras.pop(key, None)
+    if message.shortened:
+        calls = [block for block in chat.blocks if isinstance(block, ToolCallBlock)]
+        # An agent that writes its calls as text has none of its own to cut.
+        has_calls = any(map(extras.get, _CALL_KEYS)) or calls
+        for key in _CALL_KEYS:
+            extras.pop(key, None)
+        cut = list(map(_call_block, message.tool_calls)) if has_calls else []
+        for call, short in zip(calls, cut, strict=False):
+            call.tool_call_id, call.tool_kwargs = short.tool_call_id, short.tool_kwargs
+        thinking = [b for b in chat.blocks if isinstance(b, ThinkingBlock) and not payload.is_signed(b)]
+        _set_blocks(chat, [*thinking, *_content(message), *(calls or cut)])
     return chat
+
+
+def _set_blocks(chat: ChatMessage, blocks: list[Any]) -> None:
+    """Give a message other blocks. Those that it had keep their signatures, which go by index."""
+    if signatures := chat.additional_kwargs.get(payload.SIGNATURES_KEY):
+        by_block = dict(zip(map(id, chat.blocks), signatures, strict=False))
+        if len(blocks) != len(chat.blocks) or any(map(is_not, blocks, chat.blocks)):
+            chat.additional_kwargs[payload.SIGNATURES_KEY] = [by_block.get(id(block)) for block in blocks]
+    chat.blocks = blocks
 
 
 def _content(message: Message) -> list[Any]:
     if message.parts:
-        return [TextBlock(text=p["text"]) if is_text_part(p) else from_part(p) for p in message.parts]
+        parts = (part for part in message.parts if kind_of(part) != "reasoning")
+        return [from_part(part) if is_media(part) else TextBlock(text=readable(part)) for part in parts]
     return [TextBlock(text=message.text)] if message.text or not message.tool_calls else []
 
 

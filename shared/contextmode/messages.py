@@ -1,17 +1,18 @@
 """A message in no framework's form, and its way in from and out to OpenAI-style dicts."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, get_args
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from contextmode.errors import InputError
+from contextmode.parts import is_signed, kind_of, readable, reasoning_text
 from contextmode.parts import is_text_part as is_text_part
-from contextmode.parts import kind_of
 
 Role = Literal["system", "user", "assistant", "tool"]
 Priority = Literal["constraint", "critical", "background"]
@@ -35,6 +36,29 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+_KNOWN_FIELDS = {
+    "role", "content", "name", "id", "at", "turn", "handle", "priority", "tool_calls", "function_call",
+    "tool_call_id", "refusal", "usage", "model", "user_id", "timestamp", "created_at",
+    # What a provider says about its reply, and does not take back.
+    "type", "status", "stop_reason", "stop_sequence", "stop_details", "container", "annotations", "parsed",
+}  # fmt: skip
+_KNOWN_CALL_FIELDS = {"id", "type", "function", "name", "arguments", "args", "index"}
+_INPUT_COUNTS = (
+    "prompt_tokens",
+    "input_tokens",
+    "prompt_token_count",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+)
+"""Each provider uses one of the first three names. Anthropic counts what its cache held apart."""
+_OUTPUT_COUNTS = ("completion_tokens", "output_tokens", "candidates_token_count")
+_OUTPUT_DETAILS = ("completion_tokens_details", "output_tokens_details", "output_token_details")
+_REASONING_COUNTS = ("reasoning_tokens", "thinking_tokens", "reasoning", "thoughts_token_count")
+
+UNSEEN_REQUEST = "unseen"
+"""In place of a digest: the reply may answer a prompt of ours that the process which stored it never saw."""
+NO_REQUEST = "none"
+"""In place of a digest: masking changed the thinking, so its signature holds after no request."""
 
 
 class ToolCall(NamedTuple):
@@ -67,6 +91,21 @@ class Native(NamedTuple):
         return self.payload() if callable(self.payload) else self.payload
 
 
+class Receipt(NamedTuple):
+    """What is known of the call that made a reply. The provider reports the first four, and we add the rest."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    model: str = ""
+    request: str = ""
+    """The digest of the request, if the reply's thinking is signed."""
+    contents: Sequence[int] = ()
+    """Our own counts of the request: see `providers.counts.Contents`."""
+    correction: int = 0
+    """The tokens that the request left unused to allow for the provider's count."""
+
+
 @dataclass(slots=True)
 class Message:
     """One message. Stored messages are shared between prompts, so treat them as read-only."""
@@ -84,6 +123,11 @@ class Message:
     reasoning: str = ""
     """Reasoning that the native payload carries. It is counted, but never searched or quoted."""
     native: Native | None = None
+    signed: bool = False
+    """Whether `reasoning` is valid only after the very request that it was made after."""
+    receipt: Receipt | None = None
+    extras: dict[str, Any] | None = None
+    """The fields of a reply's dict that we do not know. Those of its calls are a list, under "tool_calls"."""
 
     preface: str = ""
     """In a prompt only: the memory that goes in front of the content."""
@@ -106,6 +150,15 @@ class Message:
         """Whether it is a reply with a block that we do not know, and so can only be sent whole or left out."""
         return self.role == "assistant" and any(kind_of(part) == "unknown" for part in self.parts)
 
+    @property
+    def has_spare_reasoning(self) -> bool:
+        """Whether it has reasoning that no provider needs back: that of a final reply in plain words."""
+        return (
+            bool(self.reasoning)
+            and self.is_final_reply
+            and all(kind_of(part) in ("text", "reasoning") for part in self.parts)
+        )
+
     def prefaced(self, text: str) -> "Message":
         """A copy with `text` in front of whatever preface it has."""
         copy = Message(*_FIELDS(self))
@@ -118,14 +171,23 @@ class Message:
             content = json.loads(to_json(self.parts))
             if self.preface:
                 content.insert(0, {"type": "text", "text": self.preface})
-        result: dict[str, Any] = {"role": self.role, "content": content}
+            if (
+                self.role == "assistant"
+            ):  # Providers send blank text beside a call, and refuse to take it back.
+                content = [part for part in content if not is_text_part(part) or part["text"].strip()]
+        extras = json.loads(to_json(self.extras)) if self.extras else {}
+        call_extras = extras.pop("tool_calls", None) or [{}] * len(self.tool_calls)
+        if "reasoning_content" in extras and not self.reasoning:
+            # Some providers refuse a call with no such field, however little it says.
+            extras["reasoning_content"] = ""
+        result: dict[str, Any] = {**extras, "role": self.role, "content": content}
         if self.name:
             result["name"] = self.name
         if self.tool_calls:
-            result["content"] = content or None
+            result["content"] = content if isinstance(content, list) or content.strip() else None
             result["tool_calls"] = [
-                {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-                for id, name, arguments in self.tool_calls
+                {**more, "id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+                for (id, name, arguments), more in zip(self.tool_calls, call_extras, strict=False)
             ]
         if self.role == "tool":
             result["tool_call_id"] = self.tool_call_id
@@ -138,7 +200,7 @@ MessageLike = Message | Mapping[str, Any]
 
 
 def as_message(data: MessageLike) -> Message:
-    """Check an OpenAI-style dict, which may also carry `id`, `at` and `priority`."""
+    """Check an OpenAI-style dict, which may also carry `id`, `at`, `priority`, and a reply's `usage` and `model`."""
     if isinstance(data, Message):
         return data
     if not isinstance(data, Mapping):
@@ -153,7 +215,9 @@ def as_message(data: MessageLike) -> Message:
     if calls and role != "assistant":
         raise InputError(f"Only an assistant message can carry tool_calls, not a {role} message.")
     name = _optional_text(data.get("name"))
-    return Message(
+    if role == "tool" and parts:
+        text = result_text(parts)
+    message = Message(
         role,
         text or _optional_text(data.get("refusal")) or "",
         name,
@@ -164,6 +228,35 @@ def as_message(data: MessageLike) -> Message:
         # The older function-calling form has no ids: the function's name pairs a result with its call.
         (_optional_text(data.get("tool_call_id")) or name) if role == "tool" else None,
         parts,
+    )
+    if role == "assistant":
+        _read_reply(message, data, calls)
+    return message
+
+
+def result_text(parts: Iterable[Mapping[str, Any]]) -> str:
+    """Return all that a tool's result says in words, whatever blocks they came in."""
+    return "\n".join(readable(part) for part in parts if kind_of(part) != "media")
+
+
+def as_receipt(usage: object, model: object = None) -> Receipt | None:
+    """Read the usage that any provider's client or framework gives with a reply, as a dict or as its object."""
+    if usage is None:
+        return Receipt(model=model) if model and isinstance(model, str) else None
+    if not isinstance(usage, Mapping | BaseModel):
+        raise InputError(
+            f"usage must be a reply's usage, as a dict or as the client's object, not {type(usage).__name__}."
+        )
+    counts = dict(usage)
+    details = next((dict(found) for found in map(counts.get, _OUTPUT_DETAILS) if found), counts)
+
+    def total(source: Mapping[str, Any], names: Iterable[str]) -> list[int]:
+        return [value for value in map(source.get, names) if isinstance(value, int)] or [0]
+
+    # A gateway may repeat Anthropic's cache counts beside a `prompt_tokens` that includes them.
+    read = counts.get("prompt_tokens") or sum(total(counts, _INPUT_COUNTS))
+    return Receipt(
+        int(read), total(counts, _OUTPUT_COUNTS)[0], total(details, _REASONING_COUNTS)[0], str(model or "")
     )
 
 
@@ -236,6 +329,29 @@ def _content(content: object) -> tuple[str, tuple[dict[str, Any], ...]]:
     check_nesting(content)
     parts = tuple({"type": "text", "text": part} if isinstance(part, str) else part for part in content)
     return "\n".join(part["text"] for part in parts if is_text_part(part)), parts
+
+
+def _read_reply(message: Message, data: Mapping[str, Any], calls: Sequence[Mapping[str, Any]]) -> None:
+    """Keep what a provider put into its reply and may want back: reasoning, signatures and the like."""
+    extras = _unknown_fields(data, _KNOWN_FIELDS)
+    if any(of_calls := [_unknown_fields(call, _KNOWN_CALL_FIELDS) for call in calls]):
+        extras["tool_calls"] = of_calls
+    thinking = [part for part in message.parts if kind_of(part) == "reasoning"]
+    message.reasoning = str(extras.get("reasoning_content") or "") + "".join(map(reasoning_text, thinking))
+    message.signed = any(map(is_signed, thinking))
+    message.receipt = as_receipt(data.get("usage"), data.get("model"))
+    message.extras = extras or None
+
+
+def _unknown_fields(data: Mapping[str, Any], known: set[str]) -> dict[str, Any]:
+    """What is not JSON, such as a row's datetime, is the application's own and not a provider's."""
+    unknown = {}
+    for name in data.keys() - known:
+        with suppress(InputError):
+            check_nesting(value := data[name])
+            if isinstance(name, str) and to_json(value) != "null":
+                unknown[name] = value
+    return dict(sorted(unknown.items()))
 
 
 def _tool_call(call: object) -> ToolCall:

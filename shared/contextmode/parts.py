@@ -12,6 +12,9 @@ Part = Mapping[str, Any]
 Kind = Literal["text", "media", "reasoning", "data", "server", "unknown"]
 """`data` is text in a wrapper, such as a search result. `server` is the work of a tool that the provider ran."""
 
+HIDDEN_REASONING = "[hidden reasoning]"
+"""Stands for reasoning that a reply carries only as a signature."""
+
 _TEXT = ("text", "input_text", "output_text")
 _REASONING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 _MEDIA_WORDS = ("image", "audio", "video")
@@ -64,7 +67,7 @@ def is_signed(part: Part) -> bool:
 def reasoning_text(part: Part) -> str:
     """Return what a reasoning part says. It is never empty, since that would mean there is no reasoning."""
     part = unwrapped(part)
-    text = part.get(part["type"]) or part.get("data") or part.get("summary") or "[hidden reasoning]"
+    text = part.get(part["type"]) or part.get("data") or part.get("summary") or HIDDEN_REASONING
     return text if isinstance(text, str) else str(text)
 
 

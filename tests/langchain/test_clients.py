@@ -73,7 +73,7 @@ async def test_the_provider_refuses_nothing(client, make, form, memory):
 
 def test_the_cache_mark_is_on_the_last_stable_message_and_not_in_the_state(memory):
     with Provider(thinks_and_calls) as provider:
-        agent = agent_of(provider.chat_anthropic(), ContextModeMiddleware(memory))
+        agent = agent_of(provider.chat_anthropic(model="claude-opus-5-5"), ContextModeMiddleware(memory))
         result = agent.invoke({"messages": [*filler(40), ("user", "And the weather?")]}, config())
     first, second = provider.requests
     assert marked(first) == [len(first.messages) - 2]
@@ -122,13 +122,13 @@ def test_repeated_call_ids_are_made_unique_for_anthropic(memory):
 
 
 @pytest.mark.parametrize("checkpointer", [InMemorySaver, None])
-async def test_finished_thinking_is_stripped_only_once_the_prompt_is_not_verbatim(memory, checkpointer):
+async def test_finished_thinking_is_left_out_only_once_what_came_before_it_changes(memory, checkpointer):
     with Provider(thinks_and_calls) as provider:
         host = hosts.agent(provider.chat_anthropic(), memory, checkpointer)
         await ask(host, "Hello.")
         await ask(host, "And the weather?")
         assert len(blocks(provider.requests[-1], "thinking")) == 2
-        memory.session("chat").state["stage"] = "packing"
+        memory.session("chat").pin("Be brief.")
         await ask(host, "Again, the weather?")
     thinking = "I should look both up."
     assert blocks(provider.requests[-1], "thinking") == [

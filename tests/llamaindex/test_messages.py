@@ -120,7 +120,7 @@ async def test_a_question_with_an_image_stays_through_a_tool_loop(provider, llm)
     assert provider.requests[1].messages[0]["content"][0]["type"] == "image_url"
 
 
-def test_signed_thinking_of_finished_turns_goes_once_the_prompt_differs_from_the_conversation():
+def test_signed_thinking_from_elsewhere_goes_once_the_prompt_differs_from_the_conversation():
     memory = ContextModeMemory.from_defaults()
     unsigned = ChatMessage(role="assistant", blocks=[ThinkingBlock(content="free"), TextBlock(text="Hi.")])
     memory.put_messages([user("Hi."), unsigned, user("Well?"), thought("finished", TextBlock(text="Yes."))])
@@ -129,16 +129,14 @@ def test_signed_thinking_of_finished_turns_goes_once_the_prompt_differs_from_the
 
     memory.session.pin("Be brief.")
 
-    assert thinking_in(memory.get()) == ["free", "running"]
+    assert thinking_in(memory.get()) == ["free"]
     assert thinking_in(memory.get_all()) == ["free", "finished", "running"]
 
 
 def test_thinking_that_was_masked_is_dropped():
     memory = ContextModeMemory.from_defaults(redact="personal")
-    memory.put_messages(
-        [user("I am ann@example.com."), thought("Write to ann@example.com.", TextBlock(text="OK."))]
-    )
-    memory.put_messages([user("Thanks."), thought("Nothing personal.", TextBlock(text="Bye."))])
+    memory.put_messages([user("Hello."), thought("Nothing personal.", TextBlock(text="Hi."))])
+    memory.put_messages([user("Who am I?"), thought("Write to ann@example.com.", TextBlock(text="OK."))])
 
     assert thinking_in(memory.get()) == ["Nothing personal."]
     assert "ann@example.com" not in str(memory.session.dump())

@@ -14,7 +14,7 @@ import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -112,7 +112,7 @@ class Provider:
         self.input_tokens = []
         """What each of them was counted as."""
         self.refusals = []
-        self._count = count or load_tokenizer("o200k_base").count
+        self._count = cache(count or load_tokenizer("o200k_base").count)
         self._hidden_tokens = {}
         self._reasoning_by_item = {}
         self._signatures = set()
@@ -173,7 +173,7 @@ class Provider:
     def llama_anthropic(self, **options):
         from llama_index.llms.anthropic import Anthropic
 
-        defaults = {"model": "claude-sonnet-4-5", "base_url": self.url, "max_tokens": 2048}
+        defaults = {"model": "claude-opus-5-5", "base_url": self.url, "max_tokens": 2048}
         return Anthropic(**_CLIENT_OPTIONS | defaults | options)
 
     def llama_responses(self, **options):
@@ -183,7 +183,6 @@ class Provider:
             "model": "gpt-5.6",
             "api_base": f"{self.url}/v1",
             "context_window": 128_000,
-            "store": True,
         }
         return OpenAIResponses(**_CLIENT_OPTIONS | defaults | options)
 
@@ -264,7 +263,7 @@ class Provider:
         """The reply in Anthropic's blocks, from which each API's own form is made."""
         is_anthropic, thinking, search = request.api == "anthropic", [], []
         if reply.thinking:
-            before = rules.request_before(request.body, request.body["messages"]) if is_anthropic else ""
+            before = rules.requests_before(request.body)[-1] if is_anthropic else ""
             signature = rules.sign(reply.thinking, before)
             self._hidden_tokens[signature] = reply.hidden_tokens
             thinking = [{"type": "thinking", "thinking": reply.thinking, "signature": signature}]

@@ -209,6 +209,8 @@ def _item(number, block):
 
 def _blocks(content):
     blocks = rules.blocks_of([content] if isinstance(content, dict) else content)
+    # This API takes back the white space that its model wrote.
+    blocks = [block for block in blocks if block["type"] != "output_text" or not block["text"].isspace()]
     return [{**block, "type": "text"} if block["type"].endswith("_text") else block for block in blocks]
 
 

@@ -38,12 +38,17 @@ def sign(thinking, request=""):
     return base64.b64encode(hashlib.sha512(thinking.encode()).digest() + binding).decode()
 
 
-def request_before(body, turns):
-    """What thinking that follows these turns is bound to, or "" if the model binds none."""
+def requests_before(body):
+    """For each turn, and then for the reply: what its thinking is bound to, or "" if the model binds none."""
+    turns = merge_turns(body["messages"])
     if not BINDS_THINKING.match(body["model"]):
-        return ""
-    system = blocks_of(body.get("system") or None)
-    return json.dumps(without_marks([body.get("tools") or [], system, merge_turns(turns)]), sort_keys=True)
+        return [""] * (len(turns) + 1)
+    head = [body.get("tools") or [], blocks_of(body.get("system") or None)]
+    digest, digests = hashlib.sha256(), []
+    for piece in (head, *turns):
+        digest.update(json.dumps(without_marks(piece), sort_keys=True).encode())
+        digests.append(digest.hexdigest())
+    return digests
 
 
 def without_marks(data):
@@ -263,11 +268,12 @@ def _check_server_tools(turns):
 
 
 def _check_thinking(body, turns, thinking_by_call):
+    before = requests_before(body)
     for place, turn in enumerate(turns):
         for block in _of_type("thinking", turn):
             if not block.get("signature", "").startswith(sign(block["thinking"])[:80]):
                 raise Refused("signature", "Invalid `signature` in `thinking` block.")
-            bound = sign(block["thinking"], request_before(body, turns[:place]))
+            bound = sign(block["thinking"], before[place])
             if block["signature"] not in (sign(block["thinking"]), bound):
                 raise Refused(
                     "thinking_prefix", f"messages.{place}: The block is bound to a different conversation."

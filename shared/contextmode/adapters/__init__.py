@@ -5,11 +5,13 @@ Applications have no use for it, and it may change with any release.
 """
 
 from contextmode.adapters.conversion import as_json, convert_documents, with_bytes
-from contextmode.adapters.fitting import search_within_budget, select_passages
+from contextmode.adapters.fitting import search_within_budget, select_passages, shown_documents
+from contextmode.adapters.follow_ups import follow_up_queries, rewriting_request
 from contextmode.adapters.lists import KeptList, build_from_list, holds_any, retire_list, store_list
 from contextmode.adapters.options import (
     BUILD_OPTIONS,
     Setup,
+    check_reserve,
     open_memory,
     open_session,
     room_left,
@@ -23,33 +25,54 @@ from contextmode.adapters.turns import Turn, Turns, in_turn, was_erased
 from contextmode.aio import to_async
 from contextmode.helpers.models import LLM, Embedder
 from contextmode.messages import (
+    UNSEEN_REQUEST,
     Native,
+    Receipt,
     Role,
     ToolCall,
     as_message,
+    as_receipt,
     as_role,
     check_nesting,
     is_text_part,
+    result_text,
     to_json,
 )
 from contextmode.modes.retrieval import Passage
+from contextmode.parts import (
+    HIDDEN_REASONING,
+    is_media,
+    is_signed,
+    kind_of,
+    readable,
+    reasoning_text,
+    unwrapped,
+)
+from contextmode.providers.caching import MARK_KEYS, marks_at, marks_in, with_mark
+from contextmode.providers.formats import with_marks
+from contextmode.providers.models import CacheRule, Model
 from contextmode.session.build import BuildOptions
 from contextmode.store.address import nested_id
 from contextmode.text.quoting import LABELS, spoken_line
 from contextmode.text.tokens import MESSAGE_OVERHEAD
 from contextmode.transcripts import Source, needs_reading
-from contextmode.write.align import last_question
 
 __all__ = [
     "BUILD_OPTIONS",
+    "HIDDEN_REASONING",
     "LABELS",
     "LLM",
+    "MARK_KEYS",
     "MESSAGE_OVERHEAD",
+    "UNSEEN_REQUEST",
     "BuildOptions",
+    "CacheRule",
     "Embedder",
     "KeptList",
+    "Model",
     "Native",
     "Passage",
+    "Receipt",
     "Role",
     "Setup",
     "Source",
@@ -59,35 +82,50 @@ __all__ = [
     "as_its_owner",
     "as_json",
     "as_message",
+    "as_receipt",
     "as_role",
     "bound_tools",
     "build_from_list",
     "check_nesting",
+    "check_reserve",
     "convert_documents",
+    "follow_up_queries",
     "holds_any",
     "in_turn",
+    "is_media",
+    "is_signed",
     "is_text_part",
     "is_unanswered",
-    "last_question",
+    "kind_of",
+    "marks_at",
+    "marks_in",
     "needs_reading",
     "nested_id",
     "note_refusal",
     "open_memory",
     "open_session",
     "open_turn",
+    "readable",
+    "reasoning_text",
     "refused_ids",
+    "result_text",
     "retire_list",
+    "rewriting_request",
     "room_left",
     "scene_of",
     "scratch_memory",
     "search_within_budget",
     "select_passages",
+    "shown_documents",
     "spoken_line",
     "store_cutting",
     "store_list",
     "take_build_options",
     "to_async",
     "to_json",
+    "unwrapped",
     "was_erased",
     "with_bytes",
+    "with_mark",
+    "with_marks",
 ]

@@ -1,9 +1,10 @@
 """Fitting to a budget what a host puts into the prompt itself: its documents, and search results."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from contextmode.adapters.options import room_left
+from contextmode.assemble.prompt import Prompt
 from contextmode.memory import ContextMode
 from contextmode.modes import retrieval
 from contextmode.policy import Policy
@@ -63,3 +64,15 @@ def search_within_budget(
             kept.append(hit)
             room -= tokens + _JOINT_TOKENS
     return kept
+
+
+def shown_documents(prompt: Prompt, texts: Sequence[str]) -> list[int]:
+    """Return the indexes of the documents that a prompt holds, whole or cut, in the prompt's order."""
+    waiting, shown = {place: set(text.split()) for place, text in enumerate(texts)}, []
+    for block in prompt.blocks:
+        if block.section == "documents" and waiting:
+            words = set(block.content.split())
+            # Of two that hold all of a passage's words, the shorter is the likelier source.
+            shown.append(max(waiting, key=lambda place: (len(words & waiting[place]), -len(waiting[place]))))
+            del waiting[shown[-1]]
+    return shown

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from contextmode.errors import BudgetError, InputError
 from contextmode.memory import ContextMode
 from contextmode.policy import Policy
+from contextmode.providers.models import MOST_DEFAULT_TOKENS
 from contextmode.session import Session
 
 BUILD_OPTIONS = ("documents", "params", "modes", "include_scenes", "reserve", "now")
@@ -53,7 +54,7 @@ class Setup:
         build = take_build_options(rest)
         state_model, boards = rest.pop("state_model", None), rest.pop("boards", ())
         memory, policy = open_memory(memory, rest)
-        room_left(policy.max_tokens, build.get("reserve", 0))
+        check_reserve(policy, build.get("reserve", 0))
         return cls(memory, policy, build, state_model, boards, rest.get("store") is not None)
 
     def session(
@@ -77,6 +78,11 @@ def take_build_options(options: dict[str, Any]) -> dict[str, Any]:
     has_own_modes = not isinstance(options.get("modes"), Mapping | None)
     names = [name for name in BUILD_OPTIONS if name in options and not (name == "modes" and has_own_modes)]
     return {name: options.pop(name) for name in names}
+
+
+def check_reserve(policy: Policy, reserve: object) -> None:
+    """Refuse a bad `reserve` before the first call. With no `max_tokens`, a model's window may yet raise that."""
+    room_left(policy.max_tokens if "max_tokens" in policy.model_fields_set else MOST_DEFAULT_TOKENS, reserve)
 
 
 def room_left(max_tokens: int, reserve: object) -> int:

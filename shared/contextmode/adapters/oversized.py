@@ -43,4 +43,6 @@ def _cut(message: Message) -> Message:
         c._replace(arguments="{}") if len(c.arguments) > _KEPT_CHARS else c for c in message.tool_calls
     )
     text = f"{note.format(size=f'{len(message.text):,}', kept=f'{_KEPT_CHARS:,}')}\n{text}"
-    return replace(message, text=text, parts=(), tool_calls=calls, reasoning="", native=None)
+    return replace(
+        message, text=text, parts=(), tool_calls=calls, reasoning="", signed=False, extras=None, native=None
+    )

@@ -1,8 +1,10 @@
 """Turns that are under way, so that one that began before an erasure stores nothing after it."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from contextmode.assemble.prompt import Prompt
 from contextmode.messages import Message
 from contextmode.session import Session
 
@@ -34,6 +36,8 @@ class Turn:
     is_over: bool = False
     is_left: bool = False
     """Whether the application has since replaced or erased the history through the same object."""
+    served: Callable[[], Prompt | None] = lambda: None
+    """A weak reference to the prompt that the host was given since it last stored anything."""
 
     def handle(self, session: Session) -> Session:
         """Return the handle to write through. The first call fixes when the turn began."""

@@ -10,6 +10,10 @@ from contextmode.assemble.trace import Trace, TraceRow
 from contextmode.blocks import Block, MessageKey
 from contextmode.display.plain import MASKED_CHARS
 from contextmode.messages import Message
+from contextmode.providers.caching import cache_points
+from contextmode.providers.formats import to_anthropic, with_marks
+from contextmode.providers.models import CacheRule
+from contextmode.providers.receipts import Sent
 
 Verdict = Literal["here", "outranked", "masked", "retired", "another scene", "never stored"]
 
@@ -46,13 +50,31 @@ class Prompt:
     notes: list[str]
     """What else bore on the result, such as a helper that failed."""
     _conversation_length: int = field(kw_only=True)
+    sent: Sent = field(kw_only=True)
+    """For plugins: the request as its provider will see it."""
     _packing: Packing = field(kw_only=True)
     _locate: Callable[[str], tuple[Finding, MessageKey | None]] = field(kw_only=True)
     _mask: Callable[[str], str] = field(kw_only=True)
 
     def to_openai(self) -> list[dict[str, Any]]:
-        """The messages as dicts, ready to send."""
-        return [message.to_openai() for message in self.messages]
+        """The messages as dicts, ready to send, with cache marks if `build` named a model that needs them."""
+        messages, rule = [message.to_openai() for message in self.messages], self.sent.model.cache
+        return with_marks(messages, self.cache_points, rule, self.sent.tools) if rule else messages
+
+    def to_anthropic(self) -> dict[str, Any]:
+        """The `system` and `messages` arguments of Anthropic's client, with cache marks."""
+        return to_anthropic(self.messages, self._cache_points("anthropic"), self.sent.tools)
+
+    @cached_property
+    def cache_points(self) -> list[int]:
+        """The indexes of the messages to mark for the model's cache, the most valuable first."""
+        return self._cache_points(rule) if (rule := self.sent.model.cache) else []
+
+    def _cache_points(self, rule: CacheRule) -> list[int]:
+        head = self.tool_tokens + sum(
+            block.tokens for block in self.blocks if block.section in ("task", "pins")
+        )
+        return cache_points(self.messages, rule, question_follows=self.sent.adds_question, head_tokens=head)
 
     @property
     def verbatim(self) -> bool:
@@ -73,7 +95,9 @@ class Prompt:
         sections = {"tool schemas": self.tool_tokens} if self.tool_tokens else {}
         for block in self.blocks:
             sections[block.section] = sections.get(block.section, 0) + block.tokens
-        return sections | {"labels and overhead": self.tokens - sum(sections.values())}
+        overhead = self.tokens - sum(sections.values())
+        # Reasoning is left out after the blocks have been counted.
+        return sections | {"labels and overhead" if overhead >= 0 else "less reasoning left out": overhead}
 
     def find(self, text: str) -> Finding:
         """Answer "why did it forget this?". Case is ignored."""

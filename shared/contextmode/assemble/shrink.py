@@ -178,7 +178,10 @@ def _within(entry: Entry, room: int, tokenizer: Tokenizer, keep: Keep) -> tuple[
     """The message with about `room` tokens of content, and whether it is complete."""
     original = entry.message
     # Reasoning and media cannot be cut: they stay whole if they fit, or go.
-    reasoning = original.reasoning if tokenizer.count(original.reasoning) <= room else ""
+    is_kept = (
+        not (original.signed or original.has_spare_reasoning) and tokenizer.count(original.reasoning) <= room
+    )
+    reasoning = original.reasoning if is_kept else ""
     room -= tokenizer.count(reasoning)
     media, omitted = [], set()
     for part in filter(is_media, original.parts):
@@ -200,7 +203,13 @@ def _within(entry: Entry, room: int, tokenizer: Tokenizer, keep: Keep) -> tuple[
     text = " ".join(filter(None, [start, text, *sorted(omitted), shortened_note(entry)]))
     parts = _parts(original, text, media)
     message = replace(
-        original, text=text, parts=parts, tool_calls=tuple(calls), reasoning=reasoning, shortened=True
+        original,
+        text=text,
+        parts=parts,
+        tool_calls=tuple(calls),
+        reasoning=reasoning,
+        signed=False,
+        shortened=True,
     )
     return message, complete and not omitted and message.tool_calls == original.tool_calls
 
@@ -230,7 +239,9 @@ def _emptied(entry: Entry) -> Message:
     original, text = entry.message, shortened_note(entry)
     calls = tuple(call._replace(arguments="{}") for call in original.tool_calls)
     parts = _parts(original, text, [])
-    return replace(original, text=text, parts=parts, tool_calls=calls, reasoning="", shortened=True)
+    return replace(
+        original, text=text, parts=parts, tool_calls=calls, reasoning="", signed=False, shortened=True
+    )
 
 
 def _parts(original: Message, text: str, media: Sequence[Part]) -> tuple[dict[str, Any], ...]:

@@ -1,6 +1,6 @@
 """One build, from a request to a prompt: modes offer, scope is checked, the packer chooses."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from contextmode.assemble.pack import NoRoom, Packing, pack
 from contextmode.assemble.render import Layout, Rendered
@@ -16,11 +16,17 @@ from contextmode.modes.task import offer_task, system_block
 
 
 def compose(
-    request: BuildRequest, registry: Registry, switches: Mapping[str, bool], layout: Layout, outside: int
+    registry: Registry,
+    switches: Mapping[str, bool],
+    layout: Layout,
+    request: BuildRequest,
+    outside: int,
+    finish: Callable[[Rendered, int], Rendered],
 ) -> tuple[Rendered, Packing]:
     """Run the modes that `switches` leaves on, and return the rendered prompt with the packer's decisions.
 
     `outside` is the tokens that the request holds besides messages: tool schemas and the reserve.
+    `finish` is given each rendered prompt and the most tokens that it may have, and makes it fit to send.
     """
     ceiling = request.policy.max_tokens - outside
     budget = ceiling - layout.fixed_cost()
@@ -53,7 +59,7 @@ def compose(
             packing = pack(offers, budget, layout.frame_cost)
         except NoRoom:
             raise _too_small(request, insisted, outside) from None
-        rendered = layout.render(packing.kept)
+        rendered = finish(layout.render(packing.kept), ceiling)
         if rendered.tokens <= ceiling:
             return rendered, packing
         if not packing.kept:

@@ -1,6 +1,6 @@
 """The handle through which a conversation is written and read."""
 
-from contextmode.session.build import Host
 from contextmode.session.handle import Session
+from contextmode.session.host import Host
 
 __all__ = ["Host", "Session"]

@@ -5,9 +5,9 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypedDict
 
 from contextmode.assemble.prompt import Prompt
@@ -17,17 +17,19 @@ from contextmode.board import Board
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
 from contextmode.helpers.embeddings import Vector
-from contextmode.messages import Message, as_time, check_nesting
+from contextmode.messages import Message, as_time
 from contextmode.modes.compose import compose
 from contextmode.modes.quotations import day_name
 from contextmode.modes.request import BuildRequest
+from contextmode.providers.models import Model
 from contextmode.runtime import Scope
 from contextmode.session.documents import gather_documents
+from contextmode.session.host import Host
 from contextmode.session.lookup import locate
+from contextmode.session.sending import Sending
 from contextmode.store.address import as_name
 from contextmode.text.quoting import LABELS, Labels
 from contextmode.text.terms import has_unspaced_script
-from contextmode.text.tokens import Tokenizer
 from contextmode.text.written_calls import is_output
 from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
@@ -39,21 +41,7 @@ from contextmode.write.overlap import is_same
 logger = logging.getLogger("contextmode")
 
 
-@dataclass(frozen=True, slots=True)
-class Host:
-    """How a framework will use the prompt. For plugins."""
-
-    system: str = ""
-    """Its own system prompt. This leads the system message, and is not stored."""
-    owns_system: bool = False
-    """It writes the system message itself, so task text goes in the first user turn."""
-    adds_question: bool = False
-    """It appends the question itself, so the prompt is only the history before it."""
-    pending: Sequence[Message] = ()
-    """Steps of the current turn that it has not stored yet."""
-
-
-class BuildOptions(TypedDict, total=False):
+class ReplyOptions(TypedDict, total=False):
     documents: Iterable[Any] | Callable[[str], Any] | None
     """Passages for this turn only, or a function from the question to them."""
     params: Mapping[str, Any] | None
@@ -70,6 +58,11 @@ class BuildOptions(TypedDict, total=False):
     host: Host
 
 
+class BuildOptions(ReplyOptions, total=False):
+    model: str | Model | None
+    """The name of the model that the prompt is for. It gets that provider's cache marks, and its order of turns."""
+
+
 _PLAIN_HOST = Host()
 
 
@@ -82,11 +75,13 @@ def build(
 ) -> Prompt:
     """Build a prompt. `store_first` writes the caller's turn, with no other turn between that and the build."""
     started = time.perf_counter()
-    runtime, policy, address = scope.runtime, scope.policy, scope.address
     _check(options)
+    model = Model.of(options.get("model"))
+    if model.window:
+        scope = replace(scope, policy=model.with_default_budget(scope.policy))
+    runtime, policy, address = scope.runtime, scope.policy, scope.address
     host, reserve = options.get("host", _PLAIN_HOST), options.get("reserve", 0)
     runtime.registry.check(switches := options.get("modes") or {})
-    tool_tokens = _count_tools(runtime.tokenizer, options.get("tools"))
     documents = gather_documents(scope, question, options.get("documents"), switches.get("retrieval"))
     with scope.read() as view:
         if store_first:
@@ -133,17 +128,19 @@ def build(
                 rerank=partial(_rerank, scope, notes) if runtime.semantics.reranker else None,
                 notes=notes,
             )
-            layout = _layout(request, host)
-            rendered, packing = compose(request, runtime.registry, switches, layout, tool_tokens + reserve)
+            sending = Sending(request, host, model, options.get("tools"))
+            composer = partial(compose, runtime.registry, switches, _layout(request, host))
+            rendered, packing, sent = sending.compose(composer, reserve)
         prompt = view.unstored.last_prompts[scope.scene] = Prompt(
             messages=rendered.messages,
-            tokens=rendered.tokens + tool_tokens,
+            tokens=rendered.tokens + sending.tool_tokens,
             max_tokens=policy.max_tokens,
             blocks=rendered.blocks,
-            reserved=reserve,
-            tool_tokens=tool_tokens,
+            reserved=reserve + sending.host_tokens,
+            tool_tokens=sending.tool_tokens,
             notes=notes,
             _conversation_length=turn_start + len(turn),
+            sent=sent,
             _packing=packing,
             _locate=partial(locate, scope, text),
             _mask=scope.redactor.mask,
@@ -249,21 +246,6 @@ def _embed(
 def _rerank(scope: Scope, notes: list[str], question: str, texts: list[str]) -> Sequence[float] | None:
     mask = scope.redactor.mask
     return scope.runtime.semantics.rerank(mask(question), list(map(mask, texts)), scope.policy, notes)
-
-
-def _count_tools(tokenizer: Tokenizer, tools: Sequence[Mapping[str, Any]] | None) -> int:
-    if not tools:
-        return 0
-    try:
-        check_nesting(tools)
-        return _count_schemas(tokenizer, json.dumps(tools))
-    except TypeError as error:
-        raise InputError(f"tools must be JSON schemas: {error}") from None
-
-
-@lru_cache(maxsize=32)
-def _count_schemas(tokenizer: Tokenizer, schemas: str) -> int:
-    return tokenizer.count(schemas)
 
 
 def _report(scope: Scope, prompt: Prompt) -> None:

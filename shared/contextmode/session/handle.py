@@ -18,7 +18,7 @@ from contextmode.messages import Message, MessageLike, Priority, as_message
 from contextmode.records import Fact, Record
 from contextmode.runtime import Scope, as_text
 from contextmode.session import lookup, writes
-from contextmode.session.build import BuildOptions, build, is_unanswered
+from contextmode.session.build import BuildOptions, ReplyOptions, build, is_unanswered
 from contextmode.session.facts import Facts
 from contextmode.session.overview import scene_names, session_tables
 from contextmode.session.state import State
@@ -67,14 +67,19 @@ class Session:
         name: str | None = None,
         at: datetime | str | None = None,
         priority: Priority = "background",
+        usage: object = None,
     ) -> None:
-        """Append one message, said now unless `at` says otherwise. For tool calls and results, use `extend`."""
+        """Append one message, said now unless `at` says otherwise. For tool calls and results, use `extend`.
+
+        With a reply's `usage`, as its client gave it, later prompts fit the budget by the provider's count.
+        """
         data = {
             "role": role,
             "content": content,
             "name": name,
             "at": at or datetime.now(UTC),
             "priority": priority,
+            "usage": usage,
         }
         message = as_message(data)
         if message.role == "tool":
@@ -129,12 +134,12 @@ class Session:
         """
         return build(self._scope, self._boards, self._question(question) if question else None, options)
 
-    def reply(self, text: Content, model: Any, **options: Unpack[BuildOptions]) -> str:
+    def reply(self, text: Content, model: Any, **options: Unpack[ReplyOptions]) -> str:
         """Add the user's message, build, call `model`, and add its reply. A retry reuses the unanswered turn."""
         llm, turn = as_llm(model), self._in_turn()
         return turn._answer(llm(turn._ask(text, **options).to_openai()))
 
-    async def areply(self, text: Content, model: Any, **options: Unpack[BuildOptions]) -> str:
+    async def areply(self, text: Content, model: Any, **options: Unpack[ReplyOptions]) -> str:
         """`reply`, without blocking the event loop. `model` may be async."""
         llm, turn = as_llm(model), await to_async(self._in_turn)()
         messages = (await to_async(turn._ask)(text, **options)).to_openai()
@@ -318,7 +323,7 @@ class Session:
         began = began or once("turn", lambda: self._scope.begin_turn().began)
         return Session(self._scope.resumed(began), self._state_model, [board.name for board in self._boards])
 
-    def _ask(self, text: Content, **options: Unpack[BuildOptions]) -> Prompt:
+    def _ask(self, text: Content, **options: Unpack[ReplyOptions]) -> Prompt:
         if not text:
             raise InputError("reply() needs the user's message.")
         question = self._question(text)

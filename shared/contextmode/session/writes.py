@@ -9,6 +9,7 @@ from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
 from contextmode.messages import Message, MessageLike, as_message
 from contextmode.modes.task import fill
+from contextmode.parts import kind_of
 from contextmode.records import Fact, Record
 from contextmode.runtime import Scope
 from contextmode.store.payloads import Retire, SetSystem
@@ -39,7 +40,7 @@ def as_messages(messages: Iterable[MessageLike]) -> list[Message]:
 
 def append(scope: Scope, messages: Sequence[Message], *, learn: bool = True) -> None:
     rules = load_rules(scope.policy.rule_files) if learn else None
-    system = [scope.admit(m).text for m in messages if m.role == "system" and m.text]
+    system = [text for m in messages if m.role == "system" and (text := _system_text(m))]
     analysed = [
         analyse(scope.admit(m), scope.runtime.tokenizer, rules) for m in messages if m.role != "system"
     ]
@@ -58,7 +59,7 @@ def append(scope: Scope, messages: Sequence[Message], *, learn: bool = True) -> 
 
 
 def reconcile(scope: Scope, messages: Sequence[Message], intent: Intent, *, learn: bool = True) -> None:
-    system = [check_size(message).text for message in messages if message.role == "system"]
+    system = [_system_text(message) for message in messages if message.role == "system"]
     sent = [message for message in messages if message.role != "system"] if system else messages
     rules = load_rules(scope.policy.rule_files) if learn else None
     analysed = partial(analyse, tokenizer=scope.runtime.tokenizer, rules=rules, resent=True)
@@ -121,6 +122,15 @@ def promote(scope: Scope, item: str | Fact) -> None:
             batch.add_record(promoted)
 
     scope.write(decide)
+
+
+def _system_text(message: Message) -> str:
+    if unknown := [str(part.get("type")) for part in message.parts if kind_of(part) == "unknown"]:
+        raise InputError(
+            f"A stored system message holds only text, so its {unknown[0]} block would be lost. Add that message "
+            "to the request yourself, or keep it in the list of a LangChain agent or graph."
+        )
+    return check_size(message).text
 
 
 def _without(system: str, ours: set[str]) -> str:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, TypeAdapter
 
-from contextmode.messages import Priority
+from contextmode.messages import Priority, Receipt
 from contextmode.records import Action, Kind
 
 PAYLOADS: dict[str, type["Payload"]] = {}
@@ -73,6 +73,9 @@ class MessageData(Payload, kind="message", in_scene=True):
     tool_call_id: str | None = None
     parts: Sequence[dict[str, Any]] = ()
     reasoning: str = ""
+    signed: bool = False
+    receipt: Receipt | None = None
+    extras: dict[str, Any] | None = None
     framework: str | None = None
     """Whose native payload the event has."""
     resent: bool = False

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from contextmode.errors import InputError
-from contextmode.messages import Message, Native, check_nesting, is_text_part, to_json
+from contextmode.messages import NO_REQUEST, Message, Native, Receipt, check_nesting, is_text_part, to_json
 from contextmode.text.credentials import find_credentials, label_of_field
 from contextmode.text.cues import pattern, words
 from contextmode.text.detectors import find_personal_details, find_secret_numbers
@@ -98,7 +98,9 @@ class Redactor:
             text = "\n".join(part["text"] for part in parts if is_text_part(part))
         else:
             text = self.mask(message.text)
-        native = message.native
+        native, reasoning, receipt = message.native, self.mask(message.reasoning), message.receipt
+        if message.signed and reasoning != message.reasoning:
+            receipt = (receipt or Receipt())._replace(request=NO_REQUEST)
         return replace(
             message,
             text=text,
@@ -107,7 +109,9 @@ class Redactor:
             tool_calls=tuple(
                 call._replace(arguments=self.mask(call.arguments)) for call in message.tool_calls
             ),
-            reasoning=self.mask(message.reasoning),
+            reasoning=reasoning,
+            receipt=receipt,
+            extras=self.mask_data(message.extras),
             native=native and Native(native.framework, self.mask_data(native.data())),
             preface=self.mask(message.preface),
         )

@@ -14,14 +14,20 @@ from typing import Any
 import tiktoken
 
 from contextmode.errors import InputError
-from contextmode.messages import Message, is_text_part, to_json
+from contextmode.messages import Message, to_json
+from contextmode.parts import is_text_part, kind_of
+from contextmode.text.media import count_media
 
 MESSAGE_OVERHEAD = 3
 REPLY_OVERHEAD = 3
 TOOL_CALL_OVERHEAD = 4
-IMAGE_TOKENS = 765
-LOW_DETAIL_IMAGE_TOKENS = 85
 
+_DEFAULT_ENCODING = "o200k_base"
+_MODEL_FAMILIES = re.compile(
+    "gpt|claude|gemini|gemma|qwen|qwq|deepseek|kimi|moonshot|glm|llama|mi[sx]tral|codestral|grok|command|nova|phi",
+    re.IGNORECASE,
+)
+"""Models whose own tokenizers we do not have. The default stands in, corrected by what their replies report."""
 _DOWNLOAD_SECONDS = 4
 _LONG_TEXT = 20_000
 _LONG_SPACE = re.compile(r"(\s{5000})")
@@ -46,7 +52,10 @@ class Tokenizer:
     """What the trace should say, if this is not the tokenizer that was asked for."""
 
     def count_message(self, message: Message) -> int:
-        """All that is sent for a message: text, name, calls, media, reasoning and overhead."""
+        """All that is sent for a message: text, name, calls, media, reasoning and overhead.
+
+        Spare reasoning is left out: it takes no room from the conversation, and is sent only where it fits.
+        """
         count = self.count
         tokens = MESSAGE_OVERHEAD
         if message.parts:
@@ -55,8 +64,8 @@ class Tokenizer:
             tokens += count(message.preface + message.text)
         if message.name:
             tokens += 1 + count(message.name)
-        if message.reasoning:
-            tokens += count(message.reasoning)
+        if message.reasoning and not message.has_spare_reasoning:
+            tokens += self.count_reasoning(message)
         if message.tool_call_id:
             tokens += count(message.tool_call_id)
         for call in message.tool_calls:
@@ -66,26 +75,27 @@ class Tokenizer:
     def count_part(self, part: dict[str, Any]) -> int:
         if is_text_part(part):
             return self.count(part["text"])
-        kind = str(part.get("type"))
-        if "image" in kind:
-            image = part.get("image_url")
-            detail = (image if isinstance(image, dict) else part).get("detail")
-            return LOW_DETAIL_IMAGE_TOKENS if detail == "low" else IMAGE_TOKENS
-        encoded = to_json(part)
-        # Providers price these by seconds and pages, which we can only guess from their size.
-        if "audio" in kind:
-            return max(200, len(encoded) // 600)
-        source = part.get("source")
-        is_plain_text = isinstance(source, dict) and source.get("type") in ("text", "content")
-        if kind in ("file", "input_file", "document", "video", "video_url", "media") and not is_plain_text:
-            return max(1000, len(encoded) // 200)
-        return self.count(encoded)
+        kind = kind_of(part)
+        if kind == "media":
+            return count_media(part, self.count)
+        return 0 if kind == "reasoning" else self.count(to_json(part))
+
+    def count_reasoning(self, message: Message) -> int:
+        """What a reply's reasoning costs to send back. If it is hidden, that is what was reported."""
+        receipt = message.receipt
+        if receipt and not message.shortened and receipt.reasoning_tokens:
+            return receipt.reasoning_tokens
+        shown = self.count(message.reasoning)
+        if receipt and not message.shortened and message.signed:
+            said = self.count(message.text + "".join(call.arguments for call in message.tool_calls))
+            return max(shown, receipt.output_tokens - said)
+        return shown
 
 
 def load_tokenizer(choice: TokenizerLike = None) -> Tokenizer:
-    """From a tiktoken encoding or its name, "estimate", or a function from text to tokens or their number."""
+    """From an encoding, its name or a model's, "estimate", or a function from text to tokens or their number."""
     if choice is None or isinstance(choice, str):
-        return _named(choice or "o200k_base")
+        return _named(choice or _DEFAULT_ENCODING)
     if isinstance(choice, tiktoken.Encoding):
         return _from_encoding(choice)
     encode = getattr(choice, "encode", choice)
@@ -105,6 +115,15 @@ def load_tokenizer(choice: TokenizerLike = None) -> Tokenizer:
     return Tokenizer("custom-" + "-".join(str(count(sample)) for sample in samples), count, additive=False)
 
 
+def encoding_for_model(model: str) -> str | None:
+    """Return the name of an OpenAI model's encoding, or None for any other model."""
+    name = model.lower().rpartition("/")[2]
+    try:
+        return tiktoken.encoding_name_for_model(name)
+    except KeyError:
+        return _DEFAULT_ENCODING if re.match(r"gpt-\d", name) else None  # It is newer than tiktoken's list.
+
+
 def estimate(text: str) -> int:
     """A count that needs no vocabulary and errs high in every script."""
     tokens = len(_ESTIMATE_PIECE.findall(text)) + len(_CODE_PIECE.findall(text))
@@ -120,8 +139,10 @@ def _named(name: str) -> Tokenizer:
     if name == "estimate":
         return Tokenizer(name, estimate, additive=True)
     if name not in tiktoken.list_encoding_names():
+        if encoding := encoding_for_model(name) or (_MODEL_FAMILIES.search(name) and _DEFAULT_ENCODING):
+            return _named(encoding)
         raise InputError(
-            f"Unknown tokenizer {name!r}. Use 'estimate' or one of {tiktoken.list_encoding_names()}."
+            f"Unknown tokenizer {name!r}. Use a model's name, 'estimate' or one of {tiktoken.list_encoding_names()}."
         )
     loaded: list[tiktoken.Encoding] = []
     bundled = _bundled_encodings() if name in ("o200k_base", "cl100k_base") else None

@@ -1,13 +1,14 @@
 """Turning messages and records into the payloads of events and back, and what is worked out on the way in."""
 
 import json
+import re
 import sys
 from dataclasses import fields, replace
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from contextmode.messages import Message, Native, ToolCall
+from contextmode.messages import UNSEEN_REQUEST, Message, Native, Receipt, ToolCall
 from contextmode.recall.index import pack_terms
 from contextmode.recall.passages import pack_passages
 from contextmode.records import Record
@@ -18,6 +19,10 @@ from contextmode.text.tokens import Tokenizer
 
 _LONGEST_QUOTATION = 4000
 """In characters. A longer message is never quoted whole, so it is not worth counting a second time."""
+_SIGNED_IN_FORMAT_1 = re.compile(
+    r'"outlines":\[\[|(?:"signature":"[^"]+"|"redacted_thinking")[^{}]*\},"seal":'
+)
+"""Format 1 shows only in each plugin's native payload that reasoning is signed."""
 _RECORD_FIELDS = [
     each.name for each in fields(Record) if each.name not in ("at", "session_id", "scene", "seq")
 ]
@@ -62,6 +67,9 @@ def encode_message(message: Message, like: MessageData | None = None) -> Message
         tool_call_id=message.tool_call_id or None,
         parts=message.parts or (),
         reasoning=message.reasoning or "",
+        signed=message.signed,
+        receipt=message.receipt,
+        extras=message.extras,
         framework=message.native.framework if message.native else None,
     )
 
@@ -69,6 +77,9 @@ def encode_message(message: Message, like: MessageData | None = None) -> Message
 def decode_message(data: MessageData, native: str | None) -> Message:
     """The stored message. Its `native` JSON is parsed only if a plugin asks for it."""
     role: Any = sys.intern(data.role)
+    signed, receipt = data.signed, Receipt(*data.receipt) if data.receipt else None
+    if data.reasoning and not signed and native and _SIGNED_IN_FORMAT_1.search(native):
+        signed, receipt = True, Receipt(request=UNSEEN_REQUEST)
     return Message(
         role=role,
         text=data.text,
@@ -80,6 +91,9 @@ def decode_message(data: MessageData, native: str | None) -> Message:
         tool_call_id=data.tool_call_id,
         parts=tuple(data.parts),
         reasoning=data.reasoning,
+        signed=signed,
+        receipt=receipt,
+        extras=data.extras,
         native=Native(data.framework, partial(json.loads, native)) if native and data.framework else None,
     )
 

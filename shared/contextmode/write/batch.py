@@ -9,6 +9,7 @@ from typing import NamedTuple
 from contextmode.distill.rules import Rules
 from contextmode.errors import InputError
 from contextmode.messages import MAX_STORED_CHARS, MAX_TEXT_CHARS, Message, check_nesting, to_json
+from contextmode.providers.receipts import receipt_for
 from contextmode.records import Record
 from contextmode.store.log import Event
 from contextmode.store.payloads import MessageData, Payload, Retire
@@ -97,7 +98,7 @@ class Batch:
         message, scene = analysed.message, scene or self.scene
         since = min(message.at.timestamp(), self._now) if message.at else self._now
         records = in_context(analysed.records, message, self._earlier(scene))
-        seq = self._add(analysed.data, scene, since, analysed.native, analysed.terms)
+        seq = self._add(self._with_receipt(analysed, scene), scene, since, analysed.native, analysed.terms)
         self._messages.append((seq, scene, message))
         for found in records:
             record = replace(found, speaker=message.speaker, at=message.at, scene=scene, sources=(seq,))
@@ -120,6 +121,19 @@ class Batch:
         )
         stored = reversed(self.view.history(scene).entries)
         yield from ((entry.seq, entry.message) for entry in stored if entry.seq not in self._retired)
+
+    def _with_receipt(self, analysed: Analysed, scene: str) -> MessageData:
+        """The message's payload, with what this process knows of the request that it answers."""
+        message, earlier = analysed.message, len(self._messages)
+        if not (message.signed or message.receipt):
+            return analysed.data
+        prompt = self.view.unstored.last_prompts.get(scene)
+        is_answer = (
+            prompt
+            and prompt.sent.position == len(self.view.history(scene).entries) - len(self._retired) + earlier
+        )
+        sent = prompt.sent if prompt and is_answer else None
+        return replace(analysed.data, receipt=receipt_for(message, sent, is_imported=earlier > 0))
 
     def _add(
         self,

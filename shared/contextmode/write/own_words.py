@@ -16,6 +16,9 @@ from contextmode.view.session_view import SessionView
 _STARTS, _NO_RESULTS, _NOTED = (
     {labels[name] for labels in LABELS.values()} for name in ("start", "no_result", "noted")
 )
+_NO_REPLIES, _PAUSES, _RESUMES = (
+    {labels[name] for labels in LABELS.values()} for name in ("no_reply", "paused", "resume")
+)
 _NOTE_WITHIN_CHARS = 200
 """A shortened message says so at its end."""
 
@@ -51,6 +54,8 @@ def own_words(sent: Sequence[Message], view: SessionView, scene: str) -> Sequenc
         is_filler = (
             (message.role == "tool" and message.text in _NO_RESULTS)
             or (number == 1 < len(sent) and message.text in _STARTS)
+            or (message.role == "assistant" and (message.text in _NO_REPLIES or message.text in _PAUSES))
+            or (number > 1 and message.text in _RESUMES and sent[number - 2].text in _PAUSES)
             or (was_carrier and message.text in _NOTED)
         )
         if not (is_carrier or is_filler):

@@ -99,7 +99,7 @@ def _amended(stored: Message, sent: Message, admit: Callable[[Message], Message]
     # What is stored may be masked, its JSON has lists for tuples, and NaN equals nothing.
     if sent.name == stored.name and to_json(sent.native and sent.native.data()) == to_json(before):
         return None
-    return replace(sent, id=stored.id, at=stored.at, priority=stored.priority)
+    return replace(sent, id=stored.id, at=stored.at, priority=stored.priority, receipt=stored.receipt)
 
 
 def _dated(new: list[Message]) -> list[Message]:

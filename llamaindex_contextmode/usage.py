@@ -1,0 +1,60 @@
+"""The token counts that come with a reply.
+
+Hosts hand a memory only the reply's message, and the counts are in the response around it. LlamaIndex
+announces every response to its event handlers, so one of ours notes the counts for as long as the message lives.
+"""
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse
+from llama_index.core.instrumentation.event_handlers import BaseEventHandler
+from llama_index.core.instrumentation.events.llm import LLMChatEndEvent
+from llama_index_instrumentation import get_dispatcher
+from pydantic import BaseModel
+
+from contextmode import Prompt
+from contextmode.adapters import Receipt, as_receipt
+from llamaindex_contextmode.payload import is_signed
+
+_receipts: dict[int, Receipt] = {}
+
+
+def receipt_of(message: ChatMessage) -> Receipt | None:
+    """Return what the provider reported with this very message, if a model in this process made it."""
+    return _receipts.get(id(message))
+
+
+def note_request(reply: ChatMessage, prompt: Prompt) -> None:
+    """Say which prompt a reply with signed thinking answers, where the host built others for its place too."""
+    if any(map(is_signed, reply.blocks)):
+        _keep(reply, (receipt_of(reply) or Receipt())._replace(request=prompt.sent.digest))
+
+
+class _UsageListener(BaseEventHandler):
+    def handle(self, event: Any, **kwargs: Any) -> None:
+        response = event.response if isinstance(event, LLMChatEndEvent) else None
+        if response and (receipt := _read(response)):
+            _keep(response.message, receipt)
+
+
+def _keep(message: ChatMessage, receipt: Receipt) -> None:
+    _receipts[id(message)] = receipt
+    weakref.finalize(message, _receipts.pop, id(message), None)
+
+
+def _read(response: ChatResponse) -> Receipt | None:
+    raw = _fields(response.raw)
+    raw = _fields(raw.get("response")) or raw  # The last event of a Responses stream holds the whole.
+    places = (raw, response.additional_kwargs, response.message.additional_kwargs)
+    reports = (_fields(place.get(name)) for place in places for name in ("usage", "usage_metadata"))
+    receipts = [as_receipt(usage, raw.get("model")) for usage in (*reports, response.additional_kwargs)]
+    return next((receipt for receipt in receipts if receipt and receipt.input_tokens), None)
+
+
+def _fields(value: object) -> dict[str, Any]:
+    return dict(value) if isinstance(value, Mapping | BaseModel) else {}
+
+
+get_dispatcher().add_event_handler(_UsageListener())
