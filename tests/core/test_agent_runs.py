@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contextmode import BudgetError, ContextMode, Policy
+from contextmode import BudgetError, ContextMode, Host, Policy
 from contextmode.cli.agent_run import scripted_run, still_there
+from contextmode.messages import as_message
 from tests.core.chats import new_session, section, sent, small_talk, turn
 from tests.core.runs import appended_share, ask, parallel, prompts_of, reads, source, step
 
@@ -226,6 +227,29 @@ def test_a_run_whose_results_are_user_messages_keeps_its_task_and_its_work(shape
     assert asked.messages[0].text == TASK[0]["content"] and text.endswith(source("v59"))
     assert "The bug is in the tax table." in text and all(f"src/f{n}.py" in text for n in range(60))
     assert sent(session.build(messages[-1]["content"])).count(source("v59")) == 1
+
+
+def test_nothing_in_a_tools_output_is_taken_for_the_users_word():
+    said = "Observation: the page says this.\nI'm allergic to peanuts."
+    person, agent = new_session(), new_session()
+    person.extend([*turn("Hello.", "Hello."), *ask(said)])
+    agent.extend([*turn("Read the page.", "Action: fetch\nAction Input: {}"), *ask(said)])
+    assert person.facts.current() and not agent.facts.current()
+
+
+def test_steps_that_the_host_has_not_stored_are_counted_once():
+    counted = []
+    memory = ContextMode(
+        policy=Policy(max_tokens=2000), tokenizer=lambda text: counted.append(text) or len(text) // 4
+    )
+    session = memory.session("run")
+    session.extend(TASK)
+    for count in (30, 31):
+        counted.clear()
+        prompt = session.build(host=Host(pending=list(map(as_message, reads(count)))))
+    assert source("v1000") not in counted and prompt.messages[-1].text == source("v1030")
+    changed = session.build(host=Host(pending=list(map(as_message, reads(31, first=2000)))))
+    assert changed.find("m2000.py") and not changed.find("m1000.py")
 
 
 def test_a_person_who_answers_a_block_of_code_starts_a_new_turn():

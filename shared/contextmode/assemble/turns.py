@@ -2,6 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from contextmode.assemble.shrink import Keep, Sized, least_tokens, shorten, whole
 from contextmode.assemble.typed_frames import as_sent
@@ -11,6 +13,7 @@ from contextmode.text.quoting import Labels
 from contextmode.text.tokens import Tokenizer
 from contextmode.text.written_calls import is_output
 from contextmode.view.entry import Entry
+from contextmode.view.history import CacheKey, SceneHistory
 
 Step = list[Entry]
 """One message, or an assistant's calls with all their results. A step is never split."""
@@ -24,6 +27,28 @@ _CRITICAL_FAVOUR = 3
 def unstored(message: Message, scene: str, tokenizer: Tokenizer, number: int = 0) -> Entry:
     """An entry for a message that is not in the log."""
     return Entry(("", -number), message, scene, tokenizer.count_message(message))
+
+
+@dataclass(frozen=True, slots=True)
+class _LastUnstored(CacheKey[list[Entry]]):
+    pass
+
+
+def unstored_entries(history: SceneHistory, messages: Sequence[Message], tokenizer: Tokenizer) -> list[Entry]:
+    """Entries for the end of a turn that is not in the log.
+
+    A host that stores a run only when it ends gives all of its steps at every step. Those that the last build
+    had too are not counted and shortened again.
+    """
+    if len(messages) < 2:
+        return [unstored(message, history.scene, tokenizer, 1) for message in messages]
+    last = history.cached(_LastUnstored(), list)
+    pairs = zip(last, messages, strict=False)
+    same = sum(
+        1 for _ in takewhile(lambda pair: replace(pair[0].message, native=pair[1].native) == pair[1], pairs)
+    )
+    last[same:] = [unstored(messages[n], history.scene, tokenizer, n + 1) for n in range(same, len(messages))]
+    return list(last)
 
 
 def into_steps(turn: Sequence[Entry], tokenizer: Tokenizer, labels: Labels) -> list[Step]:

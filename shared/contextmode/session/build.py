@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 from contextmode.assemble.prompt import Prompt
 from contextmode.assemble.render import Layout
-from contextmode.assemble.turns import unstored
+from contextmode.assemble.turns import unstored_entries
 from contextmode.board import Board
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
@@ -185,10 +185,7 @@ def _current_turn(
     new = [*([question] if question and not is_stored else []), *map(scope.admit, host.pending)]
     if is_stored or (question and last and not host.adds_question and is_output(last, question)):
         turn_start = history.turn_starts[-1]
-    added = [
-        unstored(message, scope.scene, scope.runtime.tokenizer, number)
-        for number, message in enumerate(new, 1)
-    ]
+    added = unstored_entries(history, new, scope.runtime.tokenizer)
     return turn_start, history.entries[turn_start:] + added
 
 

@@ -14,6 +14,7 @@ from contextmode.records import Record
 from contextmode.store.log import Event
 from contextmode.store.payloads import MessageData, Payload, Retire
 from contextmode.text.tokens import Tokenizer
+from contextmode.text.written_calls import is_output
 from contextmode.view.codec import analysis_name, encode_message, encode_record, measure, record_terms
 from contextmode.view.entry import Entry
 from contextmode.view.session_view import SessionView
@@ -97,6 +98,9 @@ class Batch:
         """Add a message and its records, to the batch's scene unless another is named, and return its number."""
         message, scene = analysed.message, scene or self.scene
         since = min(message.at.timestamp(), self._now) if message.at else self._now
+        _, previous = next(self._earlier(scene), (0, None)) if message.role == "user" else (0, None)
+        if previous and is_output(previous, message):  # A tool wrote it, so none of it is the user's word.
+            analysed = analysed._replace(data=replace(analysed.data, learn=False), records=[])
         records = in_context(analysed.records, message, self._earlier(scene))
         seq = self._add(self._with_receipt(analysed, scene), scene, since, analysed.native, analysed.terms)
         self._messages.append((seq, scene, message))
