@@ -4,12 +4,15 @@ import random
 import re
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 from sqlalchemy import create_engine, event
 
 from contextmode import ContextMode, Policy
-from contextmode.store import scrubbing
+from contextmode.store import log, rows, scrubbing
+from contextmode.store.database import Database
+from contextmode.store.schema import events
 from tests.store.tools import all_bytes, chat, execute, texts
 
 DAY = 86400
@@ -32,11 +35,26 @@ def marks_in(store):
     return set(re.findall(r"<\d{3}>", all_bytes(store).decode("latin-1")))
 
 
-@pytest.mark.parametrize(("seed", "page_size"), [(1, 4096), (2, 1024)])
-def test_no_erased_text_stays_whatever_was_erased_around_it(sqlite_store, open_memory, seed, page_size):
-    """With plain deletions, SQLite leaves a copy of about one such session in ten."""
-    chance, said, erased = random.Random(seed), {}, set()
-    engine = engine_with(sqlite_store, f"page_size={page_size}", "journal_mode=WAL")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_removed_row_leaves_no_copy_whatever_was_removed_around_it(tmp_path, sqlite_store, seed):
+    """With plain deletions in place of `rows.remove`, some sessions leave a copy for each of these seeds."""
+    chance, live = random.Random(seed), list(range(30))
+    with closing(Database(engine_with(sqlite_store))) as database:
+        for number in range(30, 130):
+            with database.transaction() as connection:
+                for seq, session in enumerate(chance.choices(live, k=60), 60 * number):
+                    text = f"<{session:03}>" * int(1 + chance.lognormvariate(3.3, 1.3))
+                    new = [log.Event(seq, "pin", None, None, text)]
+                    log.append(connection, "owner" * 6, f"{session:032}", log.Clock(1, seq), new)
+                erased = live.pop(chance.randrange(30))
+                rows.remove(connection, events, events.c.session == f"{erased:032}")
+            live.append(number)
+            assert b"<%03d>" % erased not in (tmp_path / "memory.db").read_bytes()
+
+
+def test_no_erased_text_or_id_stays_after_claims_posts_and_changes_of_scene(sqlite_store, open_memory):
+    chance, said, erased = random.Random(2), {}, set()
+    engine = engine_with(sqlite_store, "page_size=1024", "journal_mode=WAL")
     memory, layout = open_memory(engine, tokenizer=len), execute(sqlite_store, "PRAGMA schema_version")
     live = [f"<{number:03}>" for number in range(20)]
     for number in range(20, 140):
