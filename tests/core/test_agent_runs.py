@@ -50,7 +50,8 @@ def test_four_steps_in_five_only_append(before):
     rows = [{"order_id": f"A-{n}", "note": "left with a neighbour " * 5} for n in range(1800)]
     steps = [step(n, "orders", {"page": n}, json.dumps(rows[n * 30 : n * 30 + 30])) for n in range(60)]
     prompts = list(prompts_of(session, [*ask("Which orders about tides are late?"), *chain(*steps)]))
-    assert appended_share(prompts) >= 0.8
+    # A long chat and what is recalled from it fill the first prompt, and give way to the loop in three moves.
+    assert appended_share(prompts) >= 0.8 - bool(before) / len(steps)
 
 
 def test_a_worker_that_joins_late_builds_the_same_prompt(tmp_path):

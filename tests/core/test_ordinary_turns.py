@@ -1,11 +1,13 @@
 """Ordinary turns: the latest turn, the opening request and the summary, in prompts that are mostly a window."""
 
+from datetime import timedelta
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contextmode.evaluate import count_tokens
-from tests.core.chats import new_session, say, section, sent, small_talk, turn
+from tests.core.chats import START, new_session, say, section, sent, small_talk, turn
 
 SENTENCE = {"en": "Ferns unfurl slowly in the shade. ", "zh": "蕨类在阴凉处慢慢舒展。"}
 
@@ -146,3 +148,76 @@ def test_the_window_takes_the_room_that_memory_does_not_use():
 
     assert widest(busy=False) > 0.7 * 4000
     assert widest(busy=False) > widest(busy=True)
+
+
+def test_a_question_about_the_past_gets_the_room_that_its_matches_deserve():
+    session = new_session(16_000)
+    for number in range(120):
+        said = f"On dive {number} I logged a wreck at {number + 10} metres. {paragraph(number)}"
+        session.extend(turn(said) + small_talk(6, first=6 * number))
+    prompt = session.build("How many wrecks have I logged on my dives?")
+    assert prompt.sections["recalled"] > 8000 and prompt.sections["recent"] > 0
+    assert sum(f"On dive {number} I" in sent(prompt) for number in range(120)) == 120
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_a_follow_up_leaves_the_window_where_it_is(language):
+    session = new_session(4000)
+    session.extend(small_talk(300, language, busy=True))
+    quiet = session.build("Thanks")
+    for follow_up in ("Make it shorter.", "line 12 fails", "再短一点", "月亮有多远？"):
+        assert session.build(follow_up).to_openai()[:-1] == quiet.to_openai()[:-1]
+
+
+@pytest.mark.parametrize(
+    ("language", "asked", "answer", "question"),
+    [
+        ("en", "Is the hob gas or induction?", "Neither: it burns wood.", "What did I ask about the hob?"),
+        ("zh", "灶台是燃气还是电磁？", "都不行，只能烧木柴。", "我之前问过灶台的什么问题？"),
+    ],
+)
+def test_a_recalled_question_brings_its_answer_and_nothing_is_quoted_twice(language, asked, answer, question):
+    session = new_session(2000)
+    for first in (0, 20):
+        session.extend(small_talk(10, language, first=first) + turn(asked, answer) + turn("Continue", "OK."))
+    session.extend(small_talk(100, language, first=40))
+    recalled = section(session.build(question), "recalled")
+    assert f"user: {asked}\nassistant: {answer}\n" in recalled
+    assert recalled.count(asked) == 1 and "Continue" not in recalled
+
+
+def test_a_passage_of_a_long_answer_is_recalled_with_marks_for_the_rest():
+    paragraphs = [paragraph(number) for number in range(60)]
+    paragraphs[31] += " The boiler is serviced by Halvorsen."
+    session = new_session(1500)
+    session.extend(small_talk(3) + turn("Write the report.", "\n\n".join(paragraphs)) + small_talk(60))
+    recalled = section(session.build("Who services the boiler?"), "recalled")
+    assert paragraphs[31] in recalled and "[…]" in recalled and "[shortened; handle m" in recalled
+
+
+@pytest.mark.parametrize(
+    ("language", "question"),
+    [
+        ("en", "What was the first thing I asked?"),
+        ("en", "remind me how this conversation started"),
+        ("zh", "我最开始问的是什么？"),
+    ],
+)
+def test_the_first_turns_are_recalled_by_their_place(language, question):
+    session = new_session(1000)
+    session.extend(turn("2+2?", "Four.") + small_talk(90, language))
+    assert "user: 2+2?\nassistant: Four.\n" in section(session.build(question), "recalled")
+
+
+@pytest.mark.parametrize("question", ["Where did we get to last time?", "上次我们聊到哪了？"])
+def test_last_time_is_the_sitting_before_this_one(question):
+    def later(days, messages):
+        return [{**message, "at": message["at"] + timedelta(days=days)} for message in messages]
+
+    session = new_session(1500)
+    session.extend(small_talk(20) + turn("And shelves?", "Oak shelves would suit."))
+    session.extend(
+        later(1, small_talk(20) + turn("And below?", "A slate floor would suit.")) + later(2, small_talk(60))
+    )
+    recalled = section(session.build(question, now=START + timedelta(days=2, minutes=61)), "recalled")
+    assert "slate floor" in recalled

@@ -19,11 +19,11 @@ class Allowances:
     """What a longer one keeps, however much recall wants. It has all the room that recall does not want."""
     last_turns: float = 0.25
     """`Policy.verbatim_turns` turns come before recall if together they fit in this."""
-    set_aside: float = 0.15
+    set_aside: float = 0.1
     """Kept out of the stable part for what changes with each question, so that it need not move the window."""
     recall: float = 0.9
     """The most that recall takes, for a question about the past whose evidence is spread thin."""
-    step: float = 0.25
+    step: float = 0.3
     """What the window drops at once. A larger step breaks the provider's cache less often, and loses more."""
     opening: float = 0.05
     """The opening request of a chat. A longer one is cut to this."""

@@ -1,120 +1,134 @@
-"""Earlier messages that bear on the question."""
+"""Earlier passages that bear on the question, and how much room they deserve.
 
-from collections.abc import Iterator
+A passage's *worth* is its probability of being needed, scaled from its own size to the free budget. Passages of
+some worth may use the room that the window leaves. Only those worth more than the window's oldest turns push
+those out. So a follow-up recalls little, and a question about the past may take most of the budget.
+"""
 
-from contextmode.blocks import Block, Offer, PackOrder
+from collections.abc import Collection, Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from contextmode.blocks import FRAME_TOKENS, Offer, PackOrder
+from contextmode.modes.conversation.allowances import ALLOWANCES
+from contextmode.modes.conversation.passages import Selection, passages_of
 from contextmode.modes.conversation.plan import Plan
-from contextmode.modes.quotations import message_block
+from contextmode.modes.conversation.turn_order import turns_asked_for
 from contextmode.modes.request import BuildRequest
 from contextmode.modes.searching import search_passages
-from contextmode.recall.rank import Ranking
+from contextmode.recall.index import Index
+from contextmode.recall.rank import Match, Ranking
 from contextmode.view.history import SceneHistory
 
-# The probability per token of a match that may displace the window, and of one that is worth quoting at all.
-_STRONG, _WEAK = 3e-4, 2e-5
-# On an ordinary turn, only a far likelier match may.
-_ASKS_ABOUT_THE_PAST, _SURE = 0.5, 5e-3
-_SPARE = 1.1
-_LEAST_EXCERPT = 100
-_ANNOTATION_TOKENS = 40
-_SURE_OF_ROOM = 0.8
+# The least worth that is quoted at all, for a question that is surely about the past and for a sure follow-up.
+# Below the first a passage is padding. The second is what it takes to pay for text that no provider can cache.
+_LEAST_WORTH_ASKED, _LEAST_WORTH = 0.003, 0.15
+# At even odds that the question is about the past: the worth of the window's oldest turns, and the probability
+# that pushing them out must gain to pay for the provider's cache. Both rise steeply as a follow-up gets likelier.
+_WINDOW_WORTH, _LEAST_GAIN = 0.03, 0.05
+# How many times likelier a follow-up is when no earlier passage has the question's words.
+_WITHOUT_A_HIT = 2
+# It is likelier still, in proportion, when the best passage's probability is below this: none stands out.
+_STANDS_OUT = 0.1
+# A hit with this share of the evidence is decisive, if no more than this share of all passages have any of the
+# question's words. Beside it, a passage with under this part of its probability is padding.
+_DECISIVE, _RARE, _OUTSHONE = 0.6, 0.1, 0.01
+
+
+class _Searched(NamedTuple):
+    """The history that is searched, and where this session's turns are in it."""
+
+    history: SceneHistory
+    stop: int
+    """The search stops short of the current turn, so it reads the same whether or not that is stored yet."""
+    window: Collection[int]
+    last_turns: Collection[int]
+    """Those that come before recall."""
+    latest_turn: range
 
 
 def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
+    """Offer the passages that earn their room, ahead of the window if they need more than it leaves."""
     history = request.history
     if request.user and request.policy.recall_scope == "user":
         history = request.user.history(request.scene)
-    has_all = plan.whole and len(history.entries) == len(request.history.entries)
-    if has_all or not plan.recall or not request.query.weights:
+    if not plan.recall or (plan.whole and len(history.entries) == len(request.history.entries)):
         return
-    own, most = request.history, plan.recall
-    ranking, quoted = _rank(request, plan, history), _quoted(request, plan, history)
-    likely, possible = (
-        [match.position for match in ranking.matches if match.probability >= floor * match.tokens]
-        for floor in (_STRONG if ranking.need > _ASKS_ABOUT_THE_PAST else _SURE, _WEAK)
-    )
-    strong: list[Block] = []
-    weak: list[Block] = []
-    wanted, said, entries, start = 0, {""}, history.entries, plan.start
-    # A match inside the window needs quoting only if the window might lose its place to the other matches.
-    in_window: list[tuple[int, int]] = []
-    for blocks, matches, enough in (
-        (strong, dict.fromkeys(likely), int(_SPARE * most)),
-        (weak, possible, max(plan.spare, _usual(plan))),
-    ):
-        for position in matches:
-            if wanted > enough:
-                break
-            if (position if history is own else own.positions.get(entries[position].key, -1)) >= start:
-                if blocks is strong:
-                    in_window.append((len(strong), position))
-            elif (text := entries[position].message.text) not in said:
-                said.add(text)
-                blocks.append(block := _block(request, plan, history, position, ranking, quoted))
-                wanted += block.tokens
-    if in_window and request.claimed + wanted + _window_tokens(request, plan) > _SURE_OF_ROOM * request.free:
-        for number, position in reversed(in_window):
-            if entries[position].message.text:
-                strong.insert(number, _block(request, plan, history, position, ranking, quoted))
-    yield Offer(
-        PackOrder.STRONG_MATCHES, strong, "a strong match for the question, or next to one", most, "recall"
-    )
-    yield Offer(PackOrder.BACKGROUND, weak, "it may bear on the question", most, "recall")
+    _, stop, window, last_turns, latest_turn = _searched(request, plan, history)
+    # Matches in the window take no room unless the window goes, so more are asked for than could be quoted.
+    hidden = list(last_turns) if plan.last_turns_fit else []
+    ranking = search_passages(request, history, stop, hidden, plan.recall + request.free // 2, latest_turn)
+    ranking = _without_the_outshone(ranking, history.snapshot(stop).index)
+    named = [next(passages_of(history, position)) for position in turns_asked_for(request, history, stop)]
+    against = _odds_against(ranking)
+    least = _LEAST_WORTH_ASKED + _LEAST_WORTH * (against / (1 + against)) ** 2
+    useful = [*named, *_worth(request, ranking, least)]
+    strong = [*named, *_worth(request, ranking, max(least, _WINDOW_WORTH * against**4))]
+
+    # A latest turn that has to be cut keeps the part of recall's room that its own passages deserve.
+    most = int(plan.recall * (1 - _share_in(ranking.matches, last_turns)))
+    spare, selection = min(most, plan.spare) - FRAME_TOKENS, Selection(request, history, ranking)
+    if _gain(strong, window, spare) > _LEAST_GAIN * against**2:
+        # The window's own matches are quoted too. Each gives way again if its turn keeps its place.
+        blocks = selection.take(strong, most, last_turns)
+        yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match for the question", most, "recall")
+        # The window loses whole turns, and so may leave some room again.
+        spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
+    blocks = selection.take(useful, spare, window)
+    yield Offer(PackOrder.BACKGROUND, blocks, "it may bear on the question", most, "recall")
 
 
-def _rank(request: BuildRequest, plan: Plan, history: SceneHistory) -> Ranking:
-    """The search stops short of the current turn, so it reads the same whether or not that is stored yet."""
-    own = request.history
-    # The latest turns are sure of their place, and a statement displaces none of the window.
-    latest = (
-        own.turn_starts[plan.first_whole_turn] if plan.first_whole_turn < plan.turns else request.turn_start
+def _without_the_outshone(ranking: Ranking, index: Index) -> Ranking:
+    """Where one hit plainly holds the answer, leave out what is far less likely and lacks the question's words."""
+    best = max((match.probability for match in ranking.matches if match.is_hit), default=0)
+    if best <= _DECISIVE * ranking.need or index.search(ranking.weights)[0].astype(bool).mean() > _RARE:
+        return ranking
+    return ranking._replace(
+        matches=[m for m in ranking.matches if m.is_hit or m.probability >= _OUTSHONE * best]
     )
-    shown, stop = latest, request.turn_start
+
+
+def _odds_against(ranking: Ranking) -> float:
+    """The odds that the question does not need the past. They lengthen if nothing there has its words."""
+    odds = (1 - ranking.need) / max(ranking.need, 1e-6)
+    if any(match.is_hit for match in ranking.matches):
+        return odds
+    best = max((match.probability for match in ranking.matches), default=0)
+    return odds * max(_WITHOUT_A_HIT, _STANDS_OUT / max(best, 1e-6))
+
+
+def _gain(matches: list[Match], window: Collection[int], spare: int) -> float:
+    """The probability of the matches for which there is no room unless the window gives way."""
+    outside = [match for match in matches if match.position not in window]
+    sizes = accumulate(match.tokens for match in outside)
+    return sum(match.probability for match, size in zip(outside, sizes, strict=True) if size > spare)
+
+
+def _worth(request: BuildRequest, ranking: Ranking, least: float) -> list[Match]:
+    """As many of the best matches as have at least this worth. A reranker may have changed which those are."""
+    return ranking.matches[: sum(m.probability * request.free >= least * m.tokens for m in ranking.matches)]
+
+
+def _share_in(matches: list[Match], positions: Collection[int]) -> float:
+    inside = sum(match.probability for match in matches if match.position in positions)
+    return inside and inside / sum(match.probability for match in matches)
+
+
+def _searched(request: BuildRequest, plan: Plan, history: SceneHistory) -> _Searched:
+    own, stop = request.history, request.turn_start
+    turns = (plan.first_turn, plan.first_whole_turn, plan.turns - 1)
+    window, last, latest = (range(own.turn_starts[t] if 0 <= t < plan.turns else stop, stop) for t in turns)
     if history is own:
-        return search_passages(
-            request, history, stop, range(shown, stop), 2 * plan.recall, range(latest, stop)
-        )
+        return _Searched(history, stop, window, last, latest)
     # Among all the user's sessions, the current turn comes last unless another has been written to since.
-    hidden = [history.positions[entry.key] for entry in own.entries[shown:] if entry.key in history.positions]
     size, current = len(history.entries), {entry.key for entry in request.turn}
     while size and history.entries[size - 1].key in current:
         size -= 1
-    return search_passages(request, history, size, [p for p in hidden if p < size], 2 * plan.recall)
 
+    def moved(positions: range) -> set[int]:
+        found = (history.positions.get(own.entries[position].key, size) for position in positions)
+        return {position for position in found if position < size}
 
-def _window_tokens(request: BuildRequest, plan: Plan) -> int:
-    offsets = request.history.offsets()
-    return offsets[request.turn_start] - offsets[plan.start] + sum([entry.tokens for entry in request.turn])
-
-
-def _quoted(request: BuildRequest, plan: Plan, history: SceneHistory) -> dict[int, Block]:
-    """The blocks of short messages, by place. Quoted whole, they read the same for every question."""
-    reader = None if history is request.history else (request.session_id, request.policy.redact)
-    wording = (history.revision, request.labels["language"], reader, _excerpt_tokens(plan, is_hit=False))
-    return history.cached_table("recalled", wording)
-
-
-def _block(
-    request: BuildRequest,
-    plan: Plan,
-    history: SceneHistory,
-    position: int,
-    ranking: Ranking,
-    quoted: dict[int, Block],
-) -> Block:
-    if position in quoted:
-        return quoted[position]
-    whole = history.entries[position].line_tokens + _ANNOTATION_TOKENS
-    if _ANNOTATION_TOKENS < whole <= _excerpt_tokens(plan, is_hit=False):
-        quoted[position] = message_block(request, history, position, "recalled", whole)
-        return quoted[position]
-    limit = _excerpt_tokens(plan, is_hit=any(m.is_hit and m.position == position for m in ranking.matches))
-    return message_block(request, history, position, "recalled", limit, ranking.weights)
-
-
-def _excerpt_tokens(plan: Plan, *, is_hit: bool) -> int:
-    return max(_LEAST_EXCERPT, _usual(plan) * 2 // 3 if is_hit else _usual(plan) // 6)
-
-
-def _usual(plan: Plan) -> int:
-    return min(plan.recall * 5 // 6, 1500)
+    around = moved(latest)
+    latest = range(min(around), max(around) + 1) if around else range(0)
+    return _Searched(history, size, moved(window), moved(last), latest)

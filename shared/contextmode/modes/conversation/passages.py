@@ -1,0 +1,174 @@
+"""Recalled passages: taking as many as fit, and quoting those of one message together."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from contextmode.assemble.shrink import shortened_note
+from contextmode.blocks import Block
+from contextmode.modes import annotations
+from contextmode.modes.fact_blocks import Style
+from contextmode.modes.quotations import call_of, date_heading, message_block
+from contextmode.modes.request import BuildRequest
+from contextmode.recall.passages import quote_spans, readable, searchable_text, unpack_passages
+from contextmode.recall.rank import Match, Ranking
+from contextmode.text.quoting import spoken_line
+from contextmode.view.history import CacheKey, SceneHistory
+
+# What quoting costs beside the text, in tokens: a note that the message was shortened, and a date.
+_NOTE, _DATE = 14, 12
+# A line of no more tokens than this is "Continue" or "OK.", and says nothing unless it is a hit or an answer.
+_BARE_TOKENS = 6
+# A question this likely to be needed brings its answer at once. The others do if room is left at the end.
+_BRINGS_ITS_ANSWER = 0.3
+# So does one of no more tokens than this, which says nothing by itself.
+_SHORT_QUESTION = 20
+# The blocks of so many whole messages are kept between builds: those of a few large prompts.
+_CACHED_BLOCKS = 4000
+
+
+@dataclass(frozen=True, slots=True)
+class _WholeBlocks(CacheKey[dict[int, Block]]):
+    """Blocks by position. A message that is quoted whole reads the same for every question."""
+
+    reader: str
+    style: Style
+    revision: int
+
+
+def passages_of(history: SceneHistory, position: int) -> Iterator[Match]:
+    """A message's passages in order, for when they are wanted whatever their words are."""
+    entry = history.entries[position]
+    length = max(1, len(searchable_text(entry.message)))
+    for start, end, *_ in unpack_passages(entry.passages):
+        yield Match(position, start, end, entry.tokens * (end - start) // length, 1.0, True)
+
+
+class Selection:
+    """The passages chosen for one prompt, by message, in the order that the messages were first chosen."""
+
+    def __init__(self, request: BuildRequest, history: SceneHistory, ranking: Ranking) -> None:
+        self._request, self._history, self._ranking = request, history, ranking
+        self._chosen: dict[int, list[Match]] = {}
+        self._texts: set[str] = set()
+        self._days: set[object] = set()
+        self._quoted: set[int] = set()
+        self.tokens = 0
+        self._probabilities: defaultdict[int, float] = defaultdict(float)
+        for match in ranking.matches:
+            self._probabilities[match.position] += match.probability
+
+    def take(self, matches: Iterable[Match], room: int, shown: Container[int]) -> list[Block]:
+        """Choose more passages, best first, within `room` tokens, and return a block for each new message.
+
+        Messages at the positions that are `shown` already are passed over, and so is a text that was said twice.
+        """
+        limit = self.tokens + room
+        for match in matches:
+            is_wanted = match.position not in shown and (match.is_hit or match.tokens > _BARE_TOKENS)
+            if is_wanted and self._add(match, limit):
+                self._complete(match.position, limit)
+                if match.probability >= _BRINGS_ITS_ANSWER or self._is_bare_question(match):
+                    self._add_answer(match.position, limit, shown)
+        for position in list(self._chosen):
+            self._add_answer(position, limit, shown)
+        new = [position for position in self._chosen if position not in self._quoted]
+        self._quoted.update(new)
+        return list(self._blocks(new))
+
+    def _add(self, match: Match, limit: int, *, is_answer: bool = False) -> bool:
+        if self.tokens + match.tokens > limit or match.position in self._quoted:
+            return False
+        message, others = self._history.entries[match.position].message, self._chosen.get(match.position, [])
+        text, day = searchable_text(message), message.at and message.at.date()
+        if any(other.start == match.start for other in others):
+            return False
+        passage, cost = text[match.start : match.end].strip(), match.tokens
+        if not others:
+            cost += _NOTE * (match.end - match.start < len(text)) + _DATE * (day not in self._days)
+        # "Yes" may answer two different questions.
+        if self.tokens + cost > limit or not passage or (passage in self._texts and not is_answer):
+            return False
+        self._chosen[match.position] = [*others, match]
+        self._texts.add(passage)
+        self._days.add(day)
+        self.tokens += cost
+        return True
+
+    def _complete(self, position: int, limit: int) -> None:
+        """Add the rest of a message whose share of the evidence is at least its share of the budget."""
+        entry, chosen = self._history.entries[position], self._chosen[position]
+        if len(chosen) > 1 or self._probabilities[position] * self._request.free < entry.tokens:
+            return
+        if self.tokens + entry.tokens - chosen[0].tokens <= limit:
+            rest = [match for match in passages_of(self._history, position) if match.start != chosen[0].start]
+            chosen += rest
+            self.tokens += sum(match.tokens for match in rest) - _NOTE * bool(rest)
+
+    def _is_bare_question(self, match: Match) -> bool:
+        """Whether a match only asks, and so tells the model nothing without its answer."""
+        text = self._history.entries[match.position].message.text
+        return match.tokens <= _SHORT_QUESTION and text.rstrip().endswith(("?", "？"))
+
+    def _add_answer(self, position: int, limit: int, shown: Container[int]) -> None:
+        """If a user's message was answered with more than "OK.", add the start of the final reply."""
+        history = self._history
+        asked = history.entries[position].message
+        if asked.role != "user" or self.tokens + _BARE_TOKENS > limit:
+            return
+        turn = history.turn_of(position)
+        last = (history.turn_starts[turn] if turn < len(history.turn_starts) else len(history.entries)) - 1
+        if history.entries[last].message.is_final_reply and last not in self._chosen and last not in shown:
+            answer = next(passages_of(history, last))
+            if answer.tokens > _BARE_TOKENS or asked.text.rstrip().endswith(("?", "？")):
+                self._add(answer, limit, is_answer=True)
+
+    def _blocks(self, positions: Iterable[int]) -> Iterator[Block]:
+        request, history = self._request, self._history
+        key = _WholeBlocks(request.session_id, Style.of(request), history.revision)
+        whole = history.cached(key, dict)
+        if len(whole) > _CACHED_BLOCKS:
+            whole.clear()
+        for position in positions:
+            matches, message = self._chosen[position], history.entries[position].message
+            if message.tool_calls or sum(m.end - m.start for m in matches) < len(searchable_text(message)):
+                yield self._part(matches)
+                continue
+            if position not in whole:
+                whole[position] = message_block(request, history, position, "recalled", sys.maxsize)
+            yield whole[position] if len(matches) == 1 else self._shrinkable(whole[position], matches)
+
+    def _part(self, matches: Sequence[Match]) -> Block:
+        """Some passages of one message, with a mark wherever anything is left out."""
+        request, history, position = self._request, self._history, matches[0].position
+        entry = history.entries[position]
+        message, text = entry.message, searchable_text(entry.message)
+        is_mine = entry.key[0] == request.session_id
+        if not is_mine and request.mask(text) != text:
+            # Masking moves the passages, so the masked text is searched afresh.
+            limit = sum(match.tokens for match in matches) + _NOTE
+            return message_block(request, history, position, "recalled", limit, self._ranking.weights)
+        quoted = quote_spans(text, [(match.start, match.end) for match in matches])
+        is_whole = quoted == text.strip()
+        note = "" if is_whole or not is_mine else shortened_note(entry)
+        changes = annotations.on_message(history, position, request.labels, request.session_id, request.mask)
+        speaker = call_of(history, position) if message.role == "tool" else message.speaker
+        if not is_mine:
+            speaker, changes = request.mask(speaker), request.mask(changes)
+        line = spoken_line(speaker, " ".join(filter(None, [readable(message, quoted), note, changes])))
+        block = Block("session" if is_mine else "inherit", line, message.priority, entry.scene, message.at)
+        block.tokens, block.section, block.order = request.tokenizer.count(line), "recalled", position
+        block.source = f"m{entry.seq}" if is_mine else f"session {entry.key[0]}"
+        block.heading, block.quotes = date_heading(request, message.at), entry.key
+        block.outcome = "kept" if is_whole else "shortened"
+        return self._shrinkable(block, matches)
+
+    def _shrinkable(self, block: Block, matches: Sequence[Match]) -> Block:
+        """The block, able to give up its worst passages if the packer has less room than was expected."""
+
+        def shrink(limit: int) -> Block | None:
+            fewer = (self._part(matches[:count]) for count in range(len(matches) - 1, 0, -1))
+            return next((smaller for smaller in fewer if smaller.tokens <= limit), None)
+
+        return replace(block, shrink=shrink)
