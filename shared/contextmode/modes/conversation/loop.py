@@ -30,7 +30,7 @@ _STEPS_FREED = 5
 _RECENT_STEPS = 16
 # That is at least and at most these shares of the room. Freeing less costs more in the provider's cache, and
 # freeing more loses what the agent is working with.
-_LEAST_FREED, _MOST_FREED = 0.35, 0.55
+_LEAST_FREED, _MOST_FREED = 0.25, 0.55
 # Under a small budget the second matters more. So no more than the first share is freed up to the first budget,
 # and the bound rises to the second share at the second.
 _BUDGETS, _FREED_BY_BUDGET = (8000, 16_000), (0.2, _MOST_FREED)
