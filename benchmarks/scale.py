@@ -71,7 +71,7 @@ def long_session(bench: Bench) -> Iterator[str]:
     ):
         (small, script), (large, _) = (speed.conversation(bench.data, text, size) for size in (1000, 100_000))
         start = speed.SYSTEMS[system]
-        systems = {"small": start(small, BUDGET), "large": start(large, BUDGET)}
+        systems = {"small": start(small, BUDGET, None), "large": start(large, BUDGET, None)}
         short, long = map(median, speed.interleaved(systems, script, TURNS).values())
         yield f"100,000 messages, {system}, {text}: {long:.2f} ms, {long / short:.1f}x the {short:.2f} ms at 1,000"
 

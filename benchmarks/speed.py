@@ -1,13 +1,14 @@
-"""Speed: the median time of one turn through each interface, beside the peers in the same run.
+"""Speed: the median time of one turn through each interface, on a SQLite file, beside the peers in the same run.
 
-python -m benchmarks.speed DATA_DIR [--text chat questions chinese] [--sizes 100 1000 10000]
+python -m benchmarks.speed DATA_DIR [--text chat questions chinese] [--cases MESSAGES:BUDGET ...]
 """
 
 import argparse
 import random
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from pathlib import Path
 from statistics import fmean, median
 
@@ -16,20 +17,20 @@ from benchmarks.suites import crosswoz, locomo
 from benchmarks.turns import Start, Turn
 
 SYSTEMS: dict[str, Start] = {
-    "core": turns.core,
+    "prepare and record": turns.graph_node,
     "middleware": turns.middleware,
     "chat history": turns.chat_history,
+    "trim_messages": turns.trim_exact,
     "llamaindex plugin": turns.llamaindex_plugin,
-    "trim_messages, exact": turns.trim_exact,
-    "trim_messages, estimate": turns.trim_estimate,
     "llamaindex Memory": turns.llamaindex_memory,
+    "core": turns.core,
 }
 PEERS = {
-    "core": ("trim_messages, exact", "llamaindex Memory"),
-    "middleware": ("trim_messages, exact",),
-    "chat history": ("trim_messages, exact",),
-    "llamaindex plugin": ("llamaindex Memory",),
+    **dict.fromkeys(("prepare and record", "middleware", "chat history"), "trim_messages"),
+    "llamaindex plugin": "llamaindex Memory",
 }
+TARGETS = {"100:4000": 2, "1000:4000": 3, "1000:16000": 5, "5000:32000": 8}
+"""How many times as fast as its peer a plugin should be, by messages and budget."""
 TEXTS = ("chat", "questions", "chinese")
 _WARM_UP = 3
 
@@ -65,23 +66,23 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path, help="the folder of data sets")
-    parser.add_argument("--text", nargs="+", choices=TEXTS, default=list(TEXTS))
-    parser.add_argument("--sizes", nargs="+", type=int, default=[100, 1000, 10_000])
-    parser.add_argument("--budget", type=int, default=4000)
-    parser.add_argument("--turns", type=int, default=40)
+    parser.add_argument("--text", nargs="+", choices=TEXTS, default=["chat"])
+    parser.add_argument("--cases", nargs="+", default=list(TARGETS))
+    parser.add_argument("--turns", type=int, default=60)
     options = parser.parse_args()
-    for text in options.text:
-        for size in options.sizes:
-            history, script = conversation(options.data, text, size)
-            systems = {name: start(history, options.budget) for name, start in SYSTEMS.items()}
+    for text, case in product(options.text, options.cases):
+        size, budget = map(int, case.split(":"))
+        history, script = conversation(options.data, text, size)
+        with tempfile.TemporaryDirectory() as folder:
+            systems = {name: start(history, budget, Path(folder, name)) for name, start in SYSTEMS.items()}
             times = interleaved(systems, script, options.turns)
-            print(
-                f"\n{text}, {size} messages, budget {options.budget}: median and mean ms, and speed against the peer"
-            )
-            for name, taken in times.items():
-                peer = min((median(times[peer]) for peer in PEERS.get(name, ())), default=None)
-                ratio = f"{peer / median(taken):.1f}x" if peer else ""
-                print(f"  {name:<26}{median(taken):>8.2f}{fmean(taken):>8.2f}{ratio:>8}", flush=True)
+        target = f", target {TARGETS[case]}x" if case in TARGETS else ""
+        print(
+            f"\n{text}, {size} messages, budget {budget}{target}: median and mean ms, and speed against the peer"
+        )
+        for name, taken in times.items():
+            ratio = f"{median(times[PEERS[name]]) / median(taken):.1f}x" if name in PEERS else ""
+            print(f"  {name:<26}{median(taken):>8.2f}{fmean(taken):>8.2f}{ratio:>8}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """One turn of a chat through each interface, ours and the peers': add the question, build, add the reply."""
 
 import asyncio
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,19 +9,18 @@ import tiktoken
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, trim_messages
-from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.runnables.config import var_child_runnable_config
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import Memory
 
 from contextmode import ContextMode, Policy, Session
 from contextmode.text.tokens import load_tokenizer
-from langchain_contextmode import ContextModeChatMessageHistory, ContextModeMiddleware
+from langchain_contextmode import ContextModeChatMessageHistory, ContextModeMiddleware, prepare, record
 from llamaindex_contextmode import ContextModeMemory
 
 Turn = Callable[[str, str], object]
-Start = Callable[[Sequence[str], int], Turn]
-"""From a history's texts and a budget to a function that takes one more turn."""
+Start = Callable[[Sequence[str], int, Any], Turn]
+"""From a history's texts, a budget and a store to a function that takes one more turn."""
 
 _ROLES = ("user", "assistant")
 
@@ -30,7 +30,7 @@ def as_dicts(texts: Sequence[str]) -> list[dict[str, Any]]:
 
 
 def loaded_session(texts: Sequence[str], budget: int, store: Any = None, **options: Any) -> Session:
-    session = ContextMode(store, policy=Policy(max_tokens=budget)).session("chat", **options)
+    session = _memory(budget, store).session("chat", **options)
     session.extend(as_dicts(texts))
     return session
 
@@ -44,13 +44,26 @@ def on_session(session: Session) -> Turn:
     return turn
 
 
-def core(texts: Sequence[str], budget: int) -> Turn:
-    return on_session(loaded_session(texts, budget))
+def core(texts: Sequence[str], budget: int, store: Any = None) -> Turn:
+    return on_session(loaded_session(texts, budget, store))
 
 
-def middleware(texts: Sequence[str], budget: int) -> Turn:
+def graph_node(texts: Sequence[str], budget: int, store: Any = None) -> Turn:
+    memory, history = _memory(budget, store), _langchain_messages(texts)
+    config: Any = {"configurable": {"thread_id": "chat"}}
+
+    def turn(question: str, reply: str) -> None:
+        history.append(HumanMessage(question))
+        prepare(memory, history, config)
+        history.append(AIMessage(reply))
+        record(memory, history, config)
+
+    return turn
+
+
+def middleware(texts: Sequence[str], budget: int, store: Any = None) -> Turn:
     """The hook as an agent calls it, with the whole list each time, but without the graph around it."""
-    hook, history, state = ContextModeMiddleware(max_tokens=budget), _langchain_messages(texts), {}
+    hook, history, state = ContextModeMiddleware(_memory(budget, store)), _langchain_messages(texts), {}
     model = FakeListChatModel(responses=[""])
 
     def turn(question: str, reply: str) -> None:
@@ -66,8 +79,8 @@ def middleware(texts: Sequence[str], budget: int) -> Turn:
     return turn
 
 
-def chat_history(texts: Sequence[str], budget: int) -> Turn:
-    history = ContextModeChatMessageHistory(loaded_session(texts, budget))
+def chat_history(texts: Sequence[str], budget: int, store: Any = None) -> Turn:
+    history = ContextModeChatMessageHistory(loaded_session(texts, budget, store))
 
     def turn(question: str, reply: str) -> None:
         assert history.messages
@@ -76,8 +89,8 @@ def chat_history(texts: Sequence[str], budget: int) -> Turn:
     return turn
 
 
-def llamaindex_plugin(texts: Sequence[str], budget: int) -> Turn:
-    memory = ContextModeMemory.from_session(loaded_session(texts, budget))
+def llamaindex_plugin(texts: Sequence[str], budget: int, store: Any = None) -> Turn:
+    memory = ContextModeMemory.from_session(loaded_session(texts, budget, store))
 
     def turn(question: str, reply: str) -> None:
         memory.put(ChatMessage(role="user", content=question))
@@ -87,18 +100,16 @@ def llamaindex_plugin(texts: Sequence[str], budget: int) -> Turn:
     return turn
 
 
-def trim_exact(texts: Sequence[str], budget: int) -> Turn:
+def trim_exact(texts: Sequence[str], budget: int, store: Any = None) -> Turn:
     encode = tiktoken.get_encoding(load_tokenizer().name).encode_ordinary
     return _trim(texts, budget, lambda messages: sum(len(encode(m.content)) + 3 for m in messages))
 
 
-def trim_estimate(texts: Sequence[str], budget: int) -> Turn:
-    return _trim(texts, budget, count_tokens_approximately)
-
-
-def llamaindex_memory(texts: Sequence[str], budget: int) -> Turn:
+def llamaindex_memory(texts: Sequence[str], budget: int, store: Any = None) -> Turn:
     """Through its async methods on one loop, which is its fastest form."""
-    memory, loop = Memory.from_defaults(session_id="chat", token_limit=budget), asyncio.new_event_loop()
+    url = f"sqlite+aiosqlite:///{store or ':memory:'}"
+    memory = Memory.from_defaults(session_id="chat", token_limit=budget, async_database_uri=url)
+    loop = asyncio.new_event_loop()
     messages = [ChatMessage(**message) for message in as_dicts(texts)]
     for start in range(0, len(messages), 50):
         loop.run_until_complete(memory.aput_messages(messages[start : start + 50]))
@@ -109,6 +120,10 @@ def llamaindex_memory(texts: Sequence[str], budget: int) -> Turn:
         await memory.aput(ChatMessage(role="assistant", content=reply))
 
     return lambda question, reply: loop.run_until_complete(turn(question, reply))
+
+
+def _memory(budget: int, store: Any) -> ContextMode:
+    return ContextMode(store, policy=Policy(max_tokens=budget), namespace=uuid.uuid4().hex)
 
 
 def _trim(texts: Sequence[str], budget: int, counter: Callable[[Any], int]) -> Turn:
