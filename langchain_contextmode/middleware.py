@@ -181,7 +181,7 @@ def _is_overflow(error: Exception) -> bool:
 
 def _before_clearing(request: ModelRequest[Any]) -> list[AnyMessage]:
     """The request's messages, with the results back that a `ContextEditingMiddleware` before ours has cleared."""
-    originals: list[AnyMessage] = request.state["messages"]
+    originals: list[AnyMessage] = request.state.get("messages", [])
     if request.messages is originals:
         return originals
     by_id = {message.id: message for message in originals}
