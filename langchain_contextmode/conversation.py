@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
-from contextmode import Document, Host, Message, Prompt, Session
+from contextmode import Document, Message, Prompt, Session
 from contextmode.adapters import (
     UNSEEN_REQUEST,
     KeptList,
@@ -36,6 +36,7 @@ from langchain_contextmode.inbound import (
 )
 from langchain_contextmode.outbound import from_prompt, with_host_system
 from langchain_contextmode.placement import NOWHERE, Placement, Placer
+from langchain_contextmode.tracing import traced_host
 
 _NO_ID = "Nothing is stored: this call names no conversation. Pass {'configurable': {'thread_id': '...'}}."
 
@@ -77,7 +78,7 @@ class GraphCall:
         """Return the messages to send, the system message first, and the prompt that they came from."""
         text = to_core(system).text if system else ""
         options["documents"] = to_core_documents(options.get("documents"), self._summaries)
-        options |= {"tools": tools, "host": Host(text, system_updates=self._system_updates)}
+        options |= {"tools": tools, "host": traced_host(text, system_updates=self._system_updates)}
         # A list that ends in a reply, as when another agent has just spoken, is served as it stands.
         question = to_core(self._question) if self._question and not self._is_answered() else None
         prompt = self._session and build_from_list(self._session, self._list(), question, **options)

@@ -7,7 +7,7 @@ from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import ensure_config
 
-from contextmode import Host, InputError, Prompt, Session
+from contextmode import InputError, Prompt, Session
 from contextmode.adapters import (
     LABELS,
     Source,
@@ -24,8 +24,9 @@ from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.inbound import as_langchain, said_now, to_core
 from langchain_contextmode.outbound import from_core, from_prompt
 from langchain_contextmode.providers import for_provider, model_of
+from langchain_contextmode.tracing import traced_host
 
-TEMPLATE_HOST = Host(owns_system=True, adds_question=True)
+TEMPLATE_HOST = traced_host(owns_system=True, adds_question=True)
 """A prompt template has a system message of its own before the history, and the question after it."""
 
 _NO_RESULT = [labels["no_result"] for labels in LABELS.values()]

@@ -9,7 +9,7 @@ from langchain_core.runnables import ConfigurableFieldSpec, Runnable, RunnableCo
 from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
 from langchain_core.runnables.utils import get_unique_config_specs
 
-from contextmode import ContextMode, Host, InputError, Message, Session
+from contextmode import ContextMode, InputError, Message, Session
 from contextmode.adapters import Setup, in_turn, is_unanswered, store_cutting, to_async
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.identity import Identify, call_options, read_identity
@@ -18,6 +18,7 @@ from langchain_contextmode.outbound import as_blocks, from_prompt, shown_turn, w
 from langchain_contextmode.providers import for_provider, model_of
 from langchain_contextmode.schemas import bound_schemas
 from langchain_contextmode.shapes import Templates, input_key_of, input_messages, is_content, output_messages
+from langchain_contextmode.tracing import traced_host
 
 
 def with_context(
@@ -159,7 +160,7 @@ class RunnableWithContext(Runnable[Any, Any]):
         is_apart = history_key is not None and question is not None
         owns_system = system is None and (history_key is not None or self._templates.has_system)
         own = self._templates.own_messages({} if key is None else value, (key, history_key))
-        host = Host(
+        host = traced_host(
             to_core(system).text if system else "", owns_system, is_apart, added=[m.text for m in own]
         )
         prompt = session.build(question, host=host, model=self._model, **options)

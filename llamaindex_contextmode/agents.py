@@ -14,12 +14,13 @@ from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 from llama_index.core.llms import LLM
 from llama_index.core.memory import BaseMemory
 
-from contextmode import Host, InputError, Message, Prompt, Session
+from contextmode import InputError, Message, Prompt, Session
 from contextmode.adapters import to_async
 from llamaindex_contextmode.inbound import as_tool_step, to_messages
 from llamaindex_contextmode.memory import ContextModeMemory
 from llamaindex_contextmode.outbound import from_prompt, to_chat_message
 from llamaindex_contextmode.providers import breakpoint_options
+from llamaindex_contextmode.tracing import traced_host
 from llamaindex_contextmode.usage import note_request
 
 _RETRY_KEY = "contextmode_retry_messages"
@@ -138,7 +139,7 @@ async def _history(
     before, after = ("", "") if pending else await to_async(_state_around)(llm_input[-1], session)
     added = [before, after, *(message.content or "" for message in system)]
     options = memory.build_options(
-        tools=tools, model=llm, host=Host(owns_system=True, pending=pending, added=added)
+        tools=tools, model=llm, host=traced_host(owns_system=True, pending=pending, added=added)
     )
     prompt = await to_async(memory.build)(memory.running_turn(), **options)
     history = await to_async(from_prompt)(prompt)

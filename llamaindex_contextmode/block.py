@@ -8,12 +8,13 @@ from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 from llama_index.core.memory import BaseMemoryBlock
 from pydantic import PrivateAttr
 
-from contextmode import ContextMode, Host, InputError, Prompt, Session
+from contextmode import ContextMode, InputError, Prompt, Session
 from contextmode.adapters import Setup, spoken_line, take_build_options, to_async
 from llamaindex_contextmode.documents import as_documents
 from llamaindex_contextmode.inbound import to_messages
 from llamaindex_contextmode.options import in_our_terms
 from llamaindex_contextmode.outbound import from_prompt
+from llamaindex_contextmode.tracing import traced_host
 
 _SESSION_KEY = "session_id"
 _FIELDS = ("name", "description", "priority", "accept_short_term_memory")
@@ -75,7 +76,7 @@ class ContextModeMemoryBlock(BaseMemoryBlock[Any]):
     def _recall(self, session_id: str | None, window: Sequence[ChatMessage], **options: Any) -> Any:
         session = self.session(session_id)
         question = next((m.content for m in reversed(window) if m.role == MessageRole.USER), None)
-        host = Host(owns_system=True, adds_question=True)
+        host = traced_host(owns_system=True, adds_question=True)
         prompt = session.build(question, host=host, **options)
         if window and window[0].role == MessageRole.SYSTEM:
             # Messages would go in front of this one, which must stay first.

@@ -14,7 +14,7 @@ from llama_index.core.llms import LLM
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import NodeWithScore
 
-from contextmode import Host, InputError, Session
+from contextmode import InputError, Session
 from contextmode.adapters import (
     follow_up_queries,
     in_turn,
@@ -29,6 +29,7 @@ from llamaindex_contextmode.inbound import to_message
 from llamaindex_contextmode.memory import ContextModeMemory
 from llamaindex_contextmode.outbound import from_prompt, to_chat_message
 from llamaindex_contextmode.providers import breakpoint_options, model_of
+from llamaindex_contextmode.tracing import traced_host
 
 
 @dataclass(frozen=True)
@@ -192,7 +193,7 @@ class ContextModeChatEngine(BaseChatEngine):
         self, session: Session, question: str, found: list[list[NodeWithScore]], **options: Any
     ) -> _Call:
         nodes = list({node.node_id: node for node in _in_turns(found)}.values())
-        options |= {"host": Host(self._system_prompt), "model": self._model}
+        options |= {"host": traced_host(self._system_prompt), "model": self._model}
         if self._retriever:
             # Two queries' scores share no scale, so they are passed on only where there is a floor to apply.
             is_scored = len(found) == 1 or session.policy.min_score is not None

@@ -14,7 +14,7 @@ from llama_index.core.instrumentation.span import active_span_id
 from llama_index.core.memory import BaseMemory
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
-from contextmode import ContextMode, Host, InputError, Message, Prompt, Session
+from contextmode import ContextMode, InputError, Message, Prompt, Session
 from contextmode.adapters import (
     BUILD_OPTIONS,
     MESSAGE_OVERHEAD,
@@ -39,6 +39,7 @@ from llamaindex_contextmode.inbound import quotes_a_tool, to_message, to_message
 from llamaindex_contextmode.options import in_our_terms
 from llamaindex_contextmode.outbound import from_prompt, to_chat_message
 from llamaindex_contextmode.providers import model_of
+from llamaindex_contextmode.tracing import traced_host
 
 _ENGINE_SPAN = re.compile(r".*\.a?(?:stream_)?chat-")
 """LlamaIndex names the span of a chat engine's call by its method, as in "ContextChatEngine.achat-<uuid>"."""
@@ -220,7 +221,7 @@ class ContextModeMemory(BaseMemory):
         if not (turn and turn.said) or is_unanswered(self.session, turn.said[0]):
             return self.session.build(**options)
         # Another call's turn has been stored since, or the session was erased.
-        host = options.get("host", Host())
+        host = options.get("host", traced_host())
         options["host"] = replace(host, pending=[*turn.said[1:], *host.pending])
         return self.session.build(turn.said[0], **options)
 
@@ -243,7 +244,9 @@ class ContextModeMemory(BaseMemory):
         # An engine that passes the question adds it itself. An agent passes the one that it has put.
         is_put = not is_engine and question is not None and self._is_put(question, turn)
         adds_question = question is not None and not is_put
-        options["host"] = Host(owns_system=True, adds_question=adds_question)
+        # An agent reads its memory once more after its final reply, when no model call follows.
+        is_sent = bool(question or turn or not active_span_id.get() or open_turn(self.session))
+        options["host"] = traced_host(owns_system=True, adds_question=adds_question, is_sent=is_sent)
         if adds_question:
             session = turn.handle(self.session) if turn else self.session
             prompt = session.build(

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from contextmode import ContextMode, Session
+from contextmode import ContextMode, Policy, Session
 from langchain_contextmode import aprepare, prepare
 from llamaindex_contextmode import ContextModeMemory
 from tests.langchain import hosts
-from tests.langchain.fakes import Model
+from tests.langchain.fakes import Model, filler
 
 PATIENCE = 60
 FARE = "The ferry costs 45 kroner."
@@ -127,3 +127,16 @@ def test_an_async_method_shows_its_real_signature(plain, asynchronous):
     assert inspect.signature(asynchronous) == inspect.signature(plain)
     assert asynchronous.__name__ == f"a{plain.__name__}"
     assert inspect.getdoc(plain) in asynchronous.__doc__
+
+
+@pytest.mark.parametrize("role", ["embedder", "reranker"])
+async def test_an_async_embedder_or_reranker_may_use_the_session(open_memory, role):
+    async def model(*given):
+        assert await memory.session("chat").atranscript(limit=1)
+        return [[1.0, len(text)] for text in given[0]] if role == "embedder" else [1.0] * len(given[1])
+
+    memory = open_memory(policy=Policy(max_tokens=500, query_timeout=PATIENCE), **{role: model})
+    memory.session("chat").extend([*filler(1, FARE), *filler(40)])
+    prompt = await asyncio.wait_for(memory.session("chat").abuild("What does the ferry cost?"), PATIENCE / 2)
+    assert prompt.find(FARE)
+    assert prompt.notes == []

@@ -14,6 +14,7 @@ from contextmode.providers.caching import cache_points
 from contextmode.providers.formats import to_anthropic, with_marks
 from contextmode.providers.models import CacheRule
 from contextmode.providers.receipts import Sent
+from contextmode.view.unstored import HelperCall
 
 Verdict = Literal["here", "outranked", "masked", "retired", "another scene", "never stored"]
 
@@ -49,6 +50,8 @@ class Prompt:
     tool_tokens: int
     notes: list[str]
     """What else bore on the result, such as a helper that failed."""
+    helper_calls: list[HelperCall] = field(default_factory=list)
+    """The `llm`'s calls for this session that have ended in this process since its last prompt."""
     _conversation_length: int = field(kw_only=True)
     sent: Sent = field(kw_only=True)
     """For plugins: the request as its provider will see it."""
@@ -115,8 +118,8 @@ class Prompt:
                     return Finding("outranked", f"{block.source} is here, but was shortened to fit")
         return finding
 
-    def trace(self) -> Trace:
-        """What `explain` prints and a notebook draws, with secrets masked."""
+    def trace(self, *, with_whole_blocks: bool = True) -> Trace:
+        """What `explain` prints and a notebook draws, with secrets masked. Masking is most of its cost."""
         by_block = {decision.block: decision for decision in self.decisions}
         dropped = [d for d in self.decisions if d.outcome == "dropped" and d.reason != ALREADY_SHOWN]
         # Every constraint that was left out is listed; a long tail of weak matches is only counted.
@@ -128,7 +131,11 @@ class Prompt:
             self.reserved,
             self.sections,
             notes=list(map(self._mask, self.notes)),
-            kept=[self._row(by_block[block]) for block in self.blocks],
+            kept=[
+                self._row(by_block[block])
+                for block in self.blocks
+                if with_whole_blocks or block.outcome != "kept"
+            ],
             left_out=list(map(self._row, listed)),
             unlisted=len(dropped) - len(listed),
         )

@@ -1,5 +1,6 @@
 """Having the `llm` write summaries and find facts, checking what it wrote, and storing what passes."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -25,7 +26,7 @@ from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
 from contextmode.view.stretches import summarise
-from contextmode.view.unstored import Retry
+from contextmode.view.unstored import HelperCall, Retry
 from contextmode.write.batch import Batch
 
 # The length that is asked for, and the length at which a summary is refused: models overshoot, above all in Chinese.
@@ -60,6 +61,7 @@ class Helper:
     policy: Policy
     mask: Callable[[str], str]
     _calls: int = 0
+    _job: str = ""
 
     def step(self) -> bool:
         """Do the next job, or wait a little for the worker that is doing it. False if there is none."""
@@ -78,7 +80,7 @@ class Helper:
             job = self._next_job(view)
         if job is None:
             return False
-        self._calls = 0
+        self._calls, self._job = 0, job.kind
         records: list[Record] | None = None
         note = Helped(job.kind, calls=0)
         is_final = True
@@ -213,12 +215,22 @@ class Helper:
             {"role": "user", "content": f"<conversation>\n{text.rstrip()}\n</conversation>"},
         ]
         self._calls += 1
-        self.meter.helper_called(sum(self.tokenizer.count(message["content"]) for message in messages))
+        sent, started = (
+            sum(self.tokenizer.count(message["content"]) for message in messages),
+            time.monotonic(),
+        )
+        self.meter.helper_called(sent)
+        reply, failure = None, None
         try:
             reply = start(lambda: self.llm(messages)).result(self.policy.helper_timeout)
         except Exception as error:
-            raise _Unavailable(describe(error)) from None
+            failure = describe(error)
+        received = self.tokenizer.count(reply) if isinstance(reply, str) else 0
+        self.meter.helper_replied(received)
+        call = HelperCall(self._job, sent, received, round(time.monotonic() - started, 3), failure)
+        self.views.peek(self.address).unstored.helper_calls.append(call)
+        if failure:
+            raise _Unavailable(failure)
         if not isinstance(reply, str):
             raise Rejected(f"the reply was {type(reply).__name__}, not text")
-        self.meter.helper_replied(self.tokenizer.count(reply))
         return reply.strip()

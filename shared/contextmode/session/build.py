@@ -1,7 +1,5 @@
 """Gathering what a build reads, and what happens once it is done."""
 
-import json
-import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -16,16 +14,17 @@ from contextmode.assemble.turns import unstored_entries
 from contextmode.board import Board
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
-from contextmode.helpers.embeddings import Vector
 from contextmode.messages import Message, as_time
 from contextmode.modes.compose import compose
 from contextmode.modes.quotations import day_name
-from contextmode.modes.request import BuildRequest
+from contextmode.modes.request import BuildRequest, Document
 from contextmode.providers.models import Model
 from contextmode.runtime import Scope
+from contextmode.session.consulting import Consultation
 from contextmode.session.documents import gather_documents
 from contextmode.session.host import Host
 from contextmode.session.lookup import locate
+from contextmode.session.reporting import report
 from contextmode.session.sending import Sending
 from contextmode.store.address import as_name
 from contextmode.text.quoting import LABELS, Labels
@@ -34,11 +33,7 @@ from contextmode.text.written_calls import is_output
 from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
-from contextmode.view.timeline import Timeline
-from contextmode.view.unstored import Embedded
 from contextmode.write.overlap import is_same
-
-logger = logging.getLogger("contextmode")
 
 
 class ReplyOptions(TypedDict, total=False):
@@ -79,14 +74,39 @@ def build(
     model = Model.of(options.get("model"))
     if model.window:
         scope = replace(scope, policy=model.with_default_budget(scope.policy))
+    scope.runtime.registry.check(switches := options.get("modes") or {})
+    documents = gather_documents(scope, question, options.get("documents"), switches.get("retrieval"))
+    consultation = Consultation(scope)
+    attempt = partial(
+        _assemble, scope, boards, question, options, model, documents, consultation, store_first
+    )
+    host = options.get("host", _PLAIN_HOST)
+    if not host.is_sent:
+        return consultation.run(attempt)
+    prompt = host.tracer(partial(consultation.run, attempt))
+    scope.runtime.meter.built(prompt.tokens, time.perf_counter() - started)
+    report(scope, prompt)
+    scope.wake_helpers()
+    return prompt
+
+
+def _assemble(
+    scope: Scope,
+    boards: Sequence[Board],
+    question: Message | None,
+    options: BuildOptions,
+    model: Model,
+    documents: Sequence[Document],
+    consultation: Consultation,
+    store_first: Callable[[], object] | None,
+) -> Prompt:
+    """The part of a build that reads the session, and so holds its lock."""
     runtime, policy, address = scope.runtime, scope.policy, scope.address
     host, reserve = options.get("host", _PLAIN_HOST), options.get("reserve", 0)
-    runtime.registry.check(switches := options.get("modes") or {})
-    documents = gather_documents(scope, question, options.get("documents"), switches.get("retrieval"))
     with scope.read() as view:
         if store_first:
             store_first()
-        switches = {**view.modes, **switches}
+        switches = {**view.modes, **(options.get("modes") or {})}
         inherits = policy.inherit and switches.get("inherit", True)
         turn_start, turn = _current_turn(scope, view.history(scope.scene), question, host)
         clock = view.clock
@@ -101,7 +121,7 @@ def build(
             history = view.history(scope.scene)
             if user and view.clock != clock:  # Reading it brought the session's own view on.
                 turn_start, turn = _current_turn(scope, history, question, host)
-            notes = _notes(scope, view)
+            notes = _notes(scope, view) + consultation.notes
             request = BuildRequest(
                 question=text,
                 session_id=address.session_id,
@@ -124,14 +144,14 @@ def build(
                 user=user,
                 mask=scope.redactor.mask,
                 inherits=inherits,
-                embed=partial(_embed, scope, view, user, notes) if runtime.semantics.embedder else None,
-                rerank=partial(_rerank, scope, notes) if runtime.semantics.reranker else None,
+                embed=partial(consultation.vector, view, user) if runtime.semantics.embedder else None,
+                rerank=consultation.scores if runtime.semantics.reranker else None,
                 notes=notes,
             )
             sending = Sending(request, host, model, options.get("tools"))
             composer = partial(compose, runtime.registry, switches, _layout(request, host))
             rendered, packing, sent = sending.compose(composer, reserve)
-        prompt = view.unstored.last_prompts[scope.scene] = Prompt(
+        prompt = Prompt(
             messages=rendered.messages,
             tokens=rendered.tokens + sending.tool_tokens,
             max_tokens=policy.max_tokens,
@@ -145,9 +165,9 @@ def build(
             _locate=partial(locate, scope, text),
             _mask=scope.redactor.mask,
         )
-    runtime.meter.built(prompt.tokens, time.perf_counter() - started)
-    _report(scope, prompt)
-    scope.wake_helpers()
+        if host.is_sent:
+            view.unstored.last_prompts[scope.scene] = prompt
+            prompt.helper_calls, view.unstored.helper_calls = view.unstored.helper_calls, []
     return prompt
 
 
@@ -224,45 +244,3 @@ def _notes(scope: Scope, view: SessionView) -> list[str]:
         instead = "Extracts stand in for it." if job == "summary" else "The rules' facts stand."
         notes.append(f"The llm's latest {job} failed: {reason}. {instead}")
     return notes
-
-
-def _embed(
-    scope: Scope, view: SessionView, user: Timeline | None, notes: list[str], question: str
-) -> Vector | None:
-    semantics = scope.runtime.semantics
-    asked, vector = view.unstored.embedded or (None, None)
-    if asked != question or vector is None:
-        vector = semantics.embed_question(scope.redactor.mask(question), scope.policy, notes)
-        view.unstored.embedded = None if vector is None else Embedded(question, vector)
-    if semantics.probe is not None:
-        for timeline in filter(None, (view, user)):
-            timeline.adopt_vectors(semantics.probe)
-    return vector
-
-
-def _rerank(scope: Scope, notes: list[str], question: str, texts: list[str]) -> Sequence[float] | None:
-    mask = scope.redactor.mask
-    return scope.runtime.semantics.rerank(mask(question), list(map(mask, texts)), scope.policy, notes)
-
-
-def _report(scope: Scope, prompt: Prompt) -> None:
-    if scope.policy.debug:
-        sent = json.dumps(scope.redactor.mask_data(prompt.to_openai()), ensure_ascii=False, indent=1)
-        _debug_logger().info(
-            "Prompt for session %r:\n%s\n%s", scope.address.session_id, sent, prompt.explain()
-        )
-    if scope.runtime.on_trace:
-        try:
-            scope.runtime.on_trace(prompt)
-        except Exception:
-            logger.exception("on_trace failed")
-
-
-def _debug_logger() -> logging.Logger:
-    """Someone who sets `debug` wants to see the prompts, whether or not logging was set up."""
-    prompts = logger.getChild("prompts")
-    if not prompts.isEnabledFor(logging.INFO):
-        prompts.setLevel(logging.INFO)
-    if not prompts.hasHandlers():
-        prompts.addHandler(logging.StreamHandler())
-    return prompts

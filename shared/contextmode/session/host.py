@@ -1,8 +1,10 @@
 """What a plugin tells a build about the framework that will send the prompt."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from contextmode.assemble.prompt import Prompt
 from contextmode.messages import Message
 
 
@@ -22,3 +24,7 @@ class Host:
     """The text of each message that it will add, such as a template's. It counts against the budget."""
     system_updates: Sequence[tuple[str | None, Message]] = ()
     """System messages that must keep their place in the conversation, each with the id of the message before."""
+    tracer: Callable[[Callable[[], Prompt]], Prompt] = operator.call
+    """Runs the build, so that it can show in the framework's own tracing."""
+    is_sent: bool = True
+    """False for a prompt that is not meant for a model call, and so is neither traced, counted nor kept."""

@@ -35,6 +35,16 @@ class Retry(NamedTuple):
     turn: int = 0
 
 
+class HelperCall(NamedTuple):
+    """One call of the `llm`, and what it cost."""
+
+    job: str
+    input_tokens: int
+    output_tokens: int
+    seconds: float
+    failure: str | None = None
+
+
 class LastList(NamedTuple):
     """The list that a graph last sent, and the session's live messages and their number once it was stored."""
 
@@ -58,3 +68,5 @@ class Unstored:
     retries: dict[str, Retry] = field(default_factory=dict)
     """For each scene whose last `llm` job failed."""
     last_list: LastList | None = None
+    helper_calls: list[HelperCall] = field(default_factory=list)
+    """Those that no prompt has reported yet."""

@@ -4,10 +4,11 @@ A caller may keep a prompt as its history, and resend it. A user may also type a
 that must be stored whole. So text counts as ours only where the log, or the last prompt, shows that it is.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from contextmode.assemble.shrink import shortened_note
+from contextmode.assemble.shrink import SHORTENED
 from contextmode.assemble.typed_frames import marked_as_typed
 from contextmode.messages import Message, is_text_part
 from contextmode.text.quoting import LABELS, imitates_a_frame, strip_injected
@@ -19,13 +20,16 @@ _STARTS, _NO_RESULTS, _NOTED = (
 _NO_REPLIES, _PAUSES, _RESUMES = (
     {labels[name] for labels in LABELS.values()} for name in ("no_reply", "paused", "resume")
 )
-_NOTE_WITHIN_CHARS = 200
+_HANDLE = re.compile(rf"{re.escape(SHORTENED)}; handle (\w+)\]\Z")
+_NOTE_WITHIN_CHARS = 50
 """A shortened message says so at its end."""
 
 
 def own_words(sent: Sequence[Message], view: SessionView, scene: str) -> Sequence[Message]:
     """The list with each message as it was before a prompt framed or shortened it, and without our fillers."""
-    if not any(m.text.startswith(("<", "(", "（")) or m.text.endswith("]") for m in sent):
+    if not any(
+        m.text.startswith(("<", "(", "（")) or SHORTENED in m.text[-_NOTE_WITHIN_CHARS:] for m in sent
+    ):
         return sent
     stored = {entry.message.text for entry in view.live}
     prompt = view.unstored.last_prompts.get(scene)
@@ -80,10 +84,8 @@ def _as_stored(message: Message, view: SessionView) -> Message:
             typed = (entry.message for entry in view.live if imitates_a_frame(entry.message.text))
             if same := [each for each in typed if marked_as_typed(each, labels).text == message.text]:
                 return replace(same[0], id=message.id, native=None)
-    ending = message.text[-_NOTE_WITHIN_CHARS:]
-    for entry in view.live if ending.endswith("]") else ():
-        stored = entry.message
-        is_alike = (stored.role, stored.tool_call_id) == (message.role, message.tool_call_id)
-        if is_alike and ending.endswith(shortened_note(entry)):
-            return replace(stored, id=message.id, native=None)
+    handle = _HANDLE.search(message.text, max(0, len(message.text) - _NOTE_WITHIN_CHARS))
+    for entry in (entry for entry in view.live if entry.handle == handle[1]) if handle else ():
+        if (entry.message.role, entry.message.tool_call_id) == (message.role, message.tool_call_id):
+            return replace(entry.message, id=message.id, native=None)
     return message
