@@ -6,6 +6,7 @@ import numpy as np
 
 from contextmode.recall.corpus import CorpusSnapshot, Similarities
 from contextmode.recall.index import TERM, Positions, Scores, highest, totals
+from contextmode.recall.passages import english_length
 from contextmode.recall.query import Query
 from contextmode.recall.related import related_terms
 
@@ -22,6 +23,8 @@ _EXPANDED_WORDS, _RELATED_USES = 12, 60
 _SEEDS = 5
 # A search for passages like some others reads this many of their terms, and uses the best few.
 _TERMS_READ, _TERMS_USED = 400, 24
+# A longer message says for itself what it is about. In characters.
+_LONGEST_FOLLOW_UP = 100
 # A term that more passages hold leads everywhere.
 _COMMON = 300
 
@@ -78,7 +81,8 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
     second_hop = _like(corpus, seeds, words[seeds] ** 2, asked)
     second_hop *= best / scale / max(second_hop.max(), unique_word)
     second_hop[seeds] = best / scale
-    latest = np.array(corpus.passages_of(previous)[-_TERMS_READ:], np.intp)
+    may_lean = english_length(query.text) <= _LONGEST_FOLLOW_UP
+    latest = np.array(corpus.passages_of(previous)[-_TERMS_READ:] if may_lean else (), np.intp)
     like_previous = _like(corpus, latest, np.ones(len(latest)), {})
     like_previous /= max(like_previous.max(), unique_word)
     return Evidence(
@@ -98,7 +102,9 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
 
 def _like(corpus: CorpusSnapshot, seeds: Positions, shares: Scores, skipped: dict[int, float]) -> Scores:
     """How well each other passage matches the most telling terms of the seeds, which count by their shares."""
-    index, most = corpus.index, TERM.itemsize * (_TERMS_READ // max(1, len(seeds)))
+    if not len(seeds):
+        return np.zeros(corpus.index.size)
+    index, most = corpus.index, TERM.itemsize * (_TERMS_READ // len(seeds))
     texts = [corpus.terms[seed][:most] for seed in seeds.tolist()]
     lengths = np.array([len(text) // TERM.itemsize for text in texts], np.intp)
     terms, places = np.unique(np.frombuffer(b"".join(texts), TERM).astype(np.int64), return_inverse=True)

@@ -19,7 +19,6 @@ Features = dict[str, NDArray[Any]]
 # How much of a message's score comes from each of its neighbours, earliest first, and from itself. Earlier ones
 # count for more, since an answer follows its question.
 _NEARBY = np.array([0.4, 0.5, 0.7, 0.8, 1, 0.7, 0.5, 0.3, 0])
-_OFFSETS = np.arange(-REACH, REACH + 1)[:, None]
 # In the overall order, the neighbours' words count for this much beside a passage's own.
 _NEARBY_IN_ORDER = 0.6
 # A sitting opens with news. The effect has halved after this many messages.
@@ -39,10 +38,11 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
     messages = corpus.messages.take(position)
     words, related, from_user = evidence.words[chosen], evidence.related[chosen], messages["from_user"]
     nearby = _around(evidence.fresh_words, position)
+    nearby_share = nearby / max(nearby.max(), 1)
     words_before = evidence.message_words[position - 1]
     follows_user = corpus.messages["from_user"][position - 1]
     follows_question = corpus.passages["traits"][messages["first_passage"] - 1] & traits.ASKS > 0
-    sitting = np.cumsum(np.diff(messages["sitting_start"], prepend=0) > 0)
+    sitting = messages["sitting_start"]
     asks, first_person = own_traits & traits.ASKS > 0, own_traits & traits.FIRST_PERSON > 0
     second_person = own_traits & traits.SECOND_PERSON > 0
     about_me, about_you = query.traits & traits.FIRST_PERSON > 0, query.traits & traits.SECOND_PERSON > 0
@@ -57,17 +57,16 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
         "rare_words": np.log1p(words * evidence.best_match),
         # It is the best match, and that is a good one.
         "decisive_words": words**2 * math.log1p(evidence.best_match),
-        "message_words": np.sqrt(evidence.message_words[position]),
         "related_words": np.sqrt(related),
         "second_hop": evidence.second_hop[chosen],
         "nearby_second_hop": np.sqrt(_around(evidence.second_hop, chosen)),
         # Few passages do better on words, related words and neighbours together.
         "place_in_order": place_in_order(overall),
         # The messages around it have the words.
-        "nearby_words": nearby / max(nearby.max(), 1),
+        "nearby_words": nearby_share,
         # That says more for a question about a third thing than for a remark, or a question about oneself.
-        "nearby_words_impersonal": nearby / max(nearby.max(), 1) * (not about_me and not query.only_tells),
-        "sitting_words": np.sqrt(np.bincount(sitting, words**2))[sitting],
+        "nearby_words_impersonal": nearby_share * (not about_me and not query.only_tells),
+        "sitting_words": np.sqrt(np.bincount(sitting, words**2)[sitting]),
         "answers_a_match": words_before * follows_question,
         "replies_to_a_match": words_before * (follows_user & ~from_user),
         "asks_for_a_match": evidence.message_words[position + 1] * from_user,
@@ -90,7 +89,7 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
         # It adds something, and does not repeat what was said: this is what spreads recall over the evidence.
         "new_terms": np.log1p(passages["new_terms"]),
         "lasting": messages["lasting"],
-        "opens_a_sitting": _OPENING_MESSAGES / (_OPENING_MESSAGES + position - messages["sitting_start"]),
+        "opens_a_sitting": _OPENING_MESSAGES / (_OPENING_MESSAGES + position - sitting),
         "asks": asks,
         "from_user": from_user,
         "length": np.log(passages["tokens"] + _SHORT_LINE),
@@ -150,5 +149,5 @@ def place_in_order(scores: Scores) -> Scores:
 
 def _around(scores: Scores, places: Positions) -> Scores:
     """For each place, its own score and its neighbours' added up."""
-    sums: Scores = _NEARBY @ scores.take(places + _OFFSETS, mode="wrap")
+    sums: Scores = np.correlate(scores, _NEARBY, "full")[places + REACH]
     return sums

@@ -45,7 +45,8 @@ _QUOTING = 4
 HIT = 0.6
 # In a history with more passages than this, or than the room could hold, only the likeliest are weighed.
 _MOST_WEIGHED = 2000
-_SHORT_PASSAGE = 20
+# In tokens: a short passage, and about the least that a run of them averages.
+_SHORT_PASSAGE, _SHORTEST_LINE = 20, 10
 # The likeliest are, by these shares: the best matches, the neighbours of the very best, and the latest.
 _BEST, _WITH_NEIGHBOURS, _LATEST = 0.3, 0.03, 0.1
 # The nearness of an embedding, in standard deviations, that is as good as a full match of words.
@@ -102,7 +103,7 @@ def rank(
     is_hidden[np.asarray(hidden, np.intp)] = True
     costs = passages["tokens"] + _QUOTING
     worth = probabilities / costs * (~is_hidden[passages["message"]] & (passages["end"] > 0))
-    best = highest(worth, len(worth))
+    best = highest(worth, 1 + room // _SHORTEST_LINE)
     best = best[: costs[best].cumsum().searchsorted(room) + 1]
     matches = as_matches(passages.take(best), probabilities[best], features["words"][best])
     return Ranking(matches, need, evidence.weights)
@@ -157,4 +158,6 @@ def candidates(corpus: CorpusSnapshot, evidence: Evidence, room: int = 0) -> Pos
     best, latest = highest(scores, int(_BEST * most)), int(_LATEST * most)
     neighbours = best[: int(_WITH_NEIGHBOURS * most), None] + np.arange(-REACH, REACH + 1)
     parts = (best, neighbours.ravel(), np.arange(size - latest, size), corpus.latest_personal(latest))
-    return np.unique(np.concatenate(parts).clip(0, size - 1))
+    is_chosen = np.zeros(size, bool)
+    is_chosen[np.concatenate(parts).clip(0, size - 1)] = True
+    return is_chosen.nonzero()[0]

@@ -35,7 +35,7 @@ _OTHER_SIGNS = frozenset(SCRIPTS["latin"]["other"].split())
 _UNSPACED_STOP = regex.compile("|".join(WORDS["zh"]["stop"].split()))
 _UNSPACED_RUN = regex.compile(f"[{UNSPACED}]+")
 _LETTER_RUN = regex.compile(f"[{_UNSPACED_LETTERS}]+")
-_LETTER = regex.compile(r"\P{M}\p{M}*")
+_CLUSTER = regex.compile(SCRIPTS["unspaced"]["cluster"])
 _WORD = regex.compile(rf"(?V1)[[\p{{L}}\p{{N}}][\p{{M}}]--[{UNSPACED}{_UNSPACED_LETTERS}\ufe00-\ufe0f]]+")
 _ASCII_SIGNS = str.maketrans({chr(code): " " for code in range(128) if not chr(code).isalnum()})
 # Soft hyphens, joiners and the Arabic stretching stroke change how a word looks, not which word it is.
@@ -125,8 +125,7 @@ def _unspaced_terms(text: str) -> list[str]:
     for run in _UNSPACED_RUN.findall(_UNSPACED_STOP.sub(" ", text)):
         found += [*run, *_sequences(run, 2)]
     for run in _LETTER_RUN.findall(text):
-        letters = _LETTER.findall(run)
-        found += _sequences(letters, 2) + _sequences(letters, 3) or [run]
+        found += _sequences(_CLUSTER.findall(run), 2) or [run]
     return found
 
 
