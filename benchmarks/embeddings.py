@@ -24,7 +24,7 @@ class MiniLM:
     """A callable from texts to unit vectors. The model is loaded only when the cache lacks a text."""
 
     def __init__(self, cache: Path | None = None, name: str = "minilm") -> None:
-        self.name = name
+        self.cache, self.name = cache, name
         if cache:
             cache.mkdir(parents=True, exist_ok=True)
         path = cache / f"{name}.db" if cache else ":memory:"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
-from benchmarks.embeddings import MiniLM
+from benchmarks.embeddings import MiniLM, Reranker
 from contextmode import ContextMode, Policy
 from contextmode.evaluate import Built, Conversation, PolicySystem
 from contextmode.evaluate.checks import ChatMessage, Tools
@@ -17,13 +17,15 @@ FORMS = ("single", "sessions", "new-session")
 _PATIENT_SECONDS = 3600
 
 
-def contextmode(policy: Policy, form: str = "single", embedder: MiniLM | None = None) -> PolicySystem:
-    if embedder:
+def contextmode(
+    policy: Policy, form: str = "single", embedder: MiniLM | None = None, reranker: Reranker | None = None
+) -> PolicySystem:
+    if embedder or reranker:
         # A busy machine should make the run slower, not change its result.
         policy = policy.replace(helper_timeout=_PATIENT_SECONDS, query_timeout=_PATIENT_SECONDS)
     if form != "single":
         policy = policy.replace(recall="user")
-    return _InForm(policy, {"embedder": embedder}, form)
+    return _InForm(policy, {"embedder": embedder, "reranker": reranker and reranker.score}, form)
 
 
 @dataclass(frozen=True)

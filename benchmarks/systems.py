@@ -6,7 +6,7 @@ The peers and plugins are imported on use, so that a run of contextmode alone ne
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks.embeddings import MiniLM
+from benchmarks.embeddings import MiniLM, Reranker
 from benchmarks.ours import contextmode
 from benchmarks.suites import SUITES
 from contextmode import Policy
@@ -60,6 +60,14 @@ SYSTEMS = {
     "contextmode": Entry(lambda setup: contextmode(setup.policy, setup.form), has_sessions=True),
     "contextmode+minilm": Entry(
         lambda setup: contextmode(setup.policy, setup.form, setup.embedder), has_sessions=True
+    ),
+    "contextmode+multilingual": Entry(
+        lambda setup: contextmode(setup.policy, embedder=MiniLM(setup.embedder.cache, "multilingual")),
+        tuple(name for name in CHATS if name.startswith(("locomo", "xquad", "crosswoz"))),
+    ),
+    # It reads a hundred passages for each question, which is slow, and only English.
+    "contextmode+reranker": Entry(
+        lambda setup: contextmode(setup.policy, reranker=Reranker(setup.embedder.cache)), ("locomo", "beam")
     ),
     "middleware": Entry(lambda setup: _hosted(setup, "middleware"), CHATS),
     "with_context": Entry(lambda setup: _hosted(setup, "chain"), CHATS),

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from contextmode.aio import start, wait_for
 from contextmode.cache.views import ViewCache
-from contextmode.errors import InputError
-from contextmode.helpers.models import Embedder, Reranker, describe
+from contextmode.helpers.models import Embedder, Reranker, as_reranker, describe
 from contextmode.metrics import Meter
 from contextmode.policy import Policy
 from contextmode.recall.passages import texts_for_models
@@ -39,10 +38,8 @@ class Semantics:
     """Calls the embedder and the reranker with a time limit, and reports their failures instead of raising."""
 
     def __init__(self, embedder: Embedder | None, reranker: Reranker | None, meter: Meter) -> None:
-        if reranker is not None and not callable(reranker):
-            raise InputError("reranker must be a function from a question and texts to their scores.")
         self.embedder = embedder
-        self.reranker = reranker
+        self.reranker = None if reranker is None else as_reranker(reranker)
         self.probe: Vector | None = None
         self._meter = meter
         self._overdue: dict[str, Future[Any]] = {}
@@ -123,7 +120,9 @@ class Semantics:
 
     def _embed(self, texts: list[str]) -> Vector:
         assert self.embedder is not None
-        vectors = _unit(self.embedder.documents([text[:_EMBEDDED_CHARS] for text in texts]), len(texts))
+        # Providers refuse a blank text, which would fail its batch for ever.
+        texts = [text[:_EMBEDDED_CHARS] if text.strip() else "." for text in texts]
+        vectors = _unit(self.embedder.documents(texts), len(texts))
         return vectors if self.probe is None else vectors.reshape(len(texts), len(self.probe))
 
     def _in_background(self, call: Callable[[], T], policy: Policy) -> T | None:

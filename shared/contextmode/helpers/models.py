@@ -46,6 +46,16 @@ def as_embedder(model: Any) -> Embedder:
     return Embedder(lambda texts: wait_for(encode(texts)), lambda text: wait_for(encode([text]))[0])
 
 
+def as_reranker(model: Any) -> Reranker:
+    """From a callable of a question and texts, or a cross-encoder that can `predict` for pairs."""
+    if hasattr(model, "predict"):
+        return lambda question, texts: model.predict([(question, text) for text in texts])
+    if not callable(model):
+        raise InputError("reranker must be a function from a question and texts to their scores.")
+    reranker: Reranker = model
+    return reranker
+
+
 def describe(error: Exception) -> str:
     """A failure without its message, which may quote a user or a key."""
     return "it timed out" if isinstance(error, TimeoutError) else f"it raised {type(error).__name__}"

@@ -1,16 +1,23 @@
 """Searching a history for the current question, with the embedder and the reranker if there are any."""
 
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import partial
 
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.passages import texts_for_models
 from contextmode.recall.rank import Match, Ranking, rank, reranked
-from contextmode.view.history import SceneHistory
+from contextmode.view.history import CacheKey, SceneHistory
 
 # The reranker reads this many of the likeliest passages, from enough tokens to hold them. That is two or three
 # times what a small budget has room for, and takes a small cross-encoder about half a second on one core.
 _RERANKED, _RERANKED_TOKENS = 100, 8000
+
+
+@dataclass(frozen=True, slots=True)
+class _MaskedPassages(CacheKey[dict[int, str]]):
+    position: int
+    redact: str
 
 
 def search_passages(
@@ -29,14 +36,11 @@ def search_passages(
         return rank(history.snapshot(size), query, hidden, room, previous)
     ranking = rank(history.snapshot(size), query, hidden, max(room, _RERANKED_TOKENS), previous)
     matches = sorted(ranking.matches, key=lambda match: -match.probability)
-    texts = _texts(request, history, matches[:_RERANKED])
+    texts = [_text(request, history, match) for match in matches[:_RERANKED]]
     scores = request.rerank(query.text, texts) if texts else None
     return ranking if scores is None else ranking._replace(matches=reranked(matches, scores))
 
 
-def _texts(request: BuildRequest, history: SceneHistory, matches: Sequence[Match]) -> list[str]:
-    @cache
-    def of_message(position: int) -> dict[int, str]:
-        return texts_for_models(history.entries[position].message, request.mask)
-
-    return [of_message(match.position)[match.start] for match in matches]
+def _text(request: BuildRequest, history: SceneHistory, match: Match) -> str:
+    make = partial(texts_for_models, history.entries[match.position].message, request.mask)
+    return history.cached(_MaskedPassages(match.position, request.policy.redact), make)[match.start]

@@ -49,10 +49,15 @@ class Passage(NamedTuple):
     terms: bytes
 
 
-def searchable_text(message: Message) -> str:
-    """A message's text without inline reasoning, and then each of its calls on a line as `name(arguments)`."""
-    text = without_reasoning(message.text) if message.role == "assistant" else message.text
-    return "\n".join(filter(None, [text, *(call.written() for call in message.tool_calls)]))
+def searchable_text(message: Message, mask: Callable[[str], str] = str) -> str:
+    """A message's text without inline reasoning, and then each of its calls on a line as `name(arguments)`.
+
+    Each part is masked by itself, since the keys of JSON are read as cues only while it is whole.
+    """
+    text = mask(without_reasoning(message.text) if message.role == "assistant" else message.text)
+    if not message.tool_calls:
+        return text
+    return "\n".join(filter(None, [text, *(call.written(mask) for call in message.tool_calls)]))
 
 
 def pack_passages(message: Message) -> bytes:
@@ -99,7 +104,7 @@ def texts_for_models(message: Message, mask: Callable[[str], str]) -> dict[int, 
     The message is masked before it is cut, since a secret parted from its cue would not be recognised.
     """
     text = searchable_text(message)
-    masked, own = mask(text), spans(text)
+    masked, own = searchable_text(message, mask), spans(text)
     cut = own if masked == text else spans(masked)
     speaker = mask(f"{message.name}: ") if message.name else ""
     nearest = (cut[number * len(cut) // len(own)] for number in range(len(own)))

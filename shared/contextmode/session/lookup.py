@@ -112,7 +112,7 @@ def _hit(
     entry, mask, count = history.entries[position], scope.redactor.mask, scope.runtime.tokenizer.count
     message, is_mine = entry.message, entry.key[0] == scope.address.session_id
     text = searchable_text(message)
-    content = whole = text if is_mine else mask(text)
+    content = whole = text if is_mine else searchable_text(message, mask)
     if entry.tokens > _HIT_TOKENS:
         if whole == text:  # Masking moves the spans.
             spans = list(dict.fromkeys(spans))
