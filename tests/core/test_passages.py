@@ -161,7 +161,7 @@ def test_forms_of_a_word_have_one_term(one, other):
         ("Where is the moon?", {}, "shares no word"),
         ("Thanks!", {}, "no words to search for"),
         ("Where is the lantern?", {"recall": "off"}, "recall is off"),
-        ("Where is the lantern?", {"recall_tokens": 10}, "budget"),
+        ("Where is the lantern?", {"recall_tokens": 10}, "took the room"),
     ],
 )
 def test_find_gives_the_reason_for_a_miss(question, policy, reason):

@@ -145,7 +145,7 @@ class Selection:
         entry = history.entries[position]
         message, text = entry.message, searchable_text(entry.message)
         is_mine = entry.key[0] == request.session_id
-        if not is_mine and request.mask(text) != text:
+        if not is_mine and searchable_text(message, request.mask) != text:
             # Masking moves the passages, so the masked text is searched afresh.
             limit = sum(match.tokens for match in matches) + _NOTE
             return message_block(request, history, position, "recalled", limit, self._ranking.weights)
