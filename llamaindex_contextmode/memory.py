@@ -218,12 +218,15 @@ class ContextModeMemory(BaseMemory):
 
     def build(self, turn: Turn | None, **options: Unpack[BuildOptions]) -> Prompt:
         """The prompt for a turn whose question has been put. For this package's agents."""
-        if not (turn and turn.said) or is_unanswered(self.session, turn.said[0]):
-            return self.session.build(**options)
-        # Another call's turn has been stored since, or the session was erased.
-        host = options.get("host", traced_host())
-        options["host"] = replace(host, pending=[*turn.said[1:], *host.pending])
-        return self.session.build(turn.said[0], **options)
+        question = None
+        if turn and turn.said and not is_unanswered(self.session, turn.said[0]):
+            # Another call's turn has been stored since, or the session was erased.
+            question, host = turn.said[0], options.get("host", traced_host())
+            options["host"] = replace(host, pending=[*turn.said[1:], *host.pending])
+        prompt = self.session.build(question, **options)
+        if turn:
+            turn.served = weakref.ref(prompt)
+        return prompt
 
     def running_turn(self) -> Turn | None:
         """The turn that the calling engine or agent is in. A call from outside any host is in none."""
@@ -257,8 +260,6 @@ class ContextModeMemory(BaseMemory):
             prompt = served
         else:
             prompt = self.build(turn, **options)
-            if turn:
-                turn.served = weakref.ref(prompt)
         return from_prompt(prompt, ends_with_question=not adds_question)
 
     def _is_put(self, question: Message, turn: Turn | None) -> bool:

@@ -239,7 +239,7 @@ class Provider:
         usage = Usage(input_tokens, output_tokens, self._count(reply.thinking) + reply.hidden_tokens)
         fields = (next(self._ids), body["model"], blocks, usage)
         if request.api == "anthropic":
-            message = wire.anthropic_message(*fields)
+            message = wire.anthropic_message(*fields, is_cached="cache_control" in json.dumps(body))
             return wire.anthropic_events(message) if body.get("stream") else message
         if request.api == "gemini":
             self._signatures.update(

@@ -67,7 +67,8 @@ def openai_events(completion, *, include_usage):
     return "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
 
 
-def anthropic_message(reply_id, model, blocks, usage):
+def anthropic_message(reply_id, model, blocks, usage, *, is_cached):
+    cached = usage.input // 2 if is_cached else 0  # These are not among its `input_tokens`.
     return {
         "id": f"msg_{reply_id}",
         "type": "message",
@@ -76,7 +77,11 @@ def anthropic_message(reply_id, model, blocks, usage):
         "content": blocks,
         "stop_reason": "tool_use" if any(block["type"] == "tool_use" for block in blocks) else "end_turn",
         "stop_sequence": None,
-        "usage": {"input_tokens": usage.input, "output_tokens": usage.output},
+        "usage": {
+            "input_tokens": usage.input - cached,
+            "cache_read_input_tokens": cached,
+            "output_tokens": usage.output,
+        },
     }
 
 
