@@ -1,16 +1,21 @@
 """`with_context`: memory around any runnable."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, get_buffer_string
+from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import ConfigurableFieldSpec, Runnable, RunnableConfig
 from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
+from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.utils import get_unique_config_specs
 
 from contextmode import ContextMode, InputError, Message, Session
-from contextmode.adapters import Setup, in_turn, is_unanswered, store_cutting, to_async
+from contextmode.adapters import Receipt, Setup, in_turn, is_unanswered, store_cutting, to_async
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.identity import Identify, call_options, read_identity
 from langchain_contextmode.inbound import said_now, split_system, to_core
@@ -53,6 +58,27 @@ def with_context(
     )
 
 
+@dataclass(eq=False)
+class _Turn(BaseCallbackHandler):
+    """One call of the runnable. It listens for the model's usage, which an output parser would drop."""
+
+    session: Session
+    new: list[Message]
+    """The messages that are still to be stored."""
+    input: Any
+    receipt: Receipt | None = None
+    run_inline: bool = True
+
+    def listening(self, config: RunnableConfig) -> RunnableConfig:
+        return merge_configs(config, {"callbacks": [self]})
+
+    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
+        """Of several model calls, the last gives the answer."""
+        for generation in chain.from_iterable(response.generations):
+            if isinstance(generation, ChatGeneration):
+                self.receipt = to_core(generation.message).receipt
+
+
 class RunnableWithContext(Runnable[Any, Any]):
     """What `with_context` returns. A question is stored once its answer begins, and the answer once it is complete."""
 
@@ -81,22 +107,20 @@ class RunnableWithContext(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         def run(value: Any, run_manager: object, config: RunnableConfig) -> Any:
-            session, new, filled = self._enter(
-                value, config, **self._setup.build_options(call_options(config))
-            )
-            output = self.bound.invoke(filled, config, **kwargs)
-            self._exit(session, new, output)
+            turn = self._enter(value, config, **self._setup.build_options(call_options(config)))
+            output = self.bound.invoke(turn.input, turn.listening(config), **kwargs)
+            self._exit(turn, output)
             return output
 
         return self._call_with_config(run, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         async def run(value: Any, run_manager: object, config: RunnableConfig) -> Any:
-            session, new, filled = await to_async(self._enter)(
+            turn = await to_async(self._enter)(
                 value, config, **self._setup.build_options(call_options(config))
             )
-            output = await self.bound.ainvoke(filled, config, **kwargs)
-            await to_async(self._exit)(session, new, output)
+            output = await self.bound.ainvoke(turn.input, turn.listening(config), **kwargs)
+            await to_async(self._exit)(turn, output)
             return output
 
         return await self._acall_with_config(run, input, config)
@@ -104,15 +128,15 @@ class RunnableWithContext(Runnable[Any, Any]):
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
         def run(values: Iterator[Any], run_manager: object, config: RunnableConfig) -> Iterator[Any]:
             for value in values:
-                session, new, filled = self._enter(
-                    value, config, **self._setup.build_options(call_options(config))
-                )
+                turn = self._enter(value, config, **self._setup.build_options(call_options(config)))
                 output = None
-                for chunk in self.bound.stream(filled, config, **kwargs):
-                    new = new and _store(session, new)  # The caller may close the stream at any chunk.
+                for chunk in self.bound.stream(turn.input, turn.listening(config), **kwargs):
+                    turn.new = turn.new and _store(
+                        turn.session, turn.new
+                    )  # The caller may close the stream at any chunk.
                     output = _joined(output, chunk)
                     yield chunk
-                self._exit(session, new, output)
+                self._exit(turn, output)
 
         return self._transform_stream_with_config(iter([input]), run, config)
 
@@ -126,23 +150,20 @@ class RunnableWithContext(Runnable[Any, Any]):
             values: AsyncIterator[Any], run_manager: object, config: RunnableConfig
         ) -> AsyncIterator[Any]:
             async for value in values:
-                session, new, filled = await to_async(self._enter)(
+                turn = await to_async(self._enter)(
                     value, config, **self._setup.build_options(call_options(config))
                 )
                 output = None
-                async for chunk in self.bound.astream(filled, config, **kwargs):
-                    new = new and await to_async(_store)(session, new)
+                async for chunk in self.bound.astream(turn.input, turn.listening(config), **kwargs):
+                    turn.new = turn.new and await to_async(_store)(turn.session, turn.new)
                     output = _joined(output, chunk)
                     yield chunk
-                await to_async(self._exit)(session, new, output)
+                await to_async(self._exit)(turn, output)
 
         async for chunk in self._atransform_stream_with_config(only_input(), run, config):
             yield chunk
 
-    def _enter(
-        self, value: Any, config: RunnableConfig, **options: Any
-    ) -> tuple[Session, list[Message], Any]:
-        """The session, the messages still to be stored, and the runnable's input."""
+    def _enter(self, value: Any, config: RunnableConfig, **options: Any) -> _Turn:
         session, _ = in_turn(self._session(config))
         options |= {"documents": to_core_documents(options.get("documents")), "tools": self._schemas}
         key, history_key = self._keys(value)
@@ -168,15 +189,18 @@ class RunnableWithContext(Runnable[Any, Any]):
         blocks = [block for message in own for block in as_blocks(message.content)]
         shown = for_provider(shown, prompt, self.bound, [*self._schemas, *blocks])
         if key is None:
-            return session, new, shown
+            return _Turn(session, new, shown)
         if history_key is None:
-            return session, new, {**value, key: shown}
+            return _Turn(session, new, {**value, key: shown})
         history = get_buffer_string(shown) if history_key in self._templates.texts else shown
         asked = _shaped_like(given, shown_turn(prompt)) if is_apart else []
-        return session, new, {**value, history_key: history, key: asked}
+        return _Turn(session, new, {**value, history_key: history, key: asked})
 
-    def _exit(self, session: Session, new: list[Message], output: Any) -> None:
-        _store(session, [*new, *said_now(output_messages(output, self._output_key, "output_messages_key"))])
+    def _exit(self, turn: _Turn, output: Any) -> None:
+        replies = said_now(output_messages(output, self._output_key, "output_messages_key"))
+        if len(replies) == 1 and replies[0].receipt is None:
+            replies[0].receipt = turn.receipt
+        _store(turn.session, [*turn.new, *replies])
 
     def _keys(self, value: Any) -> tuple[str | None, str | None]:
         """The keys of the question and of the history. With no history key, the history joins the question."""

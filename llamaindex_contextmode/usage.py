@@ -6,9 +6,10 @@ announces every response to its event handlers, so one of ours notes the counts 
 
 import weakref
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
-from llama_index.core.base.llms.types import ChatMessage, ChatResponse
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageRole
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.events.llm import LLMChatEndEvent
 from llama_index_instrumentation import get_dispatcher
@@ -19,11 +20,16 @@ from contextmode.adapters import Receipt, as_receipt
 from llamaindex_contextmode.payload import is_signed
 
 _receipts: dict[int, Receipt] = {}
+_latest: ContextVar[tuple[int, Receipt] | None] = ContextVar("contextmode_latest_reply", default=None)
+"""The hash of this thread's or task's last reply, for the engines that store a copy of its text."""
 
 
 def receipt_of(message: ChatMessage) -> Receipt | None:
-    """Return what the provider reported with this very message, if a model in this process made it."""
-    return _receipts.get(id(message))
+    """Return what the provider reported with this message, if a model in this process has just made it."""
+    if (receipt := _receipts.get(id(message))) or message.role != MessageRole.ASSISTANT:
+        return receipt
+    text, receipt = _latest.get() or (None, None)
+    return receipt if text == hash((message.content or "").strip()) else None
 
 
 def note_request(reply: ChatMessage, prompt: Prompt) -> None:
@@ -37,6 +43,7 @@ class _UsageListener(BaseEventHandler):
         response = event.response if isinstance(event, LLMChatEndEvent) else None
         if response and (receipt := _read(response)):
             _keep(response.message, receipt)
+            _latest.set((hash((response.message.content or "").strip()), receipt))
 
 
 def _keep(message: ChatMessage, receipt: Receipt) -> None:

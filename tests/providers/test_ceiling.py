@@ -7,14 +7,18 @@ from itertools import cycle
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import StructuredTool
+from llama_index.core.chat_engine import ContextChatEngine
 from PIL import Image
 from pypdf import PdfWriter
 from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
 from contextmode import ContextMode, InputError, Policy
 from langchain_contextmode import ContextModeMiddleware, with_context
+from llamaindex_contextmode import ContextModeMemory
+from tests.llamaindex.hosts import Fixed
 from tests.providers.test_caches import stock_engine
 from tests.providers.test_reasoning import one_worker
 from tests.support import provider_hosts as hosts
@@ -34,7 +38,7 @@ CHINESE = "我们沿着港口散步，商量晚上去哪里吃饭，后来又去
         AGENTS["llamaindex claude 5.5"],
         AGENTS["core claude 5.5"],
         AGENTS["core deepseek"],
-        lambda p, w: hosts.template_chain(p.chat_anthropic(), w),
+        lambda p, w: hosts.template_chain(p.chat_anthropic() | StrOutputParser(), w),
         lambda p, w: stock_engine(p.openai_like(), w),
     ],
 )
@@ -206,3 +210,14 @@ def test_with_context_counts_its_chains_template_and_the_values_in_it(rules):
         )
         chain.invoke({"input": "Hello.", "notes": rules}, CONFIG)
     assert provider.requests[0].tokens > 750
+
+
+@pytest.mark.parametrize("form", ["chat", "achat"])
+async def test_what_a_stock_context_engine_adds_is_learnt_from_its_replies(form):
+    with Provider(lambda _: f"{len(provider.requests)} {PROSE}") as provider:
+        memory = ContextModeMemory.from_defaults(max_tokens=1500)
+        engine = ContextChatEngine.from_defaults(Fixed(PROSE * 2), llm=provider.openai_like(), memory=memory)
+        for number in range(9):
+            response = getattr(engine, form)(f"Question {number}?")
+            await response if form == "achat" else None
+    assert 1100 < max(provider.input_tokens) <= 1500

@@ -89,6 +89,8 @@ class Correction:
         weighted = contents.T / (_NOISE_SHARE * contents[:, 1] + _NOISE_TOKENS) ** 2
         self._covariance = np.linalg.inv(weighted @ contents + np.diag(_DOUBT**-2))
         self._rates = self._covariance @ (weighted @ excess + _GUESS / _DOUBT**2)
+        # Text that a host adds unseen can vary far more than a tokenizer does.
+        self._stray = float(np.mean((excess - contents @ self._rates) ** 2))
         # It starts where it was, so that the window does not move for a change in the mix of content.
         self.tokens = min(self._receipts[0].correction, int(_LARGEST_SHARE * max_tokens))
         at_full_size = max_tokens * float(np.max(excess / (excess + contents[:, 1])))
@@ -102,7 +104,9 @@ class Correction:
     def raise_for(self, contents: Contents) -> bool:
         """Raise the correction if a request with these contents may be too long. Return whether it did."""
         sizes = np.array(contents, float)
-        variance = sizes @ self._covariance @ sizes + (_NOISE_SHARE * contents.tokens + _NOISE_TOKENS) ** 2
+        variance = sizes @ self._covariance @ sizes + max(
+            self._stray, (_NOISE_SHARE * contents.tokens + _NOISE_TOKENS) ** 2
+        )
         at_most = contents.tokens + sizes @ self._rates + _CAUTION * math.sqrt(variance)
         if at_most <= self._max_tokens:
             return False
