@@ -14,9 +14,6 @@ from contextmode.view.session_view import SessionView
 from contextmode.view.unstored import LastList
 from contextmode.write import reconcile
 
-_FIELDS_BYTES = 500
-"""What the copy of one message's fields takes, apart from its text."""
-
 
 class KeptList(NamedTuple):
     """A framework's list of messages, which is converted only as far back as is needed."""
@@ -40,10 +37,9 @@ def store_list(session: Session, kept: KeptList) -> None:
         last, view.unstored.last_list = view.unstored.last_list, None
         if not (kept.fields and _ends_with(view, kept.fields[-1])):
             return  # It cannot be recognised by its id, or an erasure kept it from being stored.
-        fields, size = (last.fields, last.size) if last and known else ([], 0)
+        fields = last.fields if last and known else []
         fields += map(dict, kept.fields[known:])
-        size += sum(_FIELDS_BYTES + len(message.text) for message in messages[bool(known) :])
-        view.unstored.last_list = LastList(fields, view.live, len(view.live), size)
+        view.unstored.last_list = LastList(fields, view.live, len(view.live))
 
 
 def build_from_list(

@@ -77,10 +77,15 @@ class ViewCache:
 
     @contextmanager
     def read(self, address: Address) -> Iterator[SessionView]:
-        """The session's view, up to date and locked."""
+        """The session's view, up to date and locked. Reads and writes inside the block start from it as it is."""
         with self._using(address.owner, address.session, SessionView) as view:
-            self._refresh(view, address)
-            yield view
+            if not (was_in_use := view.is_being_read):
+                self._refresh(view, address)
+            view.is_being_read = True
+            try:
+                yield view
+            finally:
+                view.is_being_read &= was_in_use
 
     @contextmanager
     def read_user(self, address: Address, session: SessionView, *, messages: bool) -> Iterator[Timeline]:
@@ -107,7 +112,7 @@ class ViewCache:
         something, so that the view need not be checked beforehand. `check` runs under the lock, and may raise.
         """
         with self._using(address.owner, address.session, SessionView) as view:
-            if not blind or view.clock is NEVER_WRITTEN or self.retention:
+            if not view.is_being_read and (not blind or view.clock is NEVER_WRITTEN or self.retention):
                 self._refresh(view, address)
             decide(batch := Batch(view, address.session_id, scene))
             if batch.events:

@@ -13,6 +13,8 @@ from contextmode.view.unstored import Unstored
 class SessionView(Timeline):
     def reset(self) -> None:
         super().reset()
+        self.is_being_read = False
+        """Whether the holder of its lock has just brought it up to date."""
         self.head = 0
         """The last event's sequence number."""
         self.task = ""

@@ -51,8 +51,6 @@ class LastList(NamedTuple):
     fields: list[dict[str, Any]]
     live: object
     length: int
-    size: int
-    """Roughly the bytes that `fields` holds."""
 
 
 @dataclass(slots=True)
