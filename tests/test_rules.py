@@ -172,11 +172,9 @@ def test_questions_and_filler_are_not_preferences(text):
     assert found(text, "preference") == []
 
 
-@pytest.mark.parametrize(
-    ("text", "value"), [("I don't like spice", "don't like spice"), ("我不喜欢辣", "不喜欢辣")]
-)
-def test_a_value_keeps_its_negation(text, value):
-    assert [r.value for r in rules.extract(text, "user")] == [value]
+@pytest.mark.parametrize("text", ["I don't like spice", "我不喜欢辣"])
+def test_a_dislike_is_never_filed_as_a_like(text):
+    assert [(r.key, r.text) for r in rules.extract(text, "user")] == [(None, text)]
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,10 @@ STRAY_SHARE = 0.05
 """Of the sentences, this share also gives a word or two that mean nothing alone."""
 JOINED_SHARE = (0.1, 0.6)
 """Of the lasting sentences and of the others, this share is also joined to a passing one."""
+JUMBLED_SHARE = 0.3
+"""This share also gives a run of random words, so that unknown text is not taken for a statement."""
 PASSES = 6
-RATE = 0.6
+RATE = 0.35
 DAMPING = 0.03
 """Added to a feature's sum of squared gradients, so that a rare feature does not get a large weight at once."""
 DROPOUT = 0.3
@@ -52,8 +54,9 @@ def read_examples() -> list[Example]:
 def with_variations(examples: list[Example]) -> list[Example]:
     """Add what real chats have and written examples lack: stray words, and long sentences that run on."""
     random, varied = random_state(), list(examples)
-    passing = defaultdict(list)
+    passing, vocabulary = defaultdict(list), defaultdict(list)
     for example in examples:
+        vocabulary[example.language] += example.text.split()
         if example.label == NONE:
             passing[example.language].append(example.text)
     for language, label, text, _ in examples:
@@ -65,6 +68,10 @@ def with_variations(examples: list[Example]) -> list[Example]:
         if label in (NONE, *LASTING) and random.random_sample() < JOINED_SHARE[label == NONE]:
             joined = f"{text.rstrip('.。')}, {other}"
             varied.append(Example(language, label, joined, features(joined)))
+        if len(words) > 3 and random.random_sample() < JUMBLED_SHARE:
+            picks = random.randint(len(vocabulary[language]), size=random.randint(3, 18))
+            jumble = " ".join(vocabulary[language][pick] for pick in picks)
+            varied.append(Example(language, NONE, jumble, features(jumble)))
     return varied
 
 

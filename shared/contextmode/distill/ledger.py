@@ -250,7 +250,11 @@ class Ledger:
                 map(str.isalnum, wording("filler").sub("", wording("forgetting").sub("", request.text)))
             )
             # "Forget it" also gives up on a request, so it cannot end what keeps someone safe.
-            return [f for f in facts if is_bare and comes_next(f.record, request) and not f.record.safety]
+            return [
+                f
+                for f in facts
+                if is_bare and not request.lead and comes_next(f.record, request) and not f.record.safety
+            ]
         named = [
             fact for fact in facts if topic <= topic_of(f"{fact.record.lead} {fact.text} {fact.key or ''}")
         ]

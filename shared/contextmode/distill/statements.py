@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from contextmode.distill.classifier import Reading, read
-from contextmode.distill.follow_ups import IF_SAME_TOPIC
+from contextmode.distill.follow_ups import BRIEF_CHARS, IF_SAME_TOPIC
 from contextmode.distill.rule_files import VALUE_KINDS, CueName
 from contextmode.distill.wording import wording
 from contextmode.records import Kind, Record
@@ -18,7 +18,7 @@ from contextmode.records import Kind, Record
 LEAST_WEIGHT = 0.2
 """A sentence is kept from this weight on."""
 LEAST_AMENDING = 0.05
-"""A message is kept as a possible follow-up from this chance on. `FollowUps` asks for more evidence."""
+"""A brief message is kept as a possible follow-up from this chance on. `FollowUps` asks for more evidence."""
 
 _LIKELY = 0.5
 _SURE = 0.75
@@ -75,8 +75,10 @@ def user_records(sentences: list[Sentence], text: str, says: Says) -> list[Recor
     _read_in_order(sentences)
     scale = _scale(text)
     records: list[Record] = []
-    for sentence in sentences:
+    for position, sentence in enumerate(sentences):
         if sentence.is_own and sentence.foreign < _LIKELY and sentence.reading.forget >= _LIKELY:
+            # The "it" of "forget it" may be in the sentence before.
+            sentence.lead = sentence.lead or (sentences[position - 1].text if position else "")
             weight = round(sentence.reading.forget, 2)
             sentence.records = [Record("follow-up", sentence.text, action="withdraw", weight=weight)]
         elif sentence.records or sentence.reading is not _UNREAD:
@@ -130,8 +132,15 @@ def assistant_records(sentences: Sequence[Sentence], text: str) -> list[Record]:
             weight = _RULE_WEIGHT if record.key or record.kind == "promise" else _LIKELY
             record.weight = round(weight * (scale if is_placed else scale**3), 2)
         records += sentence.records
-        is_candidate = len(text) <= _REMARK_CHARS and sentence.is_own and not sentence.records
-        if is_candidate and (chance := read(sentence.text).promise) >= _LIKELY:
+        is_candidate = (
+            scale == 1 and sentence in sentences[-_CLOSING:] and not sentence.text.endswith(("?", "？"))
+        )
+        if (
+            is_candidate
+            and sentence.is_own
+            and not sentence.records
+            and (chance := read(sentence.text).promise) >= _LIKELY
+        ):
             records.append(Record("promise", sentence.text, weight=round(chance, 2)))
     return records
 
@@ -183,21 +192,25 @@ def _as_anyones(record: Record, sentence: Sentence) -> Record | None:
 
 def _least_weight(record: Record, is_own: bool, scale: float) -> float:
     """Return the weight that a rule's finding has, whatever the classifier makes of its sentence."""
-    if record.kind == "constraint":
+    if record.kind in ("constraint", "fact"):
         return _RULE_WEIGHT
     if record.key:
         return _RULE_WEIGHT * scale * (1 if is_own else scale)
-    return _VALUE_WEIGHT * scale**2 if is_own and record.kind not in ("quantity", "preference") else 0
+    return _VALUE_WEIGHT * scale**2 if is_own and record.kind != "quantity" else 0
 
 
 def _kind(sentence: Sentence, weight: float, says: Says) -> Kind:
     """A constraint is packed before everything else and may outlive its session, so it takes a surer reading."""
     reading = sentence.reading
     is_question = _is_question(sentence, says)
-    if weight >= _LIKELY and reading.health >= (_VERY_SURE if is_question else _LIKELY * reading.lasting):
+    # A question tells something only in a clause of its own, as in "I can't have nuts, is pesto safe?".
+    may_tell = not is_question or any(mark in sentence.text for mark in ",，،、")
+    if may_tell and weight >= _LIKELY and reading.health >= (_VERY_SURE if is_question else _LIKELY):
         return "constraint"
     least = _SURE if len(sentence.text) <= _SHORT_OPENING else _VERY_SURE
-    if weight >= least and reading.rule >= _LIKELY and sentence.may_instruct and not is_question:
+    # A sum of money belongs to one task, and is held as an amount.
+    may_instruct = sentence.may_instruct and all(record.kind != "amount" for record in sentence.records)
+    if weight >= least and reading.rule >= _LIKELY and may_instruct and not is_question:
         return "constraint"
     return "preference" if says("taste", sentence.text) else "fact"
 
@@ -213,7 +226,7 @@ def _lead(sentences: Sequence[Sentence], position: int, introduction: str, intro
         lead, at = introduction, introduced_at
     elif wording("third_person").search(sentences[position].text):
         lead, at = previous.text, position - 1
-    elif len(first.text) <= _SHORT_OPENING and not is_kept and not first.text.endswith(("?", "？")):
+    elif len(first.text) <= _SHORT_OPENING and not is_kept and not first.text.endswith(tuple("?？!！")):
         lead, at = first.text, 0
     else:
         return ""
@@ -232,13 +245,15 @@ def _follow_up(sentences: Sequence[Sentence], text: str, records: list[Record], 
         return [Record("follow-up", last.text, action="correct", weight=round(last.reading.intro, 2))]
     own = [sentence for sentence in sentences if sentence.is_own and sentence.reading is not _UNREAD]
     best = max(own, key=_amending, default=None)
-    is_remark = len(text) <= _REMARK_CHARS
-    if best is None or (chance := _amending(best)) < (LEAST_AMENDING if is_remark else _LIKELY):
+    if best is None or (chance := _amending(best)) < (
+        LEAST_AMENDING if len(text) <= BRIEF_CHARS else _LIKELY
+    ):
         return []
     if chance < _LIKELY and _is_question(best, says):
         return []
     # What follows "that wasn't me" is part of the correction.
-    words = text[text.index(best.text) :].strip() if is_remark else best.text
+    words = text[text.index(best.text) :].strip()
+    words = words if len(words) <= _LONGEST_LEAD else best.text
     return [Record("follow-up", words, action="correct", weight=round(chance, 2))]
 
 
