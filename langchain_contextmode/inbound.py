@@ -34,6 +34,7 @@ from contextmode.adapters import (
     kind_of,
     reasoning_text,
     result_text,
+    said_by,
     unwrapped,
 )
 from langchain_contextmode.payloads import FRAMEWORK, to_payload
@@ -147,6 +148,7 @@ def _in_full(message: BaseMessage) -> Message:
     result = Message(_role(message), "", message.name, message.id)
     result.native = Native(FRAMEWORK, partial(to_payload, message))
     extras = message.additional_kwargs
+    said_by(result, extras.get("user_id"))
     reasoning = [str(extras.get("reasoning_content") or "")]
     # A reasoning item in the oldest output form, and Gemini's signatures, have no text to show.
     reasoning += [HIDDEN_REASONING] if extras.get("reasoning") or extras.get(_GEMINI_SIGNATURES) else []

@@ -18,6 +18,7 @@ def memory_tools(
     *,
     identify: Identify | None = None,
     reserve: int = 0,
+    can_forget: bool = False,
     **options: Any,
 ) -> list[BaseTool]:
     """Tools to search the history, reopen a shortened result and remember a conclusion.
@@ -29,11 +30,12 @@ def memory_tools(
             config. In an agent that has `ContextModeMiddleware`, give nothing.
         identify: From the config to a session id, or to a dict of `session_id`, `user_id` and `scene`.
         reserve: Tokens of the policy's `max_tokens` that each result must leave unused.
+        can_forget: Add `forget`, with which the model can erase an item of the user's memories for good.
     """
     if isinstance(memory, Session):
         session, _ = open_session(memory, options | ({"identify": identify} if identify else {}))
         room_left(session.policy.max_tokens, reserve)
-        return list(map(_as_tool, bound_tools(lambda: session, reserve)))
+        return list(map(_as_tool, bound_tools(lambda: session, reserve, can_forget)))
     given = Setup.of(memory, {**options, "reserve": reserve}) if memory is not None or options else None
 
     def find_session() -> Session | None:
@@ -49,7 +51,7 @@ def memory_tools(
             )
         return None if identity.session_id is None else identity.open(setup)
 
-    return list(map(_as_tool, bound_tools(find_session, reserve)))
+    return list(map(_as_tool, bound_tools(find_session, reserve, can_forget)))
 
 
 def _as_tool(function: Callable[..., str]) -> BaseTool:

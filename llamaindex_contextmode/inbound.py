@@ -17,7 +17,7 @@ from llama_index.core.base.llms.types import (
 )
 
 from contextmode import InputError, Message
-from contextmode.adapters import HIDDEN_REASONING, Native, ToolCall, as_role, is_text_part, to_json
+from contextmode.adapters import HIDDEN_REASONING, Native, ToolCall, as_role, is_text_part, said_by, to_json
 from llamaindex_contextmode import payload
 from llamaindex_contextmode.media import Media, inlined, to_part
 from llamaindex_contextmode.usage import receipt_of
@@ -55,12 +55,13 @@ def to_message(message: ChatMessage, at: datetime | None = None) -> Message:
     is_text = len(blocks) == 1 and isinstance(blocks[0], TextBlock)
     if is_text and not extras and message.role.value in _PLAIN_ROLES:
         return Message(role, message.content or "", at=at, native=_NOTHING_MORE, receipt=receipt)
-    message = message.model_copy(
-        update={"blocks": [inlined(b) if isinstance(b, Media) else b for b in blocks]}
-    )
+    # LlamaIndex sends a message's extra fields to the provider, and `user_id` is ours.
+    sent = {key: value for key, value in extras.items() if key != "user_id" or role != "user"}
+    blocks_inlined = [inlined(b) if isinstance(b, Media) else b for b in blocks]
+    message = message.model_copy(update={"blocks": blocks_inlined, "additional_kwargs": sent})
     parts = tuple(_parts(message.blocks))
     name = str(extras["name"]) if extras.get("name") else None
-    return Message(
+    converted = Message(
         role,
         "\n".join(part["text"] for part in parts if is_text_part(part)),
         name,
@@ -74,6 +75,7 @@ def to_message(message: ChatMessage, at: datetime | None = None) -> Message:
         signed=any(map(payload.is_signed, blocks)),
         receipt=receipt,
     )
+    return said_by(converted, extras.get("user_id"))
 
 
 def as_tool_step(step: Sequence[Message], originals: Sequence[ChatMessage], tool: str) -> None:

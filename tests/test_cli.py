@@ -250,6 +250,17 @@ def test_forget_erases_only_what_is_named(store):
     assert b"peanuts" not in Path("memory.db").read_bytes()
 
 
+def test_memories_are_shown_added_edited_and_erased(store):
+    assert "allergic to peanuts" in (listed := run("memories memory.db ann")) and CARD not in listed
+    assert "Keeps bees." in run("memories memory.db ann --add 'Keeps bees.'")
+    assert "cashews" in run("memories memory.db ann --edit chat-1:2 'Allergic to cashews.'")
+    assert invoke("memories memory.db ann --erase chat-1:2", "n\n").exit_code == 1
+    assert "cashews" not in run("memories memory.db ann --erase chat-1:2 --yes")
+    assert b"peanuts" not in Path("memory.db").read_bytes()
+    assert "No item" in error_of("memories memory.db ann --erase chat-1:2 --yes")
+    assert "no sessions" in error_of("memories memory.db anne")
+
+
 def test_the_manuals_commands_run():
     commands = []
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (DOCS / "cli.md").read_text("utf-8"), re.DOTALL):

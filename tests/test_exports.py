@@ -11,7 +11,7 @@ import contextmode
 
 PROMISED = {
     "contextmode": """Block Board BudgetError ContextMode ContextModeError Document Fact Finding Host InputError
-        Message Mode Policy Post Prompt Request ScopeError Session Shares StateError StoreError""",
+        Memories Remembered Message Mode Policy Post Prompt Request ScopeError Session Shares StateError StoreError""",
     "contextmode.evaluate": """Built Clearing Conversation Miss PolicySystem PositionReport Pricing Probe
         ProbeOutcome Report Result Scores System Trial Turn Window count_tokens derive_probes probe_positions
         read_probes read_transcript replay run validity_problems""",

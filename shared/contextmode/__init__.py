@@ -11,6 +11,7 @@ from contextmode.modes.request import Document, Request
 from contextmode.policy import Policy, Shares
 from contextmode.records import Fact
 from contextmode.session import Host, Session
+from contextmode.session.memories import Memories, Remembered
 
 __version__ = "0.1.0"
 
@@ -25,11 +26,13 @@ __all__ = [
     "Finding",
     "Host",
     "InputError",
+    "Memories",
     "Message",
     "Mode",
     "Policy",
     "Post",
     "Prompt",
+    "Remembered",
     "Request",
     "ScopeError",
     "Session",

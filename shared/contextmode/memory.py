@@ -1,6 +1,7 @@
 """`ContextMode`: a store, the models that may help, and the sessions in it."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -21,12 +22,14 @@ from contextmode.modes.registry import Mode, Registry
 from contextmode.policy import Policy
 from contextmode.runtime import Runtime, Scope
 from contextmode.session import Session
-from contextmode.store import erasure, log, ownership
+from contextmode.session.memories import Memories, added_session_id
+from contextmode.store import erasure, guests, log, ownership
 from contextmode.store.address import DEFAULT_SCENE, Address, as_name, owner_key
 from contextmode.store.database import Database, StoreLike
 from contextmode.text.redact import Detector
 from contextmode.text.tokens import TokenizerLike, load_tokenizer
 from contextmode.write.batch import Batch
+from contextmode.write.erasing import without_guest
 
 _CLOSING_SECONDS = 2
 """How long `close` waits for background work."""
@@ -126,6 +129,13 @@ class ContextMode:
                 connection, self.namespace, None if user_id is None else as_name(user_id, "A user_id")
             )
 
+    def memories(self, user_id: object) -> Memories:
+        """What is remembered about a user across their sessions, to show, add to, edit and erase."""
+        name = as_name(user_id, "A user_id")
+        return Memories(
+            Scope(self._runtime, self._address(added_session_id(name), name), DEFAULT_SCENE, self.policy)
+        )
+
     def board(self, name: str) -> Board:
         """A board that the application posts to. Sessions see it if they name it in `boards`."""
         return Board(
@@ -133,12 +143,16 @@ class ContextMode:
         )
 
     def forget(self, *, user_id: object = None, session_id: object = None) -> list[str]:
-        """Erase a user's sessions, or one session, with all that came from them. Returns their ids."""
+        """Erase a user's sessions, or one session, with all that came from them. Returns their ids.
+
+        A user's messages in other people's sessions go too, if they were added with that `user_id`.
+        """
         if (user_id is None) == (session_id is None):
             raise InputError("forget() takes exactly one of user_id and session_id.")
         if session_id is None:
             key = owner_key(self.namespace, as_name(user_id, "A user_id"))
             erased = erasure.erase_user(self._runtime.database, key)
+            self._forget_guest(as_name(user_id, "A user_id"))
         else:
             address = self._address(session_id, None)
             key, erased = address.session, erasure.erase_session(self._runtime.database, address)
@@ -199,6 +213,20 @@ class ContextMode:
         scope.scene = stored.scene if scene is None else as_name(scene, "A scene")
         scope.claimed = stored.claimed is not None
         return scope
+
+    def _forget_guest(self, user_id: str) -> None:
+        database = self._runtime.database
+        with database.read() as connection:
+            hosts = guests.hosts(connection, self.namespace, user_id)
+        for owner in hosts:
+            erasure.revise(
+                database,
+                owner,
+                lambda _, events: without_guest(events, user_id),
+                partial(guests.remove, owner=owner, user_id=user_id),
+            )
+        if hosts:
+            self._runtime.after_erasure(*hosts)
 
     def _address(self, id: object, user_id: object) -> Address:
         user = None if user_id is None else as_name(user_id, "A user_id")

@@ -128,6 +128,8 @@ class Message:
     receipt: Receipt | None = None
     extras: dict[str, Any] | None = None
     """The fields of a reply's dict that we do not know. Those of its calls are a list, under "tool_calls"."""
+    user_id: str | None = None
+    """Which user the named speaker is, in a group. It is never sent to a model."""
 
     preface: str = ""
     """In a prompt only: the memory that goes in front of the content."""
@@ -231,6 +233,17 @@ def as_message(data: MessageLike) -> Message:
     )
     if role == "assistant":
         _read_reply(message, data, calls)
+    return said_by(message, data.get("user_id"))
+
+
+def said_by(message: Message, user_id: object) -> Message:
+    """Note on a user's message which user said it, if that is given, and return it."""
+    if user_id is not None and message.role == "user":
+        if not message.name or not str(user_id).strip():
+            raise InputError(
+                "A message's user_id must not be blank, and needs a name to quote its speaker by."
+            )
+        message.user_id = str(user_id)
     return message
 
 

@@ -1,20 +1,20 @@
 """The tools that let an agent use its own memory. Each plugin wraps these, and binds the caller's session."""
 
+from contextmode.distill.follow_ups import topic_of
 from contextmode.errors import InputError
 from contextmode.session import Session
-from contextmode.text.quoting import spoken_line
+from contextmode.session.memories import Memories
+from contextmode.text.quoting import quote, spoken_line
 
 PAGE_CHARS = 3000
 
 
 def search_history(session: Session, query: str) -> str:
     """Search earlier messages of this conversation, including those no longer shown. Give a few keywords."""
-    lines = [
-        spoken_line(
-            f"[{hit['at'].date() if hit['at'] else 'undated'}] {hit['name'] or hit['role']}", hit["content"]
-        )
-        for hit in session.search(query)
-    ]
+    lines = []
+    for hit in session.search(query):
+        day = session.policy.local(hit["at"]).date() if hit["at"] else "undated"
+        lines.append(spoken_line(f"[{day}] {hit['name'] or hit['role']}", hit["content"]))
     return "".join(lines) or "No earlier message matches."
 
 
@@ -41,6 +41,26 @@ def remember(session: Session, conclusion: str) -> str:
     except InputError as error:
         return str(error)
     return "Remembered."
+
+
+def forget(session: Session, about: str) -> str:
+    """Erase something that the user said and now asks you to forget. Give its main word or two, in their words."""
+    memories = Memories(session._scope)
+    # The user's request may already have withdrawn the item.
+    items = [item for item in memories.all(ended=True) if item.scene in (session.scene, None)]
+    asked = topic_of(about)
+    found = [item for item in items if about.strip() == item.id] or [
+        item for item in items if item.kind != "follow-up" and asked and asked <= topic_of(item.text)
+    ]
+    if not found:
+        return "Nothing that is remembered has all those words. Nothing was erased."
+    if len({item.text for item in found}) > 1:
+        lines = [f"{item.id}: {quote(session._scope.redactor.mask(item.text))}\n" for item in found]
+        return "Nothing was erased yet. Call again with the id of each one that the user means:\n" + "".join(
+            lines
+        )
+    memories.erase(found[0].id)
+    return "Erased."
 
 
 TOOLS = (search_history, reopen_result, remember)

@@ -7,20 +7,24 @@ from typing import Any
 
 from contextmode.adapters.options import room_left
 from contextmode.session import Session
-from contextmode.tools import TOOLS, reopen_result
+from contextmode.tools import TOOLS, forget, reopen_result
 
 _NOTE_TOKENS = 20
 """Room for the line that says a result was cut."""
 
 
-def bound_tools(find_session: Callable[[], Session | None], reserve: int) -> list[Callable[..., str]]:
+def bound_tools(
+    find_session: Callable[[], Session | None], reserve: int, can_forget: bool = False
+) -> list[Callable[..., str]]:
     """Return each tool as a function of the model's arguments alone, with its name, docstring and signature.
 
     Args:
         find_session: Called on each use. None means that the conversation has no id.
         reserve: Tokens of the session's budget that each result must leave unused.
+        can_forget: Whether to add the tool that erases, which an application has to ask for.
     """
-    return [_bound(tool, find_session, reserve) for tool in TOOLS]
+    tools: list[Callable[..., str]] = [*TOOLS, forget] if can_forget else [*TOOLS]
+    return [_bound(tool, find_session, reserve) for tool in tools]
 
 
 def _bound(

@@ -6,7 +6,7 @@ from contextmode.cli.build import build
 from contextmode.cli.demo import demo
 from contextmode.cli.failures import OneLineErrors
 from contextmode.cli.replay import replay_command
-from contextmode.cli.stores import export, forget, inspect
+from contextmode.cli.stores import export, forget, inspect, memories
 
 app = typer.Typer(
     cls=OneLineErrors,
@@ -21,4 +21,5 @@ app.command()(build)
 app.command("replay")(replay_command)
 app.command()(inspect)
 app.command()(export)
+app.command()(memories)
 app.command()(forget)

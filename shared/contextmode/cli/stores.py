@@ -1,4 +1,4 @@
-"""`contextmode inspect`, `export` and `forget`: the commands that open a store. None creates one."""
+"""`contextmode inspect`, `export`, `memories` and `forget`: the commands that open a store. None creates one."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -91,6 +91,37 @@ def forget(
         with progress("Erasing"):
             erased = memory.forget(user_id=user, session_id=session)
     show("\n".join(map(one_line, erased)))
+
+
+def memories(
+    store: Store,
+    user: Annotated[str, Argument(help="The user's id.")],
+    add: Annotated[str | None, Option(metavar="TEXT", help="Remember this sentence.")] = None,
+    edit: Annotated[tuple[str, str] | None, Option(metavar="ID TEXT", help="Reword an item.")] = None,
+    erase: Annotated[str | None, Option(metavar="ID", help="Erase an item and its sentence.")] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before erasing.")] = False,
+    policy_file: options.PolicyFile = None,
+    namespace: Namespace = "default",
+) -> None:
+    """Show what is remembered about a user, after adding, editing or erasing one item. Secrets are masked."""
+    if sum(option is not None for option in (add, edit, erase)) > 1:
+        raise BadParameter("give at most one of --add, --edit and --erase")
+    policy = options.load_policy(policy_file, None)
+    with ContextMode(store, policy=policy, namespace=namespace, create=False) as memory:
+        if not memory.sessions(user) and add is None:
+            raise InputError(f"User {user!r} has no sessions in namespace {namespace!r}.")
+        remembered = memory.memories(user)
+        if erase is not None and not yes:
+            confirm(f"Erase item {erase!r}? This cannot be undone.", abort=True, err=True)
+        with progress("Reading the memories"):
+            if add is not None:
+                remembered.add(add)
+            elif edit is not None:
+                remembered.edit(*edit)
+            elif erase is not None:
+                remembered.erase(erase)
+            table = remembered.table()
+    show(draw_tables([table]))
 
 
 def _listing(memory: ContextMode, user: str | None) -> Table:

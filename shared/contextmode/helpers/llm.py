@@ -164,6 +164,7 @@ class Helper:
             replace(
                 record,
                 speaker=entry.message.speaker,
+                user_id=entry.message.user_id,
                 at=entry.message.at,
                 scene=self.scene,
                 sources=(entry.seq,),

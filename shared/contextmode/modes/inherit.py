@@ -79,7 +79,12 @@ def offer_inherited(request: BuildRequest) -> Iterator[Offer]:
 
 def _standing(request: BuildRequest, history: SceneHistory, share: int) -> _Standing:
     constraints = [f for f in reversed(history.ledger.constraints) if _is_inheritable(request, history, f)]
-    standing = sorted((f for f in constraints if f.record.standing), key=lambda f: not f.record.safety)
+    added = [
+        f for f in reversed(history.given) if f.kind != "constraint" and _is_inheritable(request, history, f)
+    ]
+    standing = sorted(
+        (f for f in constraints + added if f.record.standing), key=lambda f: not f.record.safety
+    )
     standing = _changed_elsewhere(request, history) + standing
     lines = fact_blocks(request, standing, "inherited constraints", "constraint", "inherit")
     settled = take_within(lines, share - FRAME_TOKENS)

@@ -10,6 +10,7 @@ from contextmode.modes.quotations import text_block
 from contextmode.modes.request import BuildRequest
 from contextmode.text.quoting import label
 from contextmode.view.history import CacheKey
+from contextmode.view.session_view import SessionView
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
@@ -24,11 +25,18 @@ def fill(text: str, params: Mapping[str, Any]) -> str:
     return _PLACEHOLDER.sub(lambda found: str(params.get(found[1], found[0])), text) if params else text
 
 
+def task_texts(view: SessionView, scene: str) -> list[str]:
+    """Return the session's instructions and then the scene's own, filled in."""
+    return [
+        fill(task.text, task.params) for key in (None, scene) if (task := view.tasks.get(key)) and task.text
+    ]
+
+
 def offer_task(request: BuildRequest) -> Iterator[Offer]:
     """Offer the instructions and pins, each text once, and this call's parameters."""
     view = request.view
-    if request.host_system or view.task or view.system or view.pins:
-        texts = {request.host_system: "the host", fill(view.task, view.task_params): "set_task"}
+    if request.host_system or view.tasks or view.system or view.pins:
+        texts = {request.host_system: "the host"} | dict.fromkeys(task_texts(view, request.scene), "set_task")
         texts |= {text: "a system message" for text in view.system if text not in texts}
         blocks = [system_block(request, text, "task", source) for text, source in texts.items() if text]
         blocks += [system_block(request, pin, "pins", "pin") for pin in view.pins if pin not in texts]

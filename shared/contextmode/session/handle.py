@@ -65,6 +65,7 @@ class Session:
         content: Content,
         *,
         name: str | None = None,
+        user_id: object = None,
         at: datetime | str | None = None,
         priority: Priority = "background",
         usage: object = None,
@@ -72,11 +73,13 @@ class Session:
         """Append one message, said now unless `at` says otherwise. For tool calls and results, use `extend`.
 
         With a reply's `usage`, as its client gave it, later prompts fit the budget by the provider's count.
+        In a group, `user_id` says who the named speaker is, so that forgetting that user reaches the message.
         """
         data = {
             "role": role,
             "content": content,
             "name": name,
+            "user_id": user_id,
             "at": at or datetime.now(UTC),
             "priority": priority,
             "usage": usage,
@@ -157,16 +160,23 @@ class Session:
 
     # Task and modes
 
-    def set_task(self, text: str, *, params: Mapping[str, Any] | None = None) -> None:
-        """Set the instructions for every scene. `{name}` is filled from `params`; other braces are literal."""
+    def set_task(
+        self, text: str, *, params: Mapping[str, Any] | None = None, scene_only: bool = False
+    ) -> None:
+        """Set the instructions for every scene, or with `scene_only` this scene's own, which follow those.
+
+        `{name}` is filled from `params`, and other braces are literal. Empty text removes the instructions.
+        """
         text = text and as_text(text, "The task")
         if not isinstance(params or {}, Mapping):
             raise InputError(f"params must be a dict, not {type(params).__name__}.")
         values = self._scope.admit_data({str(name): str(value) for name, value in (params or {}).items()})
 
+        task = SetTask(text or "", values, self.scene if scene_only else None)
+
         def decide(batch: Batch) -> None:
-            if (batch.view.task, batch.view.task_params) != (text or "", values):
-                batch.add(SetTask(text or "", values))
+            if batch.view.tasks.get(task.scene, SetTask("", {}, task.scene)) != task:
+                batch.add(task)
 
         self._scope.write(decide)
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from contextmode.display.plain import MASKED_CHARS, one_line
 from contextmode.display.table import Table
+from contextmode.modes.task import task_texts
 from contextmode.records import Fact
 from contextmode.runtime import Scope
 from contextmode.view.session_view import SessionView
@@ -64,7 +65,7 @@ def _scenes_table(scope: Scope) -> Table:
 
 def _instructions_table(scope: Scope) -> Table:
     with scope.read() as view:
-        texts = {"task": [view.task], "system": view.system, "pin": view.pins}
+        texts = {"task": task_texts(view, scope.scene), "system": view.system, "pin": view.pins}
         rows = [(kind, _masked(scope, text)) for kind in texts for text in texts[kind] if text]
     return Table("Instructions", ("Kind", "Text"), rows, prose=("Text",))
 

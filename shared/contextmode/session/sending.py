@@ -12,6 +12,7 @@ from contextmode.assemble.render import Rendered
 from contextmode.errors import BudgetError, InputError
 from contextmode.messages import Message, check_nesting, to_json
 from contextmode.modes.request import BuildRequest
+from contextmode.modes.task import task_texts
 from contextmode.providers import order
 from contextmode.providers.counts import Correction, contents_of
 from contextmode.providers.models import Model, resumes_without_thinking, takes_two_user_turns
@@ -124,7 +125,11 @@ class Sending:
         restart = []
         if thought and not resumes_without_thinking(self._model.name or _model_of(thought[-1])):
             restart = [Message("assistant", labels["paused"]), Message("user", labels["resume"])]
-        is_verbatim = is_whole and not request.view.task and not any(message.preface for message in messages)
+        is_verbatim = (
+            is_whole
+            and not task_texts(request.view, request.scene)
+            and not any(message.preface for message in messages)
+        )
         is_verbatim = is_verbatim and all(block.section != "pins" for block in rendered.blocks)
         return with_valid_thinking(messages, self._frame, is_verbatim=is_verbatim, restart=restart)
 

@@ -16,6 +16,7 @@ from contextmode.store.payloads import Retire, SetSystem
 from contextmode.transcripts import as_chat_messages, numbered
 from contextmode.write import reconcile as reconciling
 from contextmode.write.batch import Batch, analyse, check_size
+from contextmode.write.erasing import as_erased
 from contextmode.write.overlap import Intent
 from contextmode.write.own_words import own_words
 
@@ -69,12 +70,12 @@ def reconcile(scope: Scope, messages: Sequence[Message], intent: Intent, *, lear
         view = batch.view
         if system and (intent != "import" or not view.system):
             # A caller who resends one of our prompts sends the task and pins back with it.
-            ours = {fill(view.task, view.task_params), *view.pins} - {""}
+            ours = {*(fill(task.text, task.params) for task in view.tasks.values()), *view.pins} - {""}
             texts = list(dict.fromkeys(filter(None, (_without(text, ours) for text in system))))
             if "\n\n".join(texts) != "\n\n".join(view.system):
                 batch.add(SetSystem(texts))
         masked = [_masked(scope, batch, m) for m in sent] if scope.policy.redact == "personal" else sent
-        own = own_words(masked, view, batch.scene)
+        own = own_words(as_erased(masked, view), view, batch.scene)
         new[:] = reconciling.reconcile(batch, own, intent, scope.admit, analysed)
 
     scope.write(decide)
@@ -113,7 +114,7 @@ def promote(scope: Scope, item: str | Fact) -> None:
         record = scope.app_record(Record("conclusion", item))
     # It leaves the scene, so its secrets do not go with it.
     mask = scope.redactor.mask
-    promoted = replace(record, scene=None, text=mask(record.text))
+    promoted = replace(record, scene=None, text=mask(record.text), lead=mask(record.lead))
     if record.value and record.value not in promoted.text and promoted.text != record.text:
         promoted.value = None
 

@@ -18,7 +18,7 @@ from contextmode.store.log import Event
 from contextmode.store.ownership import StoredSession
 from contextmode.store.payloads import PAYLOADS, Erased, MessageData
 from contextmode.store.schema import board_authors as authors
-from contextmode.store.schema import events, leases, sessions
+from contextmode.store.schema import events, guests, leases, sessions
 from contextmode.store.tombstones import TOMBSTONES, tombstone
 
 
@@ -77,10 +77,16 @@ def erase_vectors(database: Database, address: Address, after: int) -> None:
             log.start_epoch(connection, address.owner)
 
 
-def revise(database: Database, owner: str, change: Callable[[str, list[Event]], Sequence[Event]]) -> bool:
+def revise(
+    database: Database,
+    owner: str,
+    change: Callable[[str, list[Event]], Sequence[Event]],
+    also: Callable[[Connection], None] | None = None,
+) -> bool:
     """Erase parts of an owner's sessions, in one transaction. Returns whether anything changed.
 
     `change` gets each session's id and its events, and returns those to keep, each as it was or rewritten.
+    `also` runs in the same transaction.
     """
     with database.transaction(owner) as connection:
         log.lock_owner(connection, owner)
@@ -95,6 +101,8 @@ def revise(database: Database, owner: str, change: Callable[[str, list[Event]], 
                 rows.replace(connection, events, events.c.session == session, new)
                 _mark_erasure(connection, owner, session, old[-1].seq, Erased())
                 changed = True
+        if also:
+            also(connection)
         if changed:
             settings.note_erasure(connection)
     return changed
@@ -124,6 +132,7 @@ def _erase_sessions(connection: Connection, owner: str, which: ColumnElement[boo
     keys = select(sessions.c.key).where(which)
     rows.remove(connection, events, events.c.session.in_(keys))
     connection.run(leases.delete().where(leases.c.session.in_(keys)))
+    connection.run(guests.delete().where(guests.c.session.in_(keys)))
     boards.remove_written_by(connection, authors.c.session.in_(keys))
     rows.remove(connection, sessions, which)
     ownership.drop_owner_if_unused(connection, owner)

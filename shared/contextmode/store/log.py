@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, select
 
 from contextmode.errors import ScopeError
-from contextmode.store import rows
+from contextmode.store import guests, rows
 from contextmode.store.address import Address
 from contextmode.store.connection import Connection, insert_if_absent
 from contextmode.store.schema import events, owners, sessions
@@ -114,6 +114,7 @@ def append(connection: Connection, owner: str, session: str, clock: Clock, new: 
     """Store events under the clock that `advance_clock` gave."""
     place = {"session": session, "owner": owner, "tick": clock.tick}
     connection.run_many(_APPEND, [place | event._asdict() for event in new])
+    guests.note(connection, session, [event.data for event in new if event.kind == "message"])
 
 
 def update_analysis(connection: Connection, address: Address, epoch: int, fresh: Sequence[Event]) -> None:

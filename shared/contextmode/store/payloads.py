@@ -86,6 +86,9 @@ class MessageData(Payload, kind="message", in_scene=True):
     """False if no person wrote it, so that no fact may be drawn from it."""
     amends: int | None = None
     """The earlier message whose content this replaces. That one keeps its place."""
+    user_id: str | None = None
+    was: Sequence[int] = ()
+    """Checksums of the message before words were erased from it, by which it is known if it is resent."""
     tokens: Sequence[int] = ()
     """The counts that `codec.measure` gave. Dumps leave them out."""
     analysis: str | None = None
@@ -153,6 +156,8 @@ class Refused(Payload, kind="refused"):
 class SetTask(Payload, kind="task"):
     text: str
     params: dict[str, str]
+    scene: str | None = None
+    """The scene whose own instructions these are. They outlast its clearing, as the session's do."""
 
 
 @dataclass

@@ -88,6 +88,14 @@ fences = Table(
     Column("number", BigInteger, nullable=False),
 )
 
+# The users whom a session's messages name as their speakers, as digests.
+guests = Table(
+    "contextmode_guests",
+    metadata,
+    Column("guest", Text, primary_key=True),
+    Column("session", Text, primary_key=True, index=True),
+)
+
 leases = Table(
     "contextmode_leases",
     metadata,

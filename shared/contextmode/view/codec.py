@@ -70,6 +70,7 @@ def encode_message(message: Message, like: MessageData | None = None) -> Message
         signed=message.signed,
         receipt=message.receipt,
         extras=message.extras,
+        user_id=message.user_id,
         framework=message.native.framework if message.native else None,
     )
 
@@ -94,6 +95,7 @@ def decode_message(data: MessageData, native: str | None) -> Message:
         signed=signed,
         receipt=receipt,
         extras=data.extras,
+        user_id=data.user_id,
         native=Native(data.framework, partial(json.loads, native)) if native and data.framework else None,
     )
 

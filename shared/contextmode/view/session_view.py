@@ -17,8 +17,8 @@ class SessionView(Timeline):
         """Whether the holder of its lock has just brought it up to date."""
         self.head = 0
         """The last event's sequence number."""
-        self.task = ""
-        self.task_params: dict[str, str] = {}
+        self.tasks: dict[str | None, payloads.SetTask] = {}
+        """The instructions of each scene that has its own, and under None, those for every scene."""
         self.system: list[str] = []
         """The system messages that the caller added or resent."""
         self.pins: list[str] = []
@@ -47,7 +47,7 @@ class SessionView(Timeline):
     def _apply(self, session_id: str, event: Event, data: payloads.Payload) -> None:
         match data:
             case payloads.SetTask():
-                self.task, self.task_params = data.text, data.params
+                self.tasks[data.scene] = data
             case payloads.SetSystem():
                 self.system = data.texts
             case payloads.Pin():

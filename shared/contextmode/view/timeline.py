@@ -59,6 +59,8 @@ class Timeline:
         self.retired: set[MessageKey] = set()
         self.outdated: set[str] = set()
         """The sessions with messages that had to be analysed again, because an earlier version stored them."""
+        self.rewritten: dict[int, list[Entry]] = {}
+        """The messages that words were erased from, by the checksums of what they were."""
         self._record_terms: dict[MessageKey, bytes] = {}
         self._vector_batches: list[tuple[str, Vectors, bytes]] = []
         self._rebuild()
@@ -141,6 +143,8 @@ class Timeline:
             self._place_entry(entry)
         else:
             self._amend(self.entry((session_id, data.amends)), entry)
+        for checksum in data.was if data.amends is None else ():
+            self.rewritten.setdefault(checksum, []).append(entry)
 
     def _amend(self, entry: Entry | None, newer: Entry) -> None:
         if entry is None:

@@ -28,7 +28,7 @@ def in_context(
     lead = f"{previous.strip()} …" if records and introduces_next_message(previous) else ""
     placed = []
     for record in records:
-        record = replace(record, lead=record.lead or lead)
+        record = replace(record, lead=record.lead or lead, user_id=message.user_id)
         if record.action != "state":
             record.follows = tuple(seq for seq, _ in own[:_FOLLOWED])
         if (
@@ -38,7 +38,14 @@ def in_context(
             and _has_new_number(recent[0][1], previous)
         ):
             # "Make it 3" may then be about what the assistant proposed.
-            record = Record("follow-up", record.text, action="correct", follows=record.follows, weight=1)
+            record = Record(
+                "follow-up",
+                record.text,
+                action="correct",
+                follows=record.follows,
+                weight=1,
+                user_id=message.user_id,
+            )
         placed.append(record)
     if message.name and not own:
         placed.append(Record("speaker", message.name))
