@@ -122,10 +122,7 @@ def report_values(rules: Rules, folder: Path) -> None:
 
 def report_preferences(rules: Rules, folder: Path) -> None:
     topics = [items for _, items in sorted(read(folder, "prefeval").items())]
-    for name, half in (
-        ("even topics, read while writing the rules", topics[::2]),
-        ("odd topics", topics[1::2]),
-    ):
+    for name, half in (("even topics", topics[::2]), ("odd topics", topics[1::2])):
         items = [item for topic in half for item in topic]
         kinds = [{record.kind for record in rules.extract(item["preference"], "user")} for item in items]
         found = sum(bool(seen & {"preference", "constraint"}) for seen in kinds)
