@@ -3,17 +3,22 @@
 from itertools import cycle
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from langchain.agents import create_agent
 from llama_index.core.agent.workflow import FunctionAgent
 
-from contextmode import ContextMode, Policy
+from contextmode import ContextMode, Message, Policy
+from contextmode.messages import Native
 from langchain_contextmode import ContextModeMiddleware
 from llamaindex_contextmode import ContextModeMemory, memory_tools
+from tests.core.histories import quick
 from tests.support import provider_hosts as hosts
-from tests.support.provider import Call, Provider, Reply
+from tests.support.provider import Call, Provider, Reply, Request
 from tests.support.provider_hosts import AGENTS, NEW_CLAUDE, OLD_CLAUDE, reads
 from tests.support.provider_rules import blocks_of, sign
 
+SIGNED = {"type": "thinking", "thinking": "Hm.", "signature": sign("Hm.")}
 BINDING = [name for name in AGENTS if "claude 5.5" in name]
 
 
@@ -105,13 +110,13 @@ def test_a_reply_to_either_of_two_prompts_has_its_thinking_left_out():
     session.add("user", "Hello.")
     session.build(params={"page": "home"})
     session.build()
-    session.add("assistant", [{"type": "thinking", "thinking": "Hm.", "signature": sign("Hm.")}, "Hi."])
+    session.add("assistant", [SIGNED, "Hi."])
     assert "thinking" not in str(session.build("Bye.").to_anthropic())
 
 
 def test_an_imported_history_keeps_its_thinking_until_something_is_added_to_it():
     session = ContextMode().session("chat")
-    reply = [{"type": "thinking", "thinking": "Hm.", "signature": sign("Hm.")}, "Hi."]
+    reply = [SIGNED, "Hi."]
     session.extend([{"role": "user", "content": "Hello."}, {"role": "assistant", "content": reply}])
     assert "thinking" in str(session.build("Bye.").to_anthropic())
     session.set_task("Be brief.")
@@ -149,3 +154,90 @@ async def test_a_stock_agents_history_stays_as_it_was_while_its_loop_runs():
         await agent.run("And back?", memory=memory)
     assert provider.refusals == []
     assert "We take the ferry." in provider.requests[2].texts[0]
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        Native("langchain", {"content": [SIGNED, "Hi."], "outlines": [[3, 0]]}),
+        Native(
+            "llamaindex",
+            {
+                "blocks": [
+                    {
+                        "block_type": "thinking",
+                        "content": "Hm.",
+                        "additional_information": {"signature": "c2ln", "type": "thinking"},
+                        "seal": "abc",
+                    }
+                ]
+            },
+        ),
+    ],
+    ids=lambda payload: payload.framework,
+)
+def test_signed_thinking_in_a_format_1_store_is_left_out_of_finished_turns(payload):
+    session = ContextMode().session("chat")
+    session.extend([Message("user", "Hello."), Message("assistant", "Hi.", reasoning="Hm.", native=payload)])
+    assert [message.reasoning for message in session.build("Bye.").messages] == ["", "", ""]
+
+
+CHANGES = [
+    "nothing",
+    "nothing",
+    "nothing",
+    "params",
+    "pin",
+    "unpin",
+    "state",
+    "tools",
+    "restart",
+    "rewind",
+    "budget",
+]
+
+
+@quick(25)
+@example(OLD_CLAUDE, [("nothing", 1, 900), ("nothing", 1, 900), ("nothing", 0, 3)])
+@given(
+    st.sampled_from([NEW_CLAUDE, OLD_CLAUDE]),
+    st.lists(
+        st.tuples(st.sampled_from(CHANGES), st.sampled_from([0, 1, 1, 1, 2]), st.sampled_from([3, 60, 900])),
+        min_size=4,
+        max_size=16,
+    ),
+)
+def test_no_run_of_changes_makes_a_request_that_is_refused(model, steps):
+    provider, memory, max_tokens = Provider(), ContextMode(), 1500
+    for number, (change, calls, size) in enumerate(steps):
+        if change == "restart":
+            memory, saved = ContextMode(), memory.session("chat").dump()
+            memory.load(saved)
+        max_tokens = 4000 - max_tokens if change == "budget" else max_tokens
+        session = memory.session("chat", policy=Policy(max_tokens=max_tokens))
+        if change in ("pin", "unpin"):
+            getattr(session, change)("Never guess.")
+        elif change == "state":
+            session.state["stage"] = f"step {number}"
+        elif change == "rewind":
+            session.rewind()
+        if not session.messages() or session.messages()[-1].is_final_reply:
+            session.add("user", f"Question {number}?")
+        tools = [
+            {"name": "read", "description": "New." if change == "tools" else "Read.", "input_schema": {}}
+        ]
+        prompt = session.build(
+            model=model, tools=tools, params={"step": number} if change == "params" else None
+        )
+        reply = Reply(
+            "Fine. " * size, [Call("read", {"page": number})] * calls, f"Thought {number}.", hidden_tokens=30
+        )
+        provider.reply, provider.max_tokens = lambda _, reply=reply: reply, max_tokens
+        body = {"model": model, "tools": tools, **hosts.THINKING, **prompt.to_anthropic()}
+        _, answer = provider.respond(Request("anthropic", body))
+        assert provider.refusals == []
+        session.extend([answer])
+        asked = session.messages()[-1].tool_calls
+        session.extend(
+            {"role": "tool", "tool_call_id": call.id, "content": "Text. " * size} for call in asked
+        )

@@ -38,6 +38,7 @@ class Sending:
         self._request, self._host, self._model = request, host, model
         tokenizer = request.tokenizer
         self._tools = tools or ()
+        self._thought = [entry.message for entry in request.turn if entry.message.signed]
         schemas = _schemas(self._tools, lambda: self._recent)
         self.tool_tokens = _count(tokenizer, schemas) if schemas else 0
         self.host_tokens = sum(tokenizer.count(text) + MESSAGE_OVERHEAD for text in host.added if text)
@@ -103,7 +104,7 @@ class Sending:
         )
         if self._host.system_updates:
             messages = order.with_system_updates(messages, self._host.system_updates)
-        if not any(message.reasoning for message in messages):
+        if not (self._thought or any(message.reasoning for message in messages)):
             return self._recounted(rendered, messages)
         # Spare reasoning goes all at once and for good, so that the prefix changes only once for it.
         if self._is_whole(rendered):
@@ -119,7 +120,7 @@ class Sending:
         self, messages: list[Message], rendered: Rendered, is_whole: bool
     ) -> list[Message]:
         request, labels = self._request, self._request.labels
-        thought = [entry.message for entry in request.turn if entry.message.signed]
+        thought = self._thought
         if not thought and not any(message.signed for message in messages):
             return messages
         restart = []
