@@ -5,7 +5,6 @@ announces every response to its event handlers, so one of ours notes the counts 
 """
 
 import weakref
-from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,10 +12,9 @@ from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageR
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.events.llm import LLMChatEndEvent
 from llama_index_instrumentation import get_dispatcher
-from pydantic import BaseModel
 
 from contextmode import Prompt
-from contextmode.adapters import Receipt, as_receipt
+from contextmode.adapters import Receipt, as_receipt, fields_of
 from llamaindex_contextmode.payload import is_signed
 
 _receipts: dict[int, Receipt] = {}
@@ -52,16 +50,12 @@ def _keep(message: ChatMessage, receipt: Receipt) -> None:
 
 
 def _read(response: ChatResponse) -> Receipt | None:
-    raw = _fields(response.raw)
-    raw = _fields(raw.get("response")) or raw  # The last event of a Responses stream holds the whole.
+    raw = fields_of(response.raw)
+    raw = fields_of(raw.get("response")) or raw  # The last event of a Responses stream holds the whole.
     places = (raw, response.additional_kwargs, response.message.additional_kwargs)
-    reports = (_fields(place.get(name)) for place in places for name in ("usage", "usage_metadata"))
+    reports = (fields_of(place.get(name)) for place in places for name in ("usage", "usage_metadata"))
     receipts = [as_receipt(usage, raw.get("model")) for usage in (*reports, response.additional_kwargs)]
     return next((receipt for receipt in receipts if receipt and receipt.input_tokens), None)
-
-
-def _fields(value: object) -> dict[str, Any]:
-    return dict(value) if isinstance(value, Mapping | BaseModel) else {}
 
 
 get_dispatcher().add_event_handler(_UsageListener())

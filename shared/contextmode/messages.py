@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, get_args
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
 from contextmode.errors import InputError
 from contextmode.parts import is_signed, kind_of, readable, reasoning_text
 from contextmode.parts import is_text_part as is_text_part
+from contextmode.usage import Receipt, as_receipt
 
 Role = Literal["system", "user", "assistant", "tool"]
 Priority = Literal["constraint", "critical", "background"]
@@ -43,22 +44,6 @@ _KNOWN_FIELDS = {
     "type", "status", "stop_reason", "stop_sequence", "stop_details", "container", "annotations", "parsed",
 }  # fmt: skip
 _KNOWN_CALL_FIELDS = {"id", "type", "function", "name", "arguments", "args", "index"}
-_INPUT_COUNTS = (
-    "prompt_tokens",
-    "input_tokens",
-    "prompt_token_count",
-    "cache_read_input_tokens",
-    "cache_creation_input_tokens",
-)
-"""Each provider uses one of the first three names. Anthropic counts what its cache held apart."""
-_OUTPUT_COUNTS = ("completion_tokens", "output_tokens", "candidates_token_count")
-_OUTPUT_DETAILS = ("completion_tokens_details", "output_tokens_details", "output_token_details")
-_REASONING_COUNTS = ("reasoning_tokens", "thinking_tokens", "reasoning", "thoughts_token_count")
-
-UNSEEN_REQUEST = "unseen"
-"""In place of a digest: the reply may answer a prompt of ours that the process which stored it never saw."""
-NO_REQUEST = "none"
-"""In place of a digest: masking changed the thinking, so its signature holds after no request."""
 
 
 class ToolCall(NamedTuple):
@@ -89,21 +74,6 @@ class Native(NamedTuple):
 
     def data(self) -> Any:
         return self.payload() if callable(self.payload) else self.payload
-
-
-class Receipt(NamedTuple):
-    """What is known of the call that made a reply. The provider reports the first four, and we add the rest."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    reasoning_tokens: int = 0
-    model: str = ""
-    request: str = ""
-    """The digest of the request, if the reply's thinking is signed."""
-    contents: Sequence[int] = ()
-    """Our own counts of the request: see `providers.counts.Contents`."""
-    correction: int = 0
-    """The tokens that the request left unused to allow for the provider's count."""
 
 
 @dataclass(slots=True)
@@ -250,27 +220,6 @@ def said_by(message: Message, user_id: object) -> Message:
 def result_text(parts: Iterable[Mapping[str, Any]]) -> str:
     """Return all that a tool's result says in words, whatever blocks they came in."""
     return "\n".join(readable(part) for part in parts if kind_of(part) != "media")
-
-
-def as_receipt(usage: object, model: object = None) -> Receipt | None:
-    """Read the usage that any provider's client or framework gives with a reply, as a dict or as its object."""
-    if usage is None:
-        return Receipt(model=model) if model and isinstance(model, str) else None
-    if not isinstance(usage, Mapping | BaseModel):
-        raise InputError(
-            f"usage must be a reply's usage, as a dict or as the client's object, not {type(usage).__name__}."
-        )
-    counts = dict(usage)
-    details = next((dict(found) for found in map(counts.get, _OUTPUT_DETAILS) if found), counts)
-
-    def total(source: Mapping[str, Any], names: Iterable[str]) -> list[int]:
-        return [value for value in map(source.get, names) if isinstance(value, int)] or [0]
-
-    # A gateway may repeat Anthropic's cache counts beside a `prompt_tokens` that includes them.
-    read = counts.get("prompt_tokens") or sum(total(counts, _INPUT_COUNTS))
-    return Receipt(
-        int(read), total(counts, _OUTPUT_COUNTS)[0], total(details, _REASONING_COUNTS)[0], str(model or "")
-    )
 
 
 def as_role(role: object) -> Role:

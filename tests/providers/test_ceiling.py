@@ -221,3 +221,11 @@ async def test_what_a_stock_context_engine_adds_is_learnt_from_its_replies(form)
             response = getattr(engine, form)(f"Question {number}?")
             await response if form == "achat" else None
     assert 1100 < max(provider.input_tokens) <= 1500
+
+
+def test_usage_that_is_no_replys_is_refused_and_nothing_is_stored():
+    session = ContextMode().session("chat")
+    for role, usage in (("assistant", 120), ("user", {"prompt_tokens": 120})):
+        with pytest.raises(InputError, match="goes with a reply"):
+            session.add(role, "Hello.", usage=usage)
+    assert session.transcript() == []

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from langchain.agents import create_agent
+from langchain_core.messages import ToolMessage
 from llama_index.core.agent.workflow import FunctionAgent
 
 from contextmode import ContextMode, Message, Policy
 from contextmode.messages import Native
-from langchain_contextmode import ContextModeMiddleware
+from langchain_contextmode import ContextModeChatMessageHistory, ContextModeMiddleware
 from llamaindex_contextmode import ContextModeMemory, memory_tools
 from tests.core.histories import quick
 from tests.support import provider_hosts as hosts
@@ -241,3 +242,15 @@ def test_no_run_of_changes_makes_a_request_that_is_refused(model, steps):
         session.extend(
             {"role": "tool", "tool_call_id": call.id, "content": "Text. " * size} for call in asked
         )
+
+
+@pytest.mark.parametrize(("model", "kept"), [(OLD_CLAUDE, [1]), (NEW_CLAUDE, [])])
+def test_a_hand_written_loop_over_a_history_has_the_thinking_that_its_model_needs(model, kept):
+    history = ContextModeChatMessageHistory("chat", question="Read.")
+    history.session.pin("Never guess.")
+    with Provider(reads(1)) as provider:
+        client = provider.chat_anthropic(model=model)
+        history.add_messages([("user", "Read."), call := client.invoke([*history.messages, "Read."])])
+        result = ToolMessage("Text.", tool_call_id=call.tool_calls[0]["id"])
+        client.invoke([*ContextModeChatMessageHistory(history.session).messages, result])
+    assert thoughts(provider.requests[-1]) == kept

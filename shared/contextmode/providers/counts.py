@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contextmode.messages import Message, Receipt
+from contextmode.messages import Message
 from contextmode.parts import is_media
 from contextmode.text.tokens import encoding_for_model
+from contextmode.usage import Receipt
 
 
 class Contents(NamedTuple):

@@ -10,8 +10,9 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from contextmode.messages import UNSEEN_REQUEST, Message, to_json
+from contextmode.messages import Message, to_json
 from contextmode.parts import kind_of
+from contextmode.usage import UNSEEN_REQUEST
 
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")
 

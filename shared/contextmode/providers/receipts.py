@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from contextmode.messages import UNSEEN_REQUEST, Message, Receipt
+from contextmode.messages import Message
 from contextmode.parts import kind_of
 from contextmode.providers.counts import contents_of
 from contextmode.providers.models import Model
 from contextmode.providers.reasoning import Digest
+from contextmode.usage import UNSEEN_REQUEST, Receipt
 
 
 @dataclass(frozen=True, slots=True)

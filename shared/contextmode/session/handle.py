@@ -85,6 +85,10 @@ class Session:
             "usage": usage,
         }
         message = as_message(data)
+        if usage is not None and not (message.role == "assistant" and isinstance(usage, Mapping | BaseModel)):
+            raise InputError(
+                "usage goes with a reply, and is what its client gave, as in usage=response.usage."
+            )
         if message.role == "tool":
             raise InputError(
                 "A tool result needs the id of its call: use extend([{..., 'tool_call_id': ...}])."

@@ -20,6 +20,7 @@ from contextmode.providers.reasoning import with_reasoning_left_out, with_valid_
 from contextmode.providers.receipts import Sent
 from contextmode.session.host import Host
 from contextmode.text.tokens import MESSAGE_OVERHEAD, Tokenizer
+from contextmode.write.align import last_question
 
 Finish = Callable[[Rendered, int], Rendered]
 Compose = Callable[[BuildRequest, int, Finish], tuple[Rendered, Packing]]
@@ -123,6 +124,11 @@ class Sending:
         thought = self._thought
         if not thought and not any(message.signed for message in messages):
             return messages
+        if self._host.adds_question and not request.turn and messages[-1].role == "tool":
+            # The host goes on with a loop of its own, so no new turn can be opened. Older models bind nothing.
+            start = last_question(messages) + 1
+            if not resumes_without_thinking(self._model.name or _model_of(messages[start])):
+                return [*self._with_valid_thinking(messages[:start], rendered, is_whole), *messages[start:]]
         restart = []
         if thought and not resumes_without_thinking(self._model.name or _model_of(thought[-1])):
             restart = [Message("assistant", labels["paused"]), Message("user", labels["resume"])]

@@ -12,8 +12,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, TypeAdapter
 
-from contextmode.messages import Priority, Receipt
+from contextmode.messages import Priority
 from contextmode.records import Action, Kind
+from contextmode.usage import Receipt
 
 PAYLOADS: dict[str, type["Payload"]] = {}
 """The class for each kind of event."""

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from contextmode.errors import InputError
-from contextmode.messages import NO_REQUEST, Message, Native, Receipt, check_nesting, is_text_part, to_json
+from contextmode.messages import Message, Native, check_nesting, is_text_part, to_json
 from contextmode.text.credentials import find_credentials, label_of_field
 from contextmode.text.cues import pattern, words
 from contextmode.text.detectors import find_personal_details, find_secret_numbers
+from contextmode.usage import NO_REQUEST, Receipt
 
 
 class Span(NamedTuple):

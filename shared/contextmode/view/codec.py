@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from contextmode.messages import UNSEEN_REQUEST, Message, Native, Receipt, ToolCall
+from contextmode.messages import Message, Native, ToolCall
 from contextmode.recall.index import pack_terms
 from contextmode.recall.passages import pack_passages
 from contextmode.records import Record
@@ -16,6 +16,7 @@ from contextmode.store.payloads import MessageData, RecordData
 from contextmode.text.quoting import spoken_line
 from contextmode.text.terms import TERMS_VERSION, term_ids
 from contextmode.text.tokens import Tokenizer
+from contextmode.usage import UNSEEN_REQUEST, Receipt
 
 _LONGEST_QUOTATION = 4000
 """In characters. A longer message is never quoted whole, so it is not worth counting a second time."""

@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any
 from zlib import crc32
 
-from contextmode.messages import NO_REQUEST, Message, Receipt, map_strings, to_json
+from contextmode.messages import Message, map_strings, to_json
 from contextmode.store.log import Event
 from contextmode.store.payloads import PAYLOADS, MessageData, Payload, RecordData, SetState, Vectors
+from contextmode.usage import NO_REQUEST, Receipt
 from contextmode.view.entry import Entry
 from contextmode.view.session_view import SessionView
 
