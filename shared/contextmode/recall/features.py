@@ -47,6 +47,8 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
     second_person = own_traits & traits.SECOND_PERSON > 0
     about_me, about_you = query.traits & traits.FIRST_PERSON > 0, query.traits & traits.SECOND_PERSON > 0
     by_subject = messages["speaker"] == evidence.speaker if evidence.speaker else from_user & about_me
+    by_assistant_asked = ~from_user & (about_you and query.looks_back)
+    long_message = np.log(messages["tokens"].clip(_LONG_MESSAGE, _LONGEST_MESSAGE) / _LONG_MESSAGE)
     in_period = np.zeros(len(chosen), bool)
     for start, end in query.periods:
         in_period |= (messages["time"] >= start) & (messages["time"] < end)
@@ -77,7 +79,7 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
         "by_subject": by_subject,
         "subject_on_self": by_subject & first_person,
         # The query asks what "you" said.
-        "by_assistant_asked": ~from_user & (about_you and query.looks_back),
+        "by_assistant_asked": by_assistant_asked,
         # The query is a remark, and the passage is somebody's remark about themselves.
         "remark_on_self": first_person & ~second_person & ~asks & query.only_tells,
         "preference_for_advice": messages["is_personal"] & query.wants_advice,
@@ -93,7 +95,10 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
         "asks": asks,
         "from_user": from_user,
         "length": np.log(passages["tokens"] + _SHORT_LINE),
-        "long_message": np.log(messages["tokens"].clip(_LONG_MESSAGE, _LONGEST_MESSAGE) / _LONG_MESSAGE),
+        # A part of a long message is seldom needed, unless the message matches or the query asks for it.
+        "long_message": long_message,
+        "long_match": long_message * evidence.message_words[position] / (evidence.message_words.max() or 1),
+        "long_answer_asked": long_message * by_assistant_asked,
         "age": np.log(corpus.size - position),
     }
     if evidence.similarities:
