@@ -25,6 +25,8 @@ class Allowances:
     """The most that recall takes, for a question about the past whose evidence is spread thin."""
     step: float = 0.3
     """What the window drops at once. A larger step breaks the provider's cache less often, and loses more."""
+    memory_beside_long_turns: float = 0.5
+    """The part of their shares that facts and summaries keep where the window holds only a few long turns."""
     opening: float = 0.05
     """The opening request of a chat. A longer one is cut to this."""
     task: float = 0.5

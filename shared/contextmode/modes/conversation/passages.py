@@ -24,6 +24,9 @@ _BARE_TOKENS = 6
 _BRINGS_ITS_ANSWER = 0.3
 # So does one of no more tokens than this, which says nothing by itself.
 _SHORT_QUESTION = 20
+# A message is quoted whole if its share of the evidence is at least this part of its share of the budget. Whoever
+# needs one step of a plan seldom needs that step alone.
+_WHOLE_WORTH = 0.25
 # The blocks of so many whole messages are kept between builds: those of a few large prompts.
 _CACHED_BLOCKS = 4000
 
@@ -97,9 +100,12 @@ class Selection:
         return True
 
     def _complete(self, position: int, limit: int) -> None:
-        """Add the rest of a message whose share of the evidence is at least its share of the budget."""
+        """Add the rest of a message that is worth quoting whole, if there is room."""
         entry, chosen = self._history.entries[position], self._chosen[position]
-        if len(chosen) > 1 or self._probabilities[position] * self._request.free < entry.tokens:
+        if (
+            len(chosen) > 1
+            or self._probabilities[position] * self._request.free < _WHOLE_WORTH * entry.tokens
+        ):
             return
         if self.tokens + entry.tokens - chosen[0].tokens <= limit:
             rest = [match for match in passages_of(self._history, position) if match.start != chosen[0].start]

@@ -14,6 +14,9 @@ from contextmode.modes.conversation.allowances import ALLOWANCES, LEAST_LINE, LE
 from contextmode.modes.conversation.loop import Loop, plan_loop
 from contextmode.modes.request import BuildRequest
 
+# The window steps only if a step is at least so many turns of the usual size.
+_STEP_TURNS = 1.75
+
 
 @dataclass(slots=True)
 class Plan:
@@ -33,6 +36,8 @@ class Plan:
     """The position of the window's first message."""
     stepped_at: float
     """The log position at which the window last moved."""
+    slides: bool
+    """The window holds so few turns that it moves on each one, and no provider can cache it."""
     tool_cap: int
     """The most that an older tool result takes."""
     constraints: int
@@ -59,8 +64,10 @@ class _Layers(NamedTuple):
 def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) -> Plan:
     """Divide the free budget, given the sizes of the task state and of the memory in front of the window."""
     policy, history, free = request.policy, request.history, request.free
-    layers = _layers(request)
     turns = bisect_left(history.turn_starts, request.turn_start)
+    tool_cap = max(LEAST_LINES, int(ALLOWANCES.old_tool_result * policy.max_tokens))
+    step = _step(request, turns, tool_cap)
+    layers = _layers(request, slides=not step)
     past = history.offsets()[request.turn_start]
     others = request.claimed + state_tokens
     beside = others + (free - layers.stable if _recalls_other_sessions(request) else 0)
@@ -70,12 +77,11 @@ def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) 
     window_cap = policy.window_tokens or free
     fits = past + loop.tokens + (beside and beside + 2 * FRAME_TOKENS) <= free and past <= window_cap
 
-    tool_cap = max(LEAST_LINES, int(ALLOWANCES.old_tool_result * policy.max_tokens))
     earliest = _earliest_turn(request, turns)
     first_whole, last_turns_fit = (
         (earliest, True) if fits else _last_turns(request, earliest, turns, question)
     )
-    sizes = _TurnSizes(request, turns, first_whole, tool_cap)
+    sizes = _TurnSizes(request, turns, first_whole, tool_cap, step)
     room = min(min(layers.stable, free - others - question) - memory_tokens, window_cap)
     first_turn = earliest if fits else min(max(earliest, sizes.first_within(room)), first_whole)
 
@@ -87,7 +93,8 @@ def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) 
         first_whole_turn=first_whole,
         last_turns_fit=last_turns_fit,
         start=sizes.position(first_turn),
-        stepped_at=math.inf if first_turn == earliest else sizes.stepped_at(first_turn, layers.stable),
+        stepped_at=math.inf if first_turn == earliest else sizes.stepped_at(first_turn, layers),
+        slides=not step,
         tool_cap=tool_cap,
         constraints=min(int(policy.constraint_share * free), max(free - sure, LEAST_LINE)),
         summaries=layers.summaries,
@@ -98,7 +105,15 @@ def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) 
     )
 
 
-def _layers(request: BuildRequest) -> _Layers:
+def _step(request: BuildRequest, turns: int, tool_cap: int) -> int:
+    """The tokens that the window drops at once, or 0 if that would last little more than a turn, and it slides."""
+    # The free budget varies with a call's parameters, and the places where the window can start must not.
+    policy = request.policy
+    step = int(ALLOWANCES.step * min(policy.window_tokens or math.inf, policy.max_tokens))
+    return step if step * turns >= _STEP_TURNS * request.history.offsets(tool_cap)[request.turn_start] else 0
+
+
+def _layers(request: BuildRequest, slides: bool) -> _Layers:
     policy, free, shares = request.policy, request.free, request.policy.shares
     set_aside, recall = int(ALLOWANCES.set_aside * free), int(ALLOWANCES.recall * free)
     if policy.recall_scope == "off" or policy.recall_tokens == 0:
@@ -108,6 +123,7 @@ def _layers(request: BuildRequest) -> _Layers:
         set_aside, recall = min(policy.recall_tokens, recall), min(2 * policy.recall_tokens, recall)
     stable = free - set_aside
     unit = stable / (shares.recent + shares.summary + shares.facts)
+    unit *= ALLOWANCES.memory_beside_long_turns if slides else 1
     summaries, facts = {
         "window": (0, 0),
         "summary": (shares.summary and stable / 2, 0),
@@ -156,14 +172,12 @@ def _last_turns(request: BuildRequest, earliest: int, turns: int, question: int)
 class _TurnSizes:
     """The sizes of the turns before the current one, as the window would send them."""
 
-    def __init__(self, request: BuildRequest, turns: int, first_whole: int, tool_cap: int) -> None:
+    def __init__(self, request: BuildRequest, turns: int, first_whole: int, tool_cap: int, step: int) -> None:
         self._history, self._stop, self._turns = request.history, request.turn_start, turns
         self._capped, whole = request.history.offsets(tool_cap), request.history.offsets()
         start = self.position(first_whole)
         self._total = self._capped[start] + whole[self._stop] - whole[start]
-        # The free budget varies with a call's parameters, and the places where the window can start must not.
-        policy = request.policy
-        self._step = max(1, int(ALLOWANCES.step * min(policy.window_tokens or math.inf, policy.max_tokens)))
+        self._step = max(1, step)
 
     def position(self, turn: int) -> int:
         return self._history.turn_starts[turn] if turn < self._turns else self._stop
@@ -179,7 +193,9 @@ class _TurnSizes:
         dropped = math.ceil((self._total - room) / self._step) * self._step
         return bisect_left(range(self._turns), dropped, key=self.before)
 
-    def stepped_at(self, turn: int, room: int) -> float:
-        """The log position by which a window of `room` tokens has come to start at `turn`."""
-        moved = bisect_right(self._capped, self.before(turn - 1) // self._step * self._step + room)
+    def stepped_at(self, turn: int, layers: _Layers) -> float:
+        """The earliest log position at which the window could have come to start at `turn`."""
+        narrowest = layers.stable - layers.summaries - layers.facts
+        total = max(self.before(turn - 1) // self._step * self._step + narrowest, layers.stable)
+        moved = bisect_right(self._capped, total)
         return self._history.entries[moved].seq if moved < self._stop else math.inf

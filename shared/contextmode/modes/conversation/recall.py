@@ -22,10 +22,16 @@ from contextmode.view.history import SceneHistory
 
 # The least worth that is quoted at all, for a question that is surely about the past and for a sure follow-up.
 # Below the first a passage is padding. The second is what it takes to pay for text that no provider can cache.
-_LEAST_WORTH_ASKED, _LEAST_WORTH = 0.003, 0.15
+_LEAST_WORTH_ASKED, _LEAST_WORTH = 0.003, 0.1
+# What a line that is beside the point costs the model in attention, in tokens. Without it a follow-up would be
+# padded with one-liners, which are cheap enough to be worth quoting on the faintest chance.
+_DISTRACTION = 80
 # At even odds that the question is about the past: the worth of the window's oldest turns, and the probability
 # that pushing them out must gain to pay for the provider's cache. Both rise steeply as a follow-up gets likelier.
 _WINDOW_WORTH, _LEAST_GAIN = 0.03, 0.05
+# From this probability that the question is about the past, recall may take its whole allowance. Below it, the
+# window keeps a part in proportion.
+_SURE = 0.8
 # How many times likelier a follow-up is when no earlier passage has the question's words.
 _WITHOUT_A_HIT = 2
 # It is likelier still, in proportion, when the best passage's probability is below this: none stands out.
@@ -61,20 +67,22 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     ranking = _without_the_outshone(ranking, history.snapshot(stop).index)
     named = [next(passages_of(history, position)) for position in turns_asked_for(request, history, stop)]
     against = _odds_against(ranking)
-    least = _LEAST_WORTH_ASKED + _LEAST_WORTH * (against / (1 + against)) ** 2
-    useful = [*named, *_worth(request, ranking, least)]
-    strong = [*named, *_worth(request, ranking, max(least, _WINDOW_WORTH * against**4))]
+    doubt = against / (1 + against)
+    least, line_cost = _LEAST_WORTH_ASKED + _LEAST_WORTH * doubt**2, _DISTRACTION * doubt
+    useful = _worth(request, ranking.matches, least, line_cost)
+    strong = named + _worth(request, useful, _WINDOW_WORTH * against**4, line_cost)
 
     # A latest turn that has to be cut keeps the part of recall's room that its own passages deserve.
     most = int(plan.recall * (1 - _share_in(ranking.matches, last_turns)))
     spare, selection = min(most, plan.spare) - FRAME_TOKENS, Selection(request, history, ranking)
     if _gain(strong, window, spare) > _LEAST_GAIN * against**2:
         # The window's own matches are quoted too. Each gives way again if its turn keeps its place.
-        blocks = selection.take(strong, most, last_turns)
+        room = most if named else max(spare, int(most * min(1, (1 - doubt) / _SURE)))
+        blocks = selection.take(strong, room, last_turns)
         yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match for the question", most, "recall")
         # The window loses whole turns, and so may leave some room again.
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
-    blocks = selection.take(useful, spare, window)
+    blocks = selection.take(named + useful + _before_the_window(request, plan, history), spare, window)
     yield Offer(PackOrder.BACKGROUND, blocks, "it may bear on the question", most, "recall")
 
 
@@ -104,9 +112,18 @@ def _gain(matches: list[Match], window: Collection[int], spare: int) -> float:
     return sum(match.probability for match, size in zip(outside, sizes, strict=True) if size > spare)
 
 
-def _worth(request: BuildRequest, ranking: Ranking, least: float) -> list[Match]:
-    """As many of the best matches as have at least this worth. A reranker may have changed which those are."""
-    return ranking.matches[: sum(m.probability * request.free >= least * m.tokens for m in ranking.matches)]
+def _before_the_window(request: BuildRequest, plan: Plan, history: SceneHistory) -> list[Match]:
+    """The last reply before a window that slides. A plain window would hold some of it, and no cache is lost."""
+    if not (plan.slides and plan.start and request.query.weights and plan.last_turns_fit):
+        return []
+    entry = request.history.entries[plan.start - 1]
+    position = history.positions.get(entry.key)
+    return list(passages_of(history, position)) if position and entry.message.is_final_reply else []
+
+
+def _worth(request: BuildRequest, matches: list[Match], least: float, line_cost: float) -> list[Match]:
+    """The matches of at least this worth, if each line costs so many tokens beside its own."""
+    return [m for m in matches if m.probability * request.free >= least * (m.tokens + line_cost)]
 
 
 def _share_in(matches: list[Match], positions: Collection[int]) -> float:
