@@ -72,9 +72,10 @@ class PackOrder(IntEnum):
     CRITICAL = 5
     DOCUMENTS = 6
     STEPS = 7
-    STRONG_MATCHES = 8
-    STABLE = 9
-    BACKGROUND = 10
+    LIKELY_STATEMENTS = 8
+    STRONG_MATCHES = 9
+    STABLE = 10
+    BACKGROUND = 11
 
 
 @dataclass(slots=True, eq=False)

@@ -175,6 +175,13 @@ def test_a_correction_many_turns_later_comes_with_its_statement(first, second):
         assert first not in text or second in text
 
 
+def test_later_words_are_neither_a_neighbouring_sentence_nor_out_of_date():
+    later = Later("我想去云南玩一周。我妈对花生过敏。预算是12000元。", "预算改成15000元。")
+    assert lines_with(later.next(), "花生") == ["user: 我妈对花生过敏。"]
+    later = Later("I live in Oslo.", "Sorry, I live in Bergen these days.", "I'm no longer vegan.")
+    assert "vegan" not in lines_with(later.next("Where do I live, and is Oslo far?"), "Oslo")[0]
+
+
 def test_a_correction_in_another_session_is_dated():
     memory = ContextMode()
     say(memory.session("first", user_id="ann"), "I'm allergic to kiwi.")

@@ -18,6 +18,7 @@ BRIEF_CHARS = 100
 # The weight that any other follow-up needs, by what ties it to the statement.
 IF_NEXT = 0.3
 IF_SAME_TOPIC = 0.3
+_IF_SAME_MESSAGE = 0.5
 _IF_NEARBY = 0.7
 _SAME_TOPIC = 0.3
 """The cosine between two sets of words from which they are about the same thing."""
@@ -98,14 +99,19 @@ class FollowUps:
             return 0 if statement.key is None and statement.value is None else math.inf
         record, earlier, later = follow_up.record, self._topic(statement.text), self._topic(follow_up.about)
         shared = len(earlier.words & later.words)
-        if comes_next(statement, record):
+        if (record.session_id, record.sources) == (statement.session_id, statement.sources):
+            return math.inf if record.key else _IF_SAME_MESSAGE
+        # A correction that says what it is about is not about whatever came before it.
+        if comes_next(statement, record) and (shared or not record.key):
             have_numbers = all(any(map(str.isdigit, text)) for text in (statement.text, record.text))
             return 0 if len(record.text) <= BRIEF_CHARS and (shared or have_numbers) else IF_NEXT
         # Long sentences share a word by chance. What may lift an allergy is worth quoting even so.
         if shared and (statement.safety or shared >= _SAME_TOPIC * math.sqrt(earlier.size * later.size)):
             return IF_SAME_TOPIC
-        is_nearby = record.session_id == statement.session_id and statement.sources[-1] in (
-            record.follows or ()
+        is_nearby = (
+            not record.key
+            and record.session_id == statement.session_id
+            and statement.sources[-1] in (record.follows or ())
         )
         return _IF_NEARBY if is_nearby else math.inf
 

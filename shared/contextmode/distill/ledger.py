@@ -116,7 +116,7 @@ class Ledger:
 
         In the ledger of one session, `since` leaves out what is before that log position.
         """
-        later = self.follow_ups.on(record, since)
+        later = list(map(self._as_it_stands, self.follow_ups.on(record, since)))
         if record.key and not _accumulates(record):
             values = [
                 fact.record
@@ -124,6 +124,7 @@ class Ledger:
                 if fact.record.speaker == record.speaker and _value_of(fact.record) != _value_of(record)
             ]
             later += [other for other in values[-1:] if other.seq >= since and is_later(other, record)]
+        later = [other for other in later if other.sources]
         return list({(other.session_id, other.sources): other for other in reversed(later)}.values())[::-1]
 
     def revise(self, record: Record) -> None:
@@ -148,6 +149,13 @@ class Ledger:
         while later and (found := self._recorded.get((later.session_id, later.seq))) and found.ended_by:
             later = found.ended_by
         return later
+
+    def _as_it_stands(self, later: Record) -> Record:
+        """Return some later words, or if they have been ended in their turn, the words that ended them."""
+        ended = (
+            fact for fact in self.ended_in(later.session_id, later.sources[-1]) if fact.text in later.text
+        )
+        return next(filter(None, map(self.successor, ended)), later)
 
     def _apply(self, record: Record) -> Fact | None:
         if record.kind == "follow-up":

@@ -195,10 +195,15 @@ class Rules:
         """Whether a sentence is about one occasion, as "no spice tonight" is."""
         return self._says("passing", sentence)
 
-    def only_asks(self, sentence: str, value: str) -> bool:
-        """Whether a value is in a clause that asks, as in "can we see it in a day?", and in none that tells."""
-        value = self._fold(value)
-        clauses = [clause for clause in _CLAUSE_BREAK.split(self._fold(sentence)) if value in clause]
+    def only_asks(self, record: Record) -> bool:
+        """Whether a loose value is in a clause that asks, as in "can we see it in a day?", and in none that tells."""
+        is_loose = (
+            record.kind in ("date", "amount", "quantity") and not record.key and record.origin == "rule"
+        )
+        if not (is_loose and record.action == "state" and record.value):
+            return False
+        value = self._fold(record.value)
+        clauses = [clause for clause in _CLAUSE_BREAK.split(self._fold(record.text)) if value in clause]
         return bool(clauses) and all(self._says("question", clause) for clause in clauses)
 
     def signals_error(self, text: str) -> bool:

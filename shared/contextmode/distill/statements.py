@@ -222,7 +222,9 @@ def _is_question(sentence: Sentence, says: Says) -> bool:
 def _lead(sentences: Sequence[Sentence], position: int, introduction: str, introduced_at: int) -> str:
     first, previous = sentences[0], sentences[position - 1]
     is_kept = first.records or first.reading.lasting >= LEAST_WEIGHT
-    if introduction:
+    # A long sentence that ends in a colon, and leads to code or a list, is not what later ones are about.
+    is_telling = sentences[position].foreign >= _MAY_INTRODUCE or len(introduction) <= _SHORT_OPENING
+    if introduction and (is_telling or introduced_at == position - 1):
         lead, at = introduction, introduced_at
     elif wording("third_person").search(sentences[position].text):
         lead, at = previous.text, position - 1
@@ -249,12 +251,14 @@ def _follow_up(sentences: Sequence[Sentence], text: str, records: list[Record], 
         LEAST_AMENDING if len(text) <= BRIEF_CHARS else _LIKELY
     ):
         return []
-    if chance < _LIKELY and _is_question(best, says):
+    # A question, or a statement with a key of its own, is seldom about the message before.
+    key = next((record.key for record in best.records if record.key), None)
+    if chance < _LIKELY and (key or _is_question(best, says)):
         return []
     # What follows "that wasn't me" is part of the correction.
     words = text[text.index(best.text) :].strip()
     words = words if len(words) <= _LONGEST_LEAD else best.text
-    return [Record("follow-up", words, action="correct", weight=round(chance, 2))]
+    return [Record("follow-up", words, key, action="correct", weight=round(chance, 2))]
 
 
 def _amending(sentence: Sentence) -> float:

@@ -11,7 +11,7 @@ from contextmode.aio import to_async
 from contextmode.display.table import Table
 from contextmode.distill.ledger import Ledger
 from contextmode.distill.rule_files import VALUE_KINDS
-from contextmode.distill.rules import load_rules
+from contextmode.distill.rules import Rules, load_rules
 from contextmode.distill.speakers import is_owners
 from contextmode.distill.statements import LEAST_WEIGHT
 from contextmode.errors import InputError
@@ -159,12 +159,12 @@ class Memories:
         return found
 
     def _found(self, *, ended: bool = False) -> dict[str, _Found]:
-        scope = self._scope
+        scope, rules = self._scope, load_rules(self._scope.policy.rule_files)
         with scope.read() as view:
             if self.user_id is None:
-                return _remembered(view, "", ended)
+                return _remembered(view, "", rules, ended)
             with scope.runtime.views.read_user(scope.address, view, messages=False) as user:
-                return _remembered(user, self.user_id, ended)
+                return _remembered(user, self.user_id, rules, ended)
 
     def _erase(self, record: Record, instead: Record | None) -> None:
         """Erase a record's sentence from all the user's sessions, leaving `instead` in the record's place."""
@@ -188,7 +188,7 @@ class Memories:
         runtime.after_erasure(owner)
 
 
-def _remembered(timeline: Timeline, user_id: str, ended: bool) -> dict[str, _Found]:
+def _remembered(timeline: Timeline, user_id: str, rules: Rules, ended: bool) -> dict[str, _Found]:
     """Return the user's own facts that a prompt may quote, and the later words that go with them, by id."""
     sentences: dict[tuple[str | None, str], _Found] = {}
     for ledger in (*(history.ledger for history in timeline.histories.values()), timeline.promoted):
@@ -197,6 +197,7 @@ def _remembered(timeline: Timeline, user_id: str, ended: bool) -> dict[str, _Fou
             for fact in ledger.facts
             if (fact.holds or (ended and fact.record.action != "withdraw"))
             and (fact.record.weight >= LEAST_WEIGHT or fact.record.standing)
+            and not rules.only_asks(fact.record)
             and (not user_id or is_owners(fact.record, user_id, ledger.speakers[fact.record.session_id]))
         ]
         later = (Fact(record) for fact in facts for record in ledger.later_words(fact.record))

@@ -31,7 +31,7 @@ _USUAL_BYTES = 100
 """A longer statement takes the room of several, and scores less."""
 _CANDIDATES_PER_LINE = 4
 _SURE_SCORE = 0.6
-"""From this score on a statement comes before recall."""
+"""From this score on a statement comes before documents and earlier steps too, and not only before recall."""
 _SMALLEST_LINE = 10
 """In tokens. It bounds how many facts could fit, and so how many are looked at."""
 _PASTED_TOKENS = 600
@@ -97,7 +97,7 @@ def offer_facts(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         relevant = [block for block in _relevant(request, plan) if block.content not in shown]
         yield Offer(PackOrder.CRITICAL, relevant, "it bears on the question", limit // 2)
     yield Offer(PackOrder.CRITICAL, stable.sure, "it was meant to last", limit, "facts")
-    yield Offer(PackOrder.STABLE, stable.likely, "it may have been meant to last", limit, "facts")
+    yield Offer(PackOrder.LIKELY_STATEMENTS, stable.likely, "it may have been meant to last", limit, "facts")
 
 
 def quoted_as_facts(request: BuildRequest, plan: Plan) -> list[MessageKey]:
@@ -171,7 +171,7 @@ def _scores(request: BuildRequest, start: int, most: int) -> dict[Fact, float]:
         is_pasted = (
             fact.value and fact.kind != "promise" and history.entries[position].tokens > _PASTED_TOKENS
         )
-        return not is_pasted and not _is_asked(request, fact)
+        return not is_pasted and not request.rules.only_asks(fact.record)
 
     heaviest = islice(filter(is_worthy, history.ledger.heaviest()), _CANDIDATES_PER_LINE * most)
     scores = {fact: score for fact in heaviest if (score := _worth(history, fact)) >= LEAST_WEIGHT}
@@ -180,7 +180,7 @@ def _scores(request: BuildRequest, start: int, most: int) -> dict[Fact, float]:
         for fact in islice(filter(is_worthy, column), most):
             values.setdefault(fact.value or fact.text, fact)
         for newer, fact in enumerate(values.values()):
-            score = fact.record.weight * _HELD_FACTOR * _PER_NEWER_VALUE**newer
+            score = fact.record.weight * _brevity(fact) * _HELD_FACTOR * _PER_NEWER_VALUE**newer
             if score >= max(LEAST_WEIGHT, scores.get(fact, 0)):
                 scores[fact] = score
     return scores
@@ -196,8 +196,12 @@ def _worth(history: SceneHistory, fact: Fact) -> float:
         and history.entries[after].tokens > _LONG_REPLY
     ):
         weight = _ANSWERED_ODDS * weight / (_ANSWERED_ODDS * weight + 1 - weight)
-    size = len(f"{record.lead}{record.text}".encode("utf-8", "replace"))
-    return weight * math.sqrt(_USUAL_BYTES / max(size, _USUAL_BYTES))
+    return weight * _brevity(fact)
+
+
+def _brevity(fact: Fact) -> float:
+    size = len(f"{fact.record.lead}{fact.text}".encode("utf-8", "replace"))
+    return math.sqrt(_USUAL_BYTES / max(size, _USUAL_BYTES))
 
 
 def _held(history: SceneHistory, start: int) -> Iterator[Iterable[Fact]]:
@@ -212,15 +216,6 @@ def _held(history: SceneHistory, start: int) -> Iterator[Iterable[Fact]]:
     for kind in _HELD_WITHOUT_KEY:
         facts = earlier(history.facts_by_kind[kind, False])
         yield (fact for fact in facts if fact.kind != "date" or is_appointment(fact.value or ""))
-
-
-def _is_asked(request: BuildRequest, fact: Fact) -> bool:
-    """Whether a loose value was only asked about. It can still be recalled, and corrected."""
-    record = fact.record
-    is_loose = record.kind in ("date", "amount", "quantity") and not record.key and record.origin == "rule"
-    if not (is_loose and record.action == "state" and record.value):
-        return False
-    return request.rules.only_asks(record.text, record.value)
 
 
 def _changes(request: BuildRequest, plan: Plan, stable: list[Fact]) -> list[Block]:
