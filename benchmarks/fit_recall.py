@@ -22,6 +22,7 @@ from benchmarks.retention import measure
 from benchmarks.suites import SUITES
 from benchmarks.systems import SYSTEMS, Setup
 from contextmode import Policy
+from contextmode.recall import related
 from contextmode.recall.evidence import gather
 from contextmode.recall.features import passage_features, query_features
 from contextmode.recall.rank import WEIGHTS, WEIGHTS_FILE
@@ -185,6 +186,9 @@ def main() -> None:
     options = _parse_arguments()
     folder, embedder = options.data, MiniLM(options.cache) if options.write or options.embedder else None
 
+    if options.no_related_words:
+        related.table().percent.fill(0)
+
     def question_data(embedder: MiniLM | None) -> Data:
         sets = {
             name: (example for suite in suites for example in questions(folder, suite, embedder))
@@ -223,6 +227,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--set", nargs="+", choices=QUESTION_SETS, default=list(QUESTION_SETS))
     parser.add_argument("--embedder", action="store_true", help="measure with MiniLM")
     parser.add_argument("--ablate", nargs="+", default=[], help="features to do without, joined by commas")
+    parser.add_argument("--no-related-words", action="store_true", help="empty the table of near words")
     return parser.parse_args()
 
 

@@ -27,17 +27,18 @@ class _Table(NamedTuple):
 
 def related_terms(terms: Iterable[int]) -> tuple[Terms, Scores]:
     """The terms that are near in meaning to some terms, and how near each is, from 0 to 1."""
-    table = _table()
-    own = [table.rows[term] for term in terms if term in table.rows]
-    nearness = np.zeros(len(table.terms), np.uint8)
-    np.maximum.at(nearness, table.neighbours[own].ravel(), table.percent[own].ravel())
+    words = table()
+    own = [words.rows[term] for term in terms if term in words.rows]
+    nearness = np.zeros(len(words.terms), np.uint8)
+    np.maximum.at(nearness, words.neighbours[own].ravel(), words.percent[own].ravel())
     nearness[own] = 0
     rows = (nearness > 0).nonzero()[0]
-    return table.terms[rows], nearness[rows] / 100
+    return words.terms[rows], nearness[rows] / 100
 
 
 @cache
-def _table() -> _Table:
+def table() -> _Table:
+    """Read on first use."""
     with np.load(TABLE) as file:
         terms = file["terms"].astype(np.int64)
         rows = {term: row for row, term in enumerate(terms.tolist())}
