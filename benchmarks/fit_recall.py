@@ -23,7 +23,7 @@ from benchmarks.suites import SUITES
 from benchmarks.systems import SYSTEMS, Setup
 from contextmode import Policy
 from contextmode.recall import related
-from contextmode.recall.evidence import gather
+from contextmode.recall.evidence import gather, widen
 from contextmode.recall.features import passage_features, query_features
 from contextmode.recall.rank import WEIGHTS, WEIGHTS_FILE
 
@@ -80,6 +80,7 @@ def collect(sets: dict[str, Iterable[Example]], *, are_questions: bool) -> Data:
             )
             if not needed:
                 continue
+            evidence = widen(corpus, evidence) if are_questions else evidence
             features = passage_features(corpus, query, evidence, np.arange(corpus.index.size))
             size = corpus.index.size if are_questions else corpus.passages_of(previous).start
             rough = features["place_in_order"] + features["by_subject"] + features.get("meaning", 0)
@@ -210,7 +211,6 @@ def main() -> None:
 
     if options.leave_out:
         print(f"{'':<34}", *(f"{name:>12}" for name in options.set))
-        row("fitted on all", [fitted()] * len(options.set))
         row("fitted on the others", map(fitted, options.set))
         for features in options.ablate:
             row(f"  without {features}", (fitted(name, features.split(",")) for name in options.set))

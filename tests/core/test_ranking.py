@@ -98,8 +98,9 @@ def test_the_one_match_is_likeliest_whoever_said_it(question, after):
     ],
     ids=["answer", "related word", "related Chinese word", "period", "second hop"],
 )
-def test_a_passage_without_the_questions_words_is_found(said, question, wanted):
-    assert wanted in recalled(amid(*said), question)
+@pytest.mark.parametrize("after", [60, 1100], ids=["all weighed", "likeliest weighed"])
+def test_a_passage_without_the_questions_words_is_found(said, question, wanted, after):
+    assert wanted in recalled(amid(*said, after=after), question)
 
 
 def test_a_bare_follow_up_finds_what_is_like_the_turn_before_it():

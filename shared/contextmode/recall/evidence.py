@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from contextmode.recall.corpus import CorpusSnapshot, Similarities
-from contextmode.recall.index import TERM, Positions, Scores, highest, totals
+from contextmode.recall.index import TERM, Index, Positions, Scores, highest, totals
 from contextmode.recall.passages import english_length
 from contextmode.recall.query import Query
 from contextmode.recall.related import related_terms
@@ -48,6 +48,10 @@ class Evidence(NamedTuple):
     like_previous: Scores
     """Rare words shared with the turn that the query follows."""
     similarities: Similarities | None
+    asked: dict[int, float]
+    """The terms and fragments that were searched for, with their weights."""
+    scale: float
+    """The BM25 score of a full match."""
     weights: dict[int, float]
     """The query's terms that were found, with their rarity included."""
     speaker: int
@@ -59,14 +63,17 @@ class Evidence(NamedTuple):
 
 
 def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
-    """Search a corpus that is not empty. `previous` has the positions of the turn that the query follows."""
+    """Search a corpus that is not empty, leaving `related` and `second_hop` for `widen` to fill.
+
+    `previous` has the positions of the turn that the query follows.
+    """
     index, named = corpus.index, corpus.named_in(query.weights)
     asked = query.fragments | query.weights | {term: _SPEAKERS_NAME for one in named for term in one.name}
     terms, given = np.fromiter(asked, np.int64), np.fromiter(asked.values(), float)
     found = index.matches(terms, given)
     pairs = zip(asked, found.weights.tolist(), strict=True)
     weights = {term: weight for term, weight in pairs if weight and term in query.weights}
-    best, unique_word = float(found.scores.max()), max(index.rarity(1), 1.0)
+    best, unique_word = float(found.scores.max()), _unique_word(index)
     scale = max(best, unique_word, _ENOUGH_OF_THE_QUERY * sum(weights.values()))
     words = found.scores / scale
 
@@ -75,29 +82,44 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
     np.subtract(messages[1:], messages[:-1], out=since_said[1:], where=found.terms[1:] == found.terms[:-1])
     freshness = np.minimum(since_said / (REACH + 1), 1)
 
-    rarest = highest((given == 1) / (1 + index.frequencies(terms)), _EXPANDED_WORDS)
-    related = index.matches(*related_terms(terms[rarest].tolist()), _RELATED_USES)
-    seeds = highest(words, _SEEDS)
-    second_hop = _like(corpus, seeds, words[seeds] ** 2, asked)
-    second_hop *= best / scale / max(second_hop.max(), unique_word)
-    second_hop[seeds] = best / scale
     may_lean = english_length(query.text) <= _LONGEST_FOLLOW_UP
     latest = np.array(corpus.passages_of(previous)[-_TERMS_READ:] if may_lean else (), np.intp)
     like_previous = _like(corpus, latest, np.ones(len(latest)), {})
     like_previous /= max(like_previous.max(), unique_word)
+    nothing = np.zeros(index.size)
     return Evidence(
         words=words,
         message_words=totals(messages, gains * (since_said > 0), corpus.size + REACH),
         fresh_words=totals(messages, gains * freshness, corpus.size + REACH),
-        related=related.scores / scale,
-        second_hop=second_hop,
+        related=nothing,
+        second_hop=nothing,
         like_previous=like_previous,
         similarities=None if query.vector is None else corpus.similarities(query.vector),
+        asked=asked,
+        scale=scale,
         weights=weights,
         speaker=named[0].number if len(named) == 1 else 0,
         best_match=best / unique_word,
         covered=best / np.where(found.weights > 0, found.weights, unique_word * given).sum(),
     )
+
+
+def widen(corpus: CorpusSnapshot, evidence: Evidence) -> Evidence:
+    """Add the searches that go beyond the query's own words, which cost more than all the others."""
+    index, asked, words = corpus.index, evidence.asked, evidence.words
+    terms = np.array([term for term, weight in asked.items() if weight == 1], np.int64)
+    rarest = terms[highest(1 / (1 + index.frequencies(terms)), _EXPANDED_WORDS)]
+    related = index.matches(*related_terms(rarest.tolist()), _RELATED_USES)
+    seeds = highest(words, _SEEDS)
+    second_hop = _like(corpus, seeds, words[seeds] ** 2, asked)
+    second_hop /= max(second_hop.max(), _unique_word(index))
+    second_hop[seeds] = 1
+    return evidence._replace(related=related.scores / evidence.scale, second_hop=second_hop * words.max())
+
+
+def _unique_word(index: Index) -> float:
+    """The BM25 score of a word that only one passage has. In a tiny corpus that would be next to nothing."""
+    return max(index.rarity(1), 1.0)
 
 
 def _like(corpus: CorpusSnapshot, seeds: Positions, shares: Scores, skipped: dict[int, float]) -> Scores:

@@ -11,6 +11,7 @@ from contextmode.recall.corpus import CorpusSnapshot, Similarities
 from contextmode.recall.evidence import REACH, Evidence
 from contextmode.recall.index import Positions, Scores
 from contextmode.recall.passages import english_length
+from contextmode.recall.periods import within
 from contextmode.recall.query import Query
 from contextmode.text.sentences import split_sentences
 
@@ -49,9 +50,6 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
     by_subject = messages["speaker"] == evidence.speaker if evidence.speaker else from_user & about_me
     by_assistant_asked = ~from_user & (about_you and query.looks_back)
     long_message = np.log(messages["tokens"].clip(_LONG_MESSAGE, _LONGEST_MESSAGE) / _LONG_MESSAGE)
-    in_period = np.zeros(len(chosen), bool)
-    for start, end in query.periods:
-        in_period |= (messages["time"] >= start) & (messages["time"] < end)
     overall = words + related + _NEARBY_IN_ORDER * nearby
     features = {
         # It has the query's words: beside the best match, and beside a word that only one passage has.
@@ -87,7 +85,7 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
         "lasting_for_a_remark": messages["lasting"] * (from_user & query.only_tells),
         "time_for_when": (own_traits & traits.TELLS_A_TIME > 0) & query.asks_when,
         "number_for_how_many": (own_traits & traits.HAS_A_NUMBER > 0) & query.asks_how_many,
-        "in_period": in_period,
+        "in_period": within(query.periods, messages["time"]),
         # It adds something, and does not repeat what was said: this is what spreads recall over the evidence.
         "new_terms": np.log1p(passages["new_terms"]),
         "lasting": messages["lasting"],

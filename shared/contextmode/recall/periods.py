@@ -1,8 +1,12 @@
 """The days that a question points to: "in May 2023", "yesterday", "上周"."""
 
 import re
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from contextmode.text.terms import WORDS
 
@@ -42,6 +46,14 @@ def periods_in(question: str, now: datetime) -> list[Period]:
     return [
         Period(start_of(first), start_of(last + 1)) for first, last in _days(question.lower(), now.date())
     ]
+
+
+def within(periods: Sequence[Period], times: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """For each time, whether it is in any of the periods."""
+    found = np.zeros(len(times), bool)
+    for start, end in periods:
+        found |= (times >= start) & (times < end)
+    return found
 
 
 def _days(text: str, today: date) -> list[tuple[int, int]]:

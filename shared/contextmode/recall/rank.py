@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextmode.recall.corpus import CorpusSnapshot, Table
-from contextmode.recall.evidence import REACH, Evidence, gather
+from contextmode.recall.evidence import REACH, Evidence, gather, widen
 from contextmode.recall.features import Features, passage_features, place_in_order, query_features
 from contextmode.recall.index import Positions, Scores, highest
+from contextmode.recall.periods import within
 from contextmode.recall.query import Query
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.toml")
@@ -39,6 +40,8 @@ _TIES = {
 _UNTIED = 0.04
 # The part that a reranker shares out, and how fast a passage's share of that falls with its rank.
 _RERANKER_PART, _RERANKER_TRUST = 0.5, 1.5
+# Where a question about the past is less likely than this, the wider searches are not worth their time.
+_WORTH_WIDENING = 0.15
 # What quoting a passage costs beside its text, in tokens: its share of the dates and the speakers' names.
 _QUOTING = 4
 # A passage with this much of a full match is a hit.
@@ -51,6 +54,8 @@ _SHORT_PASSAGE, _SHORTEST_LINE = 20, 10
 _BEST, _WITH_NEIGHBOURS, _LATEST = 0.3, 0.03, 0.1
 # The nearness of an embedding, in standard deviations, that is as good as a full match of words.
 _FULL_MEANING = 4
+# The part of a full match that it is worth to have been said at a time that the query names.
+_NAMED_TIME = 0.5
 
 
 class Match(NamedTuple):
@@ -88,10 +93,12 @@ def rank(
     if not corpus.size or not query.weights:
         return Ranking([], 0.0, {})
     evidence = gather(corpus, query, previous)
-    chosen = candidates(corpus, evidence, room)
-    features, passages = passage_features(corpus, query, evidence, chosen), corpus.passages.take(chosen)
     signs = query_features(corpus, query, evidence)
     need = 1 / (1 + math.exp(-sum(weight * signs[name] for name, weight in WEIGHTS["need"].items())))
+    if need >= _WORTH_WIDENING:
+        evidence = widen(corpus, evidence)
+    chosen = candidates(corpus, query, evidence, room)
+    features, passages = passage_features(corpus, query, evidence, chosen), corpus.passages.take(chosen)
     is_tied = np.any([features[name] > least for name, least in _TIES.items() if name in features], axis=0)
     asked = _if_tied(for_a_question(features), is_tied)
     follow_up = _if_tied(
@@ -147,7 +154,7 @@ def _shares(weights: Mapping[str, float], features: Features) -> Scores:
     return odds / float(odds.sum())
 
 
-def candidates(corpus: CorpusSnapshot, evidence: Evidence, room: int = 0) -> Positions:
+def candidates(corpus: CorpusSnapshot, query: Query, evidence: Evidence, room: int = 0) -> Positions:
     """The passages worth weighing, in order. Bounding them keeps a build's cost flat in a long history."""
     size, most = corpus.index.size, max(_MOST_WEIGHED, room // _SHORT_PASSAGE)
     if size <= most:
@@ -155,6 +162,8 @@ def candidates(corpus: CorpusSnapshot, evidence: Evidence, room: int = 0) -> Pos
     scores = evidence.words + evidence.related + (evidence.second_hop + evidence.like_previous) / 2
     if evidence.similarities:
         scores += np.maximum(evidence.similarities.to_query, 0) / _FULL_MEANING
+    if query.periods:
+        scores += _NAMED_TIME * within(query.periods, corpus.messages["time"])[corpus.passages["message"]]
     best, latest = highest(scores, int(_BEST * most)), int(_LATEST * most)
     neighbours = best[: int(_WITH_NEIGHBOURS * most), None] + np.arange(-REACH, REACH + 1)
     parts = (best, neighbours.ravel(), np.arange(size - latest, size), corpus.latest_personal(latest))

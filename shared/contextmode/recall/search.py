@@ -3,7 +3,7 @@
 import numpy as np
 
 from contextmode.recall.corpus import CorpusSnapshot
-from contextmode.recall.evidence import gather
+from contextmode.recall.evidence import gather, widen
 from contextmode.recall.features import passage_features
 from contextmode.recall.index import highest
 from contextmode.recall.query import Query
@@ -17,8 +17,8 @@ def search(corpus: CorpusSnapshot, query: Query, most: int) -> Ranking:
     """At most `most` passages that match or answer a match: the hits, then the rest by probability."""
     if not corpus.size or not query.weights:
         return Ranking([], 1.0, {})
-    evidence = gather(corpus, query, range(0))
-    chosen = candidates(corpus, evidence)
+    evidence = widen(corpus, gather(corpus, query, range(0)))
+    chosen = candidates(corpus, query, evidence)
     features = passage_features(corpus, query, evidence, chosen)
     words, probabilities = features["words"], for_a_question(features)
     ways = [words, evidence.related[chosen], features["answers_a_match"]]
