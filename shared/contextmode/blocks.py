@@ -124,6 +124,8 @@ class Offer:
     """Room that they must leave for later offers."""
     hold: int = 0
     """Room that its pool takes from later offers even if it needs less, so that it can grow without moving them."""
+    holds_if_full: bool = False
+    """The hold applies only if the budget is too small for all the offers without it."""
     required: bool = False
     """A block that cannot fit is an error."""
     unbroken: bool = False

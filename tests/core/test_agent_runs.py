@@ -50,8 +50,15 @@ def test_four_steps_in_five_only_append(before):
     rows = [{"order_id": f"A-{n}", "note": "left with a neighbour " * 5} for n in range(1800)]
     steps = [step(n, "orders", {"page": n}, json.dumps(rows[n * 30 : n * 30 + 30])) for n in range(60)]
     prompts = list(prompts_of(session, [*ask("Which orders about tides are late?"), *chain(*steps)]))
-    # A long chat and what is recalled from it fill the first prompt, and give way to the loop in three moves.
-    assert appended_share(prompts) >= 0.8 - bool(before) / len(steps)
+    assert appended_share(prompts) >= 0.8
+
+
+@pytest.mark.parametrize("before", range(150, 180, 5))
+def test_a_short_step_that_has_room_changes_nothing_before_it(before):
+    session = new_session(4000)
+    session.extend(small_talk(before, busy=True, reply_repeats=3))
+    asked, went_on = prompts_of(session, [*ask("And the tides?"), *step(1, "tides", {}, "High at six.")])
+    assert asked.tokens > 4000 - 50 or appended_share([asked, went_on]) == 1
 
 
 def test_a_worker_that_joins_late_builds_the_same_prompt(tmp_path):
@@ -167,6 +174,21 @@ def test_a_step_too_wide_to_send_is_seen_to_have_run():
     for budget in (1200, 4000):
         text = after([*ask("Refund them all."), *parallel(refunds)], budget)
         assert "already taken" in text and all(f"A-{n:04}" in text for n in range(80))
+
+
+@pytest.mark.parametrize("calls", [1, 4, 80])
+def test_with_no_room_to_show_that_the_latest_step_ran_the_build_fails(calls):
+    session, failed = new_session(2000), []
+    refunds = [step(n, "refund", {"order_id": f"A-{n}"}, "Refunded. " * 30) for n in range(calls)]
+    session.extend([*ask("Refund them all."), *parallel(refunds)])
+    for room in range(20, 200, 10):
+        try:
+            prompt = session.build(reserve=2000 - room)
+        except BudgetError:
+            failed.append(room)
+        else:
+            assert prompt.messages[-1].role == "tool" or "already taken" in sent(prompt)
+    assert 0 < len(failed) < 10
 
 
 def test_a_long_argument_is_found_by_search_and_reopened_by_its_handle():

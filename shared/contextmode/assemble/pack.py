@@ -69,19 +69,24 @@ def pack(offers: Sequence[Offer], budget: int, frame_cost: FrameCost) -> Packing
     A block that does not fit is shrunk if it can be. A quotation is left out, or taken out again, when the
     message that it comes from is shown whole. Raises `NoRoom` if a required block cannot fit.
     """
-    packer = _Packer(budget, frame_cost)
     ordered = sorted(offers, key=lambda offer: offer.pack_order)
-    for offer in ordered:
-        if not offer.refused:
-            for block in offer.blocks:
-                packer.take(block, offer)
-            packer.hold(offer)
+    for is_full in (False, True) if any(offer.holds_if_full for offer in offers) else (True,):
+        packer = _Packer(budget, frame_cost)
+        for offer in ordered:
+            if not offer.refused:
+                for block in offer.blocks:
+                    packer.take(block, offer)
+                if is_full or not offer.holds_if_full:
+                    packer.hold(offer)
+        if not packer.ran_out:
+            break
     return Packing(ordered, packer.kept, packer.shrunk, packer.dropped, packer.left)
 
 
 class _Packer:
     def __init__(self, budget: int, frame_cost: FrameCost) -> None:
         self.left = budget
+        self.ran_out = False
         self.kept: dict[Block, Offer] = {}
         self.shrunk: dict[Block, Block] = {}
         self.dropped: dict[Block, str] = {}
@@ -114,6 +119,7 @@ class _Packer:
         room, share = self.left - offer.leave - frame, self._share(offer) - frame
         copies = self._copies(block)
         if block.tokens > share or (block.tokens > room and block.tokens > room + _tokens(copies)):
+            self.ran_out |= room < share
             smaller = self._shrink(block, offer, min(room, share), frame)
             if smaller is None:
                 self.dropped[block] = OVER_ITS_SHARE if share < room else OUTRANKED

@@ -1,7 +1,7 @@
 """The question and its tool loop, offered as messages, with a digest of the steps that are left out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -71,9 +71,21 @@ def offer_current_turn(request: BuildRequest, plan: Plan, following: Sequence[Of
         return
     steps, digest, left_out = _loop_blocks(request, loop)
     order, hold = PackOrder.LAST_STEP, 0 if plan.whole else loop.held
-    yield Offer(order, steps[-1:], "the latest step", pool="steps", unbroken=True)
-    yield Offer(order, digest, "stands for steps that are left out", pool="steps")
-    yield Offer(order, steps[-2::-1], "a step of the current turn", pool="steps", unbroken=True, hold=hold)
+    # An agent that cannot see that its latest step has run makes it again, and each of its calls acts twice.
+    has_calls, is_sent = len(loop.steps[-1]) > 1, bool(steps) and steps[-1].order == len(loop.steps)
+    if has_calls and not (is_sent or digest):
+        raise BudgetError(
+            f"max_tokens={request.policy.max_tokens} leaves {free} tokens for the current turn, too few to show "
+            "that its latest tool calls have run. Raise max_tokens, or shorten the instructions or tool schemas."
+        )
+    yield Offer(
+        order, steps[-1:], "the latest step", pool="steps", required=has_calls and is_sent, unbroken=True
+    )
+    yield Offer(
+        order, digest, "stands for steps that are left out", pool="steps", required=has_calls and not is_sent
+    )
+    earlier = Offer(order, steps[-2::-1], "a step of the current turn", pool="steps", unbroken=True)
+    yield replace(earlier, hold=hold, holds_if_full=loop.is_short)
     yield Offer(order, left_out, "too early in a long tool loop; still in the log", refused=True)
 
 

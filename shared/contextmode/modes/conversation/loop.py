@@ -15,6 +15,7 @@ import numpy as np
 from contextmode.assemble.shrink import identifiers_in, least_tokens
 from contextmode.assemble.turns import USEFUL_TOKENS, Step, into_steps
 from contextmode.assemble.typed_frames import as_sent
+from contextmode.modes.conversation.allowances import ALLOWANCES
 from contextmode.modes.request import BuildRequest
 from contextmode.text.outlines import opens_as_json
 from contextmode.view.history import CacheKey
@@ -25,8 +26,9 @@ _PAST_SHARE, _BESIDE_SHARE, _QUESTION_SHARE = 0.3, 0.5, 0.6
 _LEAST_PAST = 600
 # About what a line of identifiers costs, and each identifier in it.
 _LINE_TOKENS, _IDENTIFIER_TOKENS = 15, 6
-# A compaction frees room for this many steps of the recent size, so that four in five only append.
-_STEPS_FREED = 5
+# A compaction frees room for this many steps of the recent size, so that four in five only append. The half is for
+# steps that turn out a little larger.
+_STEPS_FREED = 5.5
 _RECENT_STEPS = 16
 # That is at least and at most these shares of the room. Freeing less costs more in the provider's cache, and
 # freeing more loses what the agent is working with.
@@ -38,8 +40,8 @@ _BUDGETS, _FREED_BY_BUDGET = (8000, 16_000), (0.2, _MOST_FREED)
 _EARLIER_SHARE = 0.2
 # A step that cannot be whole takes nearly all the room, and leaves this much for short steps after it.
 _FREED_BY_OVERSIZED = 0.15
-# Room is held in these shares of the free budget. The first comes out of recall's, so the window need not move.
-_HELD_SHARES = (0.125, 0.35)
+# Room is held in these shares of the free budget. The first is what the window never takes, so it need not move.
+_HELD_SHARES = (ALLOWANCES.set_aside, 0.35)
 # The room is a multiple of this fraction of the budget, so a few tokens more or less beside it seldom move it.
 _ROOM_STEPS = 80
 # Under a smaller free budget, every token is worth more than the little that a provider could cache.
@@ -68,6 +70,8 @@ class Loop(NamedTuple):
     held: int = 0
     """The room held for the steps. It stays the same while they grow within it."""
     compaction: Compaction = Compaction()
+    is_short: bool = False
+    """The rest of the prompt is planned as it was before the first step, and gives way only if it has to."""
 
     @property
     def question_tokens(self) -> int:
@@ -114,7 +118,8 @@ def plan_loop(request: BuildRequest, others: int) -> Loop:
         shares = [int(share * free) for share in _HELD_SHARES]
         held = min([room, *(share for share in shares if share >= size)]) if free >= _WORTH_HOLDING else 0
         held = max(size, held) if steps else 0
-        return Loop(question, offsets[-1], max(asked, free - beside - held), steps, stored, held)
+        loop = Loop(question, offsets[-1], max(asked, free - beside - held), steps, stored, held)
+        return loop._replace(is_short=free >= _WORTH_HOLDING and 0 < held <= shares[0])
     compaction = _last_compaction(request, progress, offsets, room)
     return Loop(question, offsets[-1], asked, steps, stored, room, compaction)
 

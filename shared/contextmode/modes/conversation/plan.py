@@ -73,7 +73,7 @@ def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) 
     beside = others + (free - layers.stable if _recalls_other_sessions(request) else 0)
     loop = plan_loop(request, beside and beside + 2 * FRAME_TOKENS)
     # The rest is planned around the room held for the tool loop, and not its size, so that steps only append.
-    question = loop.question_tokens + loop.held
+    question = loop.question_tokens + (0 if loop.is_short else loop.held)
     window_cap = policy.window_tokens or free
     fits = past + loop.tokens + (beside and beside + 2 * FRAME_TOKENS) <= free and past <= window_cap
 
