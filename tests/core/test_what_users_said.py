@@ -1,6 +1,7 @@
 """What a user said is still there, and still true, after it has left the window and in their next session."""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -132,6 +133,25 @@ def test_what_is_not_plainly_a_correction_replaces_nothing(first, second, questi
     assert first in later.here() and first in later.next(question)
 
 
+def test_what_format_1_got_wrong_does_not_outlive_the_upgrade():
+    """Version 0.1 wrote this dump, and took the name, home, colour, budget and veganism in it to have ended."""
+    memory = ContextMode()
+    session = memory.load((Path(__file__).parents[1] / "fixtures" / "mistaken_corrections.json").read_bytes())
+    assert [fact.value for fact in session.facts.history() if fact.ended_by] == ["May 3", "vegetarian"]
+    assert (session.facts["name"], session.facts["home"]) == ("Priya", "Leeds")
+    text = sent(memory.session("next", user_id="ann").build("What is my name?"))
+    assert "Priya" in text and "I'm vegan." in text
+    assert not any(word in text for word in ("Sam", "shellfish", "diabetic", *CLAIMS))
+
+
+@pytest.mark.parametrize(
+    "introduction", ["I'll paste my sister's note next.", "Let's role-play. I'm the patient."]
+)
+def test_a_message_that_only_introduces_the_next_is_quoted_with_it(introduction):
+    later = Later(introduction, "I have diabetes.")
+    assert all(introduction in lines_with(text, "diabetes")[0] for text in (later.here(), later.next()))
+
+
 def test_a_question_is_no_standing_constraint():
     later = Later("Can I request a vegetarian or gluten-free meal?")
     assert "vegetarian" not in later.next()
@@ -143,6 +163,7 @@ def test_a_question_is_no_standing_constraint():
     [
         ("budget is 200 quid", "could stretch to 250 i guess", "what was my budget"),
         ("dont call me before 10", "i'm on days now so call whenever", "anything about before 10"),
+        ("I'm vegan", "lol jk", "what can I eat"),
         ("my email is priya@gmial.com", "*gmail", "what is my email"),
         ("报销单BX-20261203-0087还没到账", "打错了，是0078", "报销单到账了吗"),
         ("下周三要去深圳出差", "哦不对，不是深圳，是成都", "出差要带什么"),
@@ -166,6 +187,7 @@ def test_a_statement_never_comes_without_its_correction(first, second, question)
     [
         ("dont call me before 10", "i'm on days now so call whenever"),
         ("I'm allergic to kiwi.", "Sorry, the allergy thing was my flatmate typing, not me."),
+        ("Keep answers under 100 words.", "ok longer answers are fine now"),
         ("下周三要去深圳出差", "深圳那趟取消了，改去成都"),
     ],
 )

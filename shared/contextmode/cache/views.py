@@ -21,6 +21,7 @@ from contextmode.store.database import Database
 from contextmode.store.log import NEVER_WRITTEN, Clock, Event
 from contextmode.text.terms import clear_word_cache
 from contextmode.text.tokens import Tokenizer
+from contextmode.view.earlier_records import messages_needed
 from contextmode.view.session_view import SessionView
 from contextmode.view.timeline import Timeline
 from contextmode.write.batch import Batch
@@ -233,7 +234,10 @@ class ViewCache:
         if clock.tick > user.clock.tick:
             with self.database.read() as connection:
                 rows = log.read_owner(connection, address, user.clock.tick, clock.tick, messages=messages)
+                needed = () if messages else messages_needed(rows)
+                user.source_texts = {key: log.read_text(connection, address, *key) for key in needed}
             self._apply(user, address, [row[0] for row in rows], [row[1] for row in rows], clock)
+            user.source_texts = {}
 
     def _apply(
         self,

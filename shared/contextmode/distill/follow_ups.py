@@ -105,8 +105,10 @@ class FollowUps:
         if comes_next(statement, record) and (shared or not record.key):
             have_numbers = all(any(map(str.isdigit, text)) for text in (statement.text, record.text))
             return 0 if len(record.text) <= BRIEF_CHARS and (shared or have_numbers) else IF_NEXT
-        # Long sentences share a word by chance. What may lift an allergy is worth quoting even so.
-        if shared and (statement.safety or shared >= _SAME_TOPIC * math.sqrt(earlier.size * later.size)):
+        # Long sentences share a word by chance. What may lift a constraint is worth quoting even so.
+        if shared and (
+            statement.kind == "constraint" or shared >= _SAME_TOPIC * math.sqrt(earlier.size * later.size)
+        ):
             return IF_SAME_TOPIC
         is_nearby = (
             not record.key

@@ -16,7 +16,7 @@ from contextmode.distill.prose import (
     split_quotable,
 )
 from contextmode.distill.rule_files import CueName, Pattern, Rule, RuleBook, read_rule_files
-from contextmode.distill.statements import Sentence, assistant_records, own_sentences, user_records
+from contextmode.distill.statements import Sentence, assistant_records, own_sentences, reframed, user_records
 from contextmode.distill.triggers import Triggers
 from contextmode.records import Action, Record
 from contextmode.text.speech import without_reasoning
@@ -163,6 +163,10 @@ class Rules:
             for sentence, lead in own.items()
             if not sentence.endswith(("?", "？")) and not self._says("conditional", sentence)
         }
+
+    def reframe(self, record: Record, text: str) -> Record:
+        """Read a record that was stored in format 1 in the light of the whole message that it came from."""
+        return reframed(record, list(self._sentences(text, "user")))
 
     def mentions(self, text: str) -> list[str]:
         """Names, titles, places and identifiers that a later "it" may mean, in order and each once."""

@@ -7,13 +7,14 @@ a wrong yes costs a few tokens, and a quotation that comes with its introduction
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from contextmode.distill.classifier import Reading, read
 from contextmode.distill.follow_ups import BRIEF_CHARS, IF_SAME_TOPIC
 from contextmode.distill.rule_files import VALUE_KINDS, CueName
 from contextmode.distill.wording import wording
 from contextmode.records import Kind, Record
+from contextmode.text.sentences import split_sentences
 
 LEAST_WEIGHT = 0.2
 """A sentence is kept from this weight on."""
@@ -95,6 +96,17 @@ def own_sentences(sentences: list[Sentence]) -> dict[str, str]:
     return {s.text: s.lead for s in sentences if s.is_own and s.foreign < _LIKELY}
 
 
+def reframed(record: Record, sentences: list[Sentence]) -> Record:
+    """Return a record of format 1 with its introduction, or with no force if its words are somebody else's."""
+    _read_in_order(sentences)
+    sentence = next((sentence for sentence in sentences if record.text in sentence.text), None)
+    if sentence is None:
+        return record
+    if sentence.foreign < _LIKELY or _as_anyones(record, sentence) is record:
+        return replace(record, lead=sentence.lead)
+    return replace(record, kind="fact", key=None, action="state", standing=False, safety=False, weight=0)
+
+
 def _read_in_order(sentences: list[Sentence]) -> None:
     """Give the sentences their readings, and work out what introduces each."""
     for sentence in sentences[:_FIRST_READ] + sentences[_FIRST_READ:][-_LAST_READ:]:
@@ -150,7 +162,7 @@ def introduces_next_message(text: str) -> bool:
     text = text.strip()
     if not 0 < len(text) <= _SHORT_OPENING or "\n" in text or _before_colon(text):
         return False
-    return read(text).intro >= _SURE
+    return any(read(sentence).intro >= _LIKELY for sentence in split_sentences(text))
 
 
 def _scale(text: str) -> float:

@@ -1,5 +1,6 @@
 """Reading and appending to the log."""
 
+import json
 import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from sqlalchemy import bindparam, select
 
 from contextmode.errors import ScopeError
 from contextmode.store import guests, rows
-from contextmode.store.address import Address
+from contextmode.store.address import Address, session_key
 from contextmode.store.connection import Connection, insert_if_absent
 from contextmode.store.schema import events, owners, sessions
 
@@ -66,6 +67,9 @@ _OWNER_EVENTS = (
 )
 _OWNER_RECORDS = _OWNER_EVENTS.where(
     (events.c.kind == "record") | (events.c.kind == "retire") | (events.c.kind == "restore")
+)
+_MESSAGE = select(events.c.data).where(
+    *(events.c[name] == bindparam(name) for name in ("owner", "session", "seq")), events.c.kind == "message"
 )
 _APPEND = events.insert()
 
@@ -137,6 +141,12 @@ def read_session(connection: Connection, address: Address, after: int, most: int
     if found and found[0][-1] != address.owner:
         raise not_yours(address)
     return [Event._make(row[:-1]) for row in found]
+
+
+def read_text(connection: Connection, address: Address, session_id: str, seq: int) -> str:
+    """The text of one message in any of the owner's sessions, or "" if it has gone."""
+    place = {"owner": address.owner, "session": session_key(address.namespace, session_id), "seq": seq}
+    return "".join(json.loads(data).get("text", "") for (data,) in connection.run(_MESSAGE, place))
 
 
 def read_owner(

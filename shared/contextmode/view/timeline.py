@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from contextmode.blocks import MessageKey
 from contextmode.distill.ledger import Ledger
+from contextmode.distill.rules import load_rules
 from contextmode.records import Record
 from contextmode.store.log import NEVER_WRITTEN, Event
 from contextmode.store.payloads import PAYLOADS, MessageData, Payload, RecordData, Restore, Retire, Vectors
@@ -25,6 +26,7 @@ from contextmode.view.codec import (
     measure,
     record_terms,
 )
+from contextmode.view.earlier_records import needs_its_message
 from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 
@@ -59,6 +61,8 @@ class Timeline:
         self.retired: set[MessageKey] = set()
         self.outdated: set[str] = set()
         """The sessions with messages that had to be analysed again, because an earlier version stored them."""
+        self.source_texts: dict[MessageKey, str] = {}
+        """While records are applied without their messages, the texts that those of format 1 need."""
         self.rewritten: dict[int, list[Entry]] = {}
         """The messages that words were erased from, by the checksums of what they were."""
         self._record_terms: dict[MessageKey, bytes] = {}
@@ -111,7 +115,8 @@ class Timeline:
                 self._apply_message(session_id, event, data)
             case RecordData():
                 key = (session_id, event.seq)
-                record = self.items[key] = decode_record(data, session_id, event.scene, event.seq)
+                record = decode_record(data, session_id, event.scene, event.seq)
+                record = self.items[key] = self._reframed(record) if needs_its_message(data) else record
                 stored = event.blob if data.terms_version == TERMS_VERSION else None
                 self._record_terms[key] = record_terms(record) if stored is None else stored
                 self._place_record(record)
@@ -122,6 +127,11 @@ class Timeline:
                 self._restore(session_id, data.seqs)
             case Vectors() if event.blob:
                 self._vector_batches.append((session_id, data, event.blob))
+
+    def _reframed(self, record: Record) -> Record:
+        entry = self.entry(source := (record.session_id, record.sources[0]))
+        text = entry.message.text if entry else self.source_texts.get(source, "")
+        return load_rules().reframe(record, text)
 
     def _apply_message(self, session_id: str, event: Event, data: MessageData) -> None:
         key, message = (session_id, event.seq), decode_message(data, event.native)
