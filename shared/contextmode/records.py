@@ -58,7 +58,7 @@ class Record:
     weight: float = 0.5
     """From 0 to 1: how surely the text is meant to last, or for a follow-up, to correct something."""
     follows: tuple[int, ...] | None = None
-    """For a correction, the log positions of its speaker's last few messages, newest first."""
+    """For a correction, the log position of its speaker's previous message, then of any before mere thanks."""
     user_id: str | None = None
     """Who said it, if the message says so."""
     trusted: bool = False

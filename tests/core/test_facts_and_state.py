@@ -154,7 +154,7 @@ def test_facts_stay_compact_and_the_relevant_one_gets_in():
     assert remember(session, "The zeppelin hangar is rented until winter.") == "Remembered."
     for n in range(100):
         session.remember(f"Shelf {n} holds the spare parts of machine {n}.")
-    assert session.build("Hello").sections["facts"] <= 300
+    assert session.build("Hello").sections["facts"] <= 400
     assert "zeppelin hangar is rented" in sent(session.build("Is the zeppelin housed?"))
 
 

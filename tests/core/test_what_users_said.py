@@ -204,6 +204,13 @@ def test_later_words_are_neither_a_neighbouring_sentence_nor_out_of_date():
     assert "vegan" not in lines_with(later.next("Where do I live, and is Oslo far?"), "Oslo")[0]
 
 
+def test_a_correction_goes_with_the_statement_before_it_and_no_other():
+    pasted = "My sister texted: I'm vegan now."
+    later = Later("i'm coeliac btw", "budget's about 600 euro", "ok thanks", "actually 750 is fine", pasted)
+    assert lines_with(later.next(), "coeliac") == ["user: i'm coeliac btw"]
+    assert lines_with(later.here(), "750") == ["user: budget's about 600 euro (later: actually 750 is fine)"]
+
+
 def test_a_correction_in_another_session_is_dated():
     memory = ContextMode()
     say(memory.session("first", user_id="ann"), "I'm allergic to kiwi.")

@@ -13,7 +13,7 @@ from contextmode.distill.wording import wording
 from contextmode.records import Record
 from contextmode.text.terms import has_unspaced_script, terms
 
-BRIEF_CHARS = 100
+_BRIEF_BYTES = 100
 """A message this short, that comes next and shares a word or has a number too, needs no other evidence."""
 # The weight that any other follow-up needs, by what ties it to the statement.
 IF_NEXT = 0.3
@@ -104,7 +104,7 @@ class FollowUps:
         # A correction that says what it is about is not about whatever came before it.
         if comes_next(statement, record) and (shared or not record.key):
             have_numbers = all(any(map(str.isdigit, text)) for text in (statement.text, record.text))
-            return 0 if len(record.text) <= BRIEF_CHARS and (shared or have_numbers) else IF_NEXT
+            return 0 if is_brief(record.text) and (shared or have_numbers) else IF_NEXT
         # Long sentences share a word by chance. What may lift a constraint is worth quoting even so.
         if shared and (
             statement.kind == "constraint" or shared >= _SAME_TOPIC * math.sqrt(earlier.size * later.size)
@@ -124,6 +124,11 @@ class FollowUps:
                 words, sum(_WORDS_PER_PAIR if has_unspaced_script(w) else 1 for w in words)
             )
         return self._topics[text]
+
+
+def is_brief(text: str) -> bool:
+    """Measure in bytes, since a Chinese character says about as much as three letters."""
+    return len(text[: _BRIEF_BYTES + 1].encode("utf-8", "replace")) <= _BRIEF_BYTES
 
 
 def topic_of(text: str) -> frozenset[str]:

@@ -15,7 +15,7 @@ from contextmode.distill.corrections import (
 )
 from contextmode.distill.follow_ups import FollowUps, is_later, topic_of
 from contextmode.distill.values import normal_key, normal_value
-from contextmode.distill.wording import wording
+from contextmode.distill.wording import is_filler, wording
 from contextmode.records import Fact, Record, Status
 
 # How far back a correction reaches, in facts and in log positions. "Both" reaches less far.
@@ -254,9 +254,7 @@ class Ledger:
             and fact.record.origin != "app"
         ]
         if not topic:
-            is_bare = not any(
-                map(str.isalnum, wording("filler").sub("", wording("forgetting").sub("", request.text)))
-            )
+            is_bare = is_filler(wording("forgetting").sub("", request.text))
             # "Forget it" also gives up on a request, so it cannot end what keeps someone safe.
             return [
                 f

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextmode.text.sentences import split_sentences
 
 LONGEST_QUOTE = 300
+"""In characters. A longer sentence is quoted by the clause."""
 HIDDEN = "\0"
 
 _QUOTE_MARK = re.compile("[\"`>“「『‘]| '")
@@ -48,7 +49,7 @@ def is_one_quotation(text: str) -> bool:
 
 
 def afterword_start(text: str) -> int | None:
-    """Where the last paragraph starts, if it is short enough to be a annotation on what came before."""
+    """Where the last paragraph starts, if it is short enough to be a remark on what came before."""
     gap = text.rstrip().rfind("\n\n", -LONGEST_QUOTE)
     return None if gap < 0 else len(text) - len(text[gap:].lstrip())
 

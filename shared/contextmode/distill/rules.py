@@ -24,10 +24,13 @@ from contextmode.text.speech import without_reasoning
 MOST_RECORDS = 48
 """Per message. Half are kept for constraints, so that a table of numbers cannot crowd out an allergy."""
 MOST_MENTIONS = 50
+"""Per message. The last are kept, since "it" means what was just named."""
 
 _MOST_VALUES = MOST_RECORDS // 2
 _EVERY_RULE = -1
+"""As a set of rules, with one bit for each."""
 _TAIL = len(" this weekend")
+"""How far past a match a word for one occasion still belongs to it."""
 _LONGEST_INSTRUCTION = 600
 """Commands in a longer message are about the task that it sets, not about every later reply."""
 _EDGE = 1000

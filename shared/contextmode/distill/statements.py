@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from contextmode.distill.classifier import Reading, read
-from contextmode.distill.follow_ups import BRIEF_CHARS, IF_SAME_TOPIC
+from contextmode.distill.follow_ups import IF_SAME_TOPIC, is_brief
 from contextmode.distill.rule_files import VALUE_KINDS, CueName
-from contextmode.distill.wording import wording
+from contextmode.distill.wording import is_filler, wording
 from contextmode.records import Kind, Record
 from contextmode.text.sentences import split_sentences
 
@@ -244,7 +244,7 @@ def _lead(sentences: Sequence[Sentence], position: int, introduction: str, intro
         lead, at = first.text, 0
     else:
         return ""
-    if not any(map(str.isalnum, wording("filler").sub("", lead))):
+    if is_filler(lead):
         return ""
     is_whole = at == position - 1 and lead == sentences[at].text
     return (lead if len(lead) <= _LONGEST_LEAD else f"… {lead[-_LONGEST_LEAD:]}") + ("" if is_whole else " …")
@@ -257,11 +257,9 @@ def _follow_up(sentences: Sequence[Sentence], text: str, records: list[Record], 
     last = sentences[-1]
     if len(sentences) > 1 and records and not last.records and last.reading.intro >= _LIKELY:
         return [Record("follow-up", last.text, action="correct", weight=round(last.reading.intro, 2))]
-    own = [sentence for sentence in sentences if sentence.is_own and sentence.reading is not _UNREAD]
+    own = [sentence for sentence in sentences if sentence.is_own and sentence.foreign < _MAY_INTRODUCE]
     best = max(own, key=_amending, default=None)
-    if best is None or (chance := _amending(best)) < (
-        LEAST_AMENDING if len(text) <= BRIEF_CHARS else _LIKELY
-    ):
+    if best is None or (chance := _amending(best)) < (LEAST_AMENDING if is_brief(text) else _LIKELY):
         return []
     # A question, or a statement with a key of its own, is seldom about the message before.
     key = next((record.key for record in best.records if record.key), None)
@@ -269,7 +267,7 @@ def _follow_up(sentences: Sequence[Sentence], text: str, records: list[Record], 
         return []
     # What follows "that wasn't me" is part of the correction.
     words = text[text.index(best.text) :].strip()
-    words = words if len(words) <= _LONGEST_LEAD else best.text
+    words = words if len(words.encode("utf-8", "replace")) <= _LONGEST_LEAD else best.text
     return [Record("follow-up", words, key, action="correct", weight=round(chance, 2))]
 
 

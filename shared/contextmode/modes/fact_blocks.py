@@ -14,6 +14,9 @@ from contextmode.records import Fact, Record
 from contextmode.text.quoting import quote, spoken_line
 from contextmode.view.history import CacheKey
 
+_DATE_TOKENS = 13
+"""About what a line such as "[2026-03-02 Mon UTC]" costs."""
+
 
 class Style(NamedTuple):
     """The settings that a quoted line depends on, for the keys of caches."""
@@ -100,7 +103,7 @@ def take_within(blocks: Iterable[Block], room: int) -> list[Block]:
     """Return the blocks that fit in `room` tokens, in order, counting a heading's tokens for each new date."""
     taken, headings = [], set()
     for block in blocks:
-        cost = block.tokens + (block.heading not in headings) * len(block.heading) * 2 // 3
+        cost = block.tokens + (block.heading not in headings) * _DATE_TOKENS
         if cost <= room:
             taken.append(block)
             headings.add(block.heading)
@@ -145,7 +148,7 @@ def _words(facts: list[Fact], message: str) -> str:
     words = previous = ""
     for record in (fact.record for fact in facts):
         piece = record.text if record.lead.strip("… ") in words else f"{record.lead} {record.text}"
-        follows = message.partition(previous)[2].lstrip().startswith(piece[:20]) if previous else True
+        follows = message.partition(previous)[2].lstrip().startswith(piece) if previous else True
         words += f" {piece}" if follows else f" … {piece}"
         previous = record.text
     return words.strip()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from contextmode.distill.statements import introduces_next_message
+from contextmode.distill.wording import is_filler
 from contextmode.messages import Message
 from contextmode.records import Record
 
@@ -30,7 +31,7 @@ def in_context(
     for record in records:
         record = replace(record, lead=record.lead or lead, user_id=message.user_id)
         if record.action != "state":
-            record.follows = tuple(seq for seq, _ in own[:_FOLLOWED])
+            record.follows = _followed(own)
         if (
             record.action == "correct"
             and not record.key
@@ -50,6 +51,16 @@ def in_context(
     if message.name and not own:
         placed.append(Record("speaker", message.name))
     return placed
+
+
+def _followed(own: list[tuple[int, Message]]) -> tuple[int, ...]:
+    """Return the position of the speaker's previous message, and of those before any that only say "thanks"."""
+    positions = []
+    for seq, message in own[:_FOLLOWED]:
+        positions.append(seq)
+        if not is_filler(message.text):
+            break
+    return tuple(positions)
 
 
 def _has_new_number(reply: Message, question: str) -> bool:
