@@ -277,3 +277,17 @@ def test_a_scene_can_have_instructions_of_its_own():
         "You work for Acme.\n\nYou handle invoices.\nHi",
         "You work for Acme.\n\nYou book trips.\nHi",
     ]
+
+
+def test_another_worker_sees_each_change_in_either_database(store, open_memory):
+    memory, other = open_memory(store), open_memory(store)
+    say(memory.session("a", user_id="ann"), "I have depression.", "I'm allergic to peanuts.")
+    memory.session("a", user_id="ann").add("user", "I have diabetes.", name="Bob", user_id="bob")
+    assert "diabetes" in everything(other, "Hello")
+    memories = memory.memories("ann")
+    memories.erase(item(memories, "I have depression.").id)
+    memories.edit(item(memories, "I'm allergic to peanuts.").id, "I'm allergic to cashews.")
+    memories.add("Ann keeps bees.")
+    memory.forget(user_id="bob")
+    assert [each.text for each in other.memories("ann")] == ["I'm allergic to cashews.", "Ann keeps bees."]
+    assert not any(word in everything(other, "Hello") for word in ("depression", "peanuts", "diabetes"))
