@@ -111,6 +111,17 @@ def test_a_resent_history_does_not_bring_an_erased_sentence_back(trimmed, with_i
     assert len(session.transcript()) == len(history) + 1
 
 
+def test_a_prompt_from_before_an_erasure_can_be_resent():
+    memory = ContextMode()
+    memory.memories("ann").add("Ann keeps bees.")
+    session = memory.session("a", user_id="ann")
+    session.extend(turn("I have depression.") + small_talk(2))
+    prompt = session.build("And now?").to_openai()
+    memory.memories("ann").erase(item(memory.memories("ann"), "I have depression.").id)
+    session.reconcile(prompt)
+    assert "depression" not in everything(memory, "Hello") and len(session.transcript()) == 7
+
+
 def test_the_user_can_say_an_erased_sentence_again():
     memory, history = ContextMode(), turn("I have depression.") + turn("Hello")
     session = memory.session("a", user_id="ann")

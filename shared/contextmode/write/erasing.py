@@ -10,6 +10,7 @@ from zlib import crc32
 from contextmode.messages import Message, map_strings, to_json
 from contextmode.store.log import Event
 from contextmode.store.payloads import PAYLOADS, MessageData, Payload, RecordData, SetState, Vectors
+from contextmode.text.quoting import strip_injected
 from contextmode.usage import NO_REQUEST, Receipt
 from contextmode.view.entry import Entry
 from contextmode.view.session_view import SessionView
@@ -69,7 +70,11 @@ def as_erased(sent: Sequence[Message], view: SessionView) -> Sequence[Message]:
         return sent
     places: defaultdict[int, list[int]] = defaultdict(list)
     for place, message in enumerate(sent):
-        if (mark := checksum(message)) in view.rewritten:
+        mark = checksum(message)
+        if mark not in view.rewritten and message.text.startswith("<"):
+            # The history may be one of our prompts, with memory in front of the message.
+            mark = checksum(replace(message, text=strip_injected(message.text)))
+        if mark in view.rewritten:
             places[mark].append(place)
     result = list(sent)
     for mark, found in places.items():
