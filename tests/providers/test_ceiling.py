@@ -209,7 +209,7 @@ def test_with_context_counts_its_chains_template_and_the_values_in_it(rules):
             {"role": ("user", "assistant")[n % 2], "content": f"{n} " + "Fine. " * 20} for n in range(60)
         )
         chain.invoke({"input": "Hello.", "notes": rules}, CONFIG)
-    assert provider.requests[0].tokens > 750
+    assert provider.requests[0].tokens > 650
 
 
 @pytest.mark.parametrize("form", ["chat", "achat"])

@@ -22,14 +22,16 @@ def compose(
     request: BuildRequest,
     outside: int,
     finish: Callable[[Rendered, int], Rendered],
+    spare: int = 0,
 ) -> tuple[Rendered, Packing]:
     """Run the modes that `switches` leaves on, and return the rendered prompt with the packer's decisions.
 
     `outside` is the tokens that the request holds besides messages: tool schemas and the reserve.
     `finish` is given each rendered prompt and the most tokens that it may have, and makes it fit to send.
+    `spare` is kept from the modes, for what rendering and `finish` were found to add.
     """
     ceiling = request.policy.max_tokens - outside
-    budget = ceiling - layout.fixed_cost()
+    budget = planned = ceiling - layout.fixed_cost() - spare
     offers = _insisted(request, switches)
     opened: set[Hashable] = set()
     insisted = 0
@@ -58,6 +60,9 @@ def compose(
         try:
             packing = pack(offers, budget, layout.frame_cost)
         except NoRoom:
+            if budget < planned:  # What is required was cut to the plan's room, so plan again with less.
+                request.claimed = 0
+                return compose(registry, switches, layout, request, outside, finish, spare + planned - budget)
             raise _too_small(request, insisted, outside) from None
         rendered = finish(layout.render(packing.kept), ceiling)
         if rendered.tokens <= ceiling:
