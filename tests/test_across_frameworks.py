@@ -145,7 +145,9 @@ def test_corrections_and_withdrawals_hold_long_after_in_every_framework(make, la
         memory.session("chat", user_id="ann").extend(chats.small_talk(300, language, busy=True))
         ask(QUESTIONS[language][0])
         make(provider, memory, "later")(QUESTIONS[language][3])
-        constraints = [f.text for f in memory.session("chat", user_id="ann").facts if f.kind == "constraint"]
+        constraints = [
+            f.text for f in memory.session("chat", user_id="ann").facts.current() if f.kind == "constraint"
+        ]
 
     text, later = (request.text for request in provider.requests[-2:])
     for kept in (words["new budget"], "A-1029", "B-2210", words["promise"], words["no spice"]):

@@ -290,7 +290,7 @@ async def test_memory_tools_search_reopen_and_remember_in_the_callers_scope(form
     assert "4711" in found
     assert "9999" not in found
     assert reopened == "The locker code is 4711."
-    assert "The trip is in May." in str(list(anns(memory).facts))
+    assert "The trip is in May." in str(anns(memory).facts.current())
 
 
 def test_identify_names_the_session_its_owner_and_its_scene(memory, model):
