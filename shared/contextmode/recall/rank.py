@@ -39,7 +39,7 @@ _TIES = {
 # A passage with no tie keeps this part of its probability, so that it comes last. If none is tied, none is kept.
 _UNTIED = 0.04
 # The part that a reranker shares out, and how fast a passage's share of that falls with its rank.
-_RERANKER_PART, _RERANKER_TRUST = 0.5, 1.5
+_RERANKER_PART, _RERANKER_TRUST = 0.5, 1.0
 # Where a question about the past is less likely than this, the wider searches are not worth their time.
 _WORTH_WIDENING = 0.15
 # What quoting a passage costs beside its text, in tokens: its share of the dates and the speakers' names.
