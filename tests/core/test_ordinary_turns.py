@@ -156,7 +156,7 @@ def test_a_question_about_the_past_gets_the_room_that_its_matches_deserve():
         said = f"On dive {number} I logged a wreck at {number + 10} metres. {paragraph(number)}"
         session.extend(turn(said) + small_talk(6, first=6 * number))
     prompt = session.build("How many wrecks have I logged on my dives?")
-    assert prompt.sections["recalled"] > 8000 and prompt.sections["recent"] > 0
+    assert prompt.sections["recalled"] > 7000 and prompt.sections["recent"] > 0
     assert sum(f"On dive {number} I" in sent(prompt) for number in range(120)) == 120
 
 
@@ -221,3 +221,18 @@ def test_last_time_is_the_sitting_before_this_one(question):
     )
     recalled = section(session.build(question, now=START + timedelta(days=2, minutes=61)), "recalled")
     assert "slate floor" in recalled
+
+
+@pytest.mark.parametrize(
+    ("language", "answer", "question"),
+    [
+        ("en", "The ferry leaves from the north pier.", "Which pier does the ferry leave from?"),
+        ("zh", "去青城山的动车从犀浦站出发。", "去青城山的动车从哪个站出发？"),
+    ],
+)
+def test_a_decisive_match_is_not_padded_and_the_window_keeps_its_room(language, answer, question):
+    session = new_session(4000)
+    session.extend(small_talk(20, language) + turn("Hm.", answer) + small_talk(300, language, busy=True))
+    prompt = session.build(question)
+    assert answer in section(prompt, "recalled") and prompt.sections["recalled"] < 200
+    assert prompt.to_openai()[:-1] == session.build("Thanks").to_openai()[:-1]

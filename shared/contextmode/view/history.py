@@ -72,8 +72,7 @@ class SceneHistory:
         """A heap of the positions of messages whose vectors the corpus does not have yet."""
         self._embedded = 0
         self._offsets: dict[int | None, list[int]] = {}
-        self._cache: dict[Any, Any] = {}
-        self._tables: dict[str, tuple[object, dict[Any, Any]]] = {}
+        self._cache: dict[CacheKey[Any], Any] = {}
 
     def add_entry(self, entry: Entry) -> None:
         position, message = len(self.entries), entry.message
@@ -175,7 +174,7 @@ class SceneHistory:
         offsets[-1:] = accumulate(sizes, initial=offsets[-1])
         return offsets
 
-    def cached(self, key: CacheKey[T] | tuple[object, ...], make: Callable[[], T]) -> T:
+    def cached(self, key: CacheKey[T], make: Callable[[], T]) -> T:
         """Keep what is costly to make for as long as the messages it was made from are live."""
         value: T | None = self._cache.get(key)
         if value is None:
@@ -183,13 +182,6 @@ class SceneHistory:
                 self._cache.clear()
             value = self._cache[key] = make()
         return value
-
-    def cached_table(self, name: str, version: object) -> dict[Any, Any]:
-        """A cache for the caller to fill, in loops too hot for `cached`. It empties when `version` changes."""
-        held, table = self._tables.get(name, (None, {}))
-        if held != version or len(table) > _CACHED_ITEMS:
-            self._tables[name] = (version, table := {})
-        return table
 
     def snapshot(self, size: int) -> CorpusSnapshot:
         """The first messages, ready to be searched. The index is brought up to date only when it is used."""

@@ -28,7 +28,9 @@ def offer_session(request: BuildRequest) -> Iterator[Offer]:
     plan = make_plan(request, state_tokens, _stable_tokens(request, widest, memory))
     if plan.start != widest.start:
         memory = _offer_memory(request, plan)
-    yield from offer_current_turn(request, plan, [o for o in memory if o.pack_order <= PackOrder.CRITICAL])
+    # A question gives way to constraints, and to the rest of memory only if it would take most of the room.
+    ahead = PackOrder.CRITICAL if plan.loop.question_tokens > request.free // 2 else PackOrder.CONSTRAINTS
+    yield from offer_current_turn(request, plan, [offer for offer in memory if offer.pack_order <= ahead])
     yield from state
     yield from offer_window(request, plan)
     yield from memory
@@ -41,8 +43,8 @@ def _offer_memory(request: BuildRequest, plan: Plan) -> list[Offer]:
         offer_constraints,
         offer_flagged,
         offer_tool_results,
-        offer_facts,
         offer_opening,
+        offer_facts,
         offer_summaries,
     )
     return [offer for layer in layers for offer in layer(request, plan)]

@@ -8,6 +8,7 @@ from contextmode.modes.conversation.allowances import ALLOWANCES, LEAST_LINE
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import message_block
 from contextmode.modes.request import BuildRequest
+from contextmode.recall.traits import QUESTION_MARK
 from contextmode.text.terms import terms
 from contextmode.view.history import CacheKey, SceneHistory
 
@@ -40,7 +41,11 @@ def offer_opening(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         block = history.cached(key, lambda: message_block(request, history, position, "opening", tokens))
         return replace(block, heading=block.heading if block.timestamp else "", shrink=quoted)
 
-    order = PackOrder.LAST_TURNS if is_task else PackOrder.CRITICAL
+    # One that only states a value is better quoted among the facts, so it waits to see whether it is.
+    entry = history.entries[position]
+    text = entry.message.text.strip()
+    states = any(fact.value and fact.text == text for fact in entry.facts) and not QUESTION_MARK.search(text)
+    order = PackOrder.LAST_TURNS if is_task else PackOrder.STEPS if states else PackOrder.CRITICAL
     yield Offer(order, [quoted(limit)], "the opening request")
 
 

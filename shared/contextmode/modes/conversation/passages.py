@@ -13,17 +13,20 @@ from contextmode.modes.quotations import call_of, date_heading, message_block
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.passages import quote_spans, readable, searchable_text, unpack_passages
 from contextmode.recall.rank import Match, Ranking
+from contextmode.recall.traits import QUESTION_MARK
 from contextmode.text.quoting import spoken_line
 from contextmode.view.history import CacheKey, SceneHistory
 
 # What quoting costs beside the text, in tokens: a note that the message was shortened, and a date.
 _NOTE, _DATE = 14, 12
-# A line of no more tokens than this is "Continue" or "OK.", and says nothing unless it is a hit or an answer.
-_BARE_TOKENS = 6
-# A question this likely to be needed brings its answer at once. The others do if room is left at the end.
+# A line of no more tokens than the first is "Continue" or "OK.", and a question of no more than the second only
+# asks. Neither tells the model anything, so each must be a hit, or a question as likely as the third says.
+_BARE_TOKENS, _SHORT_QUESTION, _LIKELY = 6, 20, 0.01
+# Such a question brings its answer at once, and so does any user's message that is this likely to be needed.
 _BRINGS_ITS_ANSWER = 0.3
-# So does one of no more tokens than this, which says nothing by itself.
-_SHORT_QUESTION = 20
+# Other likely requests do if they were answered at such length, best first, until their answers have taken this
+# share of the room. The rest do if room is left at the end.
+_AT_LENGTH, _ANSWERS_SHARE = 120, 0.1
 # A message is quoted whole if its share of the evidence is at least this part of its share of the budget. Whoever
 # needs one step of a plan seldom needs that step alone.
 _WHOLE_WORTH = 0.25
@@ -59,7 +62,9 @@ class Selection:
         self._quoted: set[int] = set()
         self.tokens = 0
         self._probabilities: defaultdict[int, float] = defaultdict(float)
+        self._best: dict[int, Match] = {}
         for match in ranking.matches:
+            self._best.setdefault(match.position, match)
             self._probabilities[match.position] += match.probability
 
     def take(self, matches: Iterable[Match], room: int, shown: Container[int]) -> list[Block]:
@@ -67,13 +72,22 @@ class Selection:
 
         Messages at the positions that are `shown` already are passed over, and so is a text that was said twice.
         """
-        limit = self.tokens + room
+        limit, for_answers = self.tokens + room, _ANSWERS_SHARE * room
         for match in matches:
-            is_wanted = match.position not in shown and (match.is_hit or match.tokens > _BARE_TOKENS)
-            if is_wanted and self._add(match, limit):
+            if match.position in shown:
+                continue
+            is_question = self._is_bare_question(match)
+            is_slight = match.tokens <= _BARE_TOKENS or (is_question and match.probability < _LIKELY)
+            if (is_slight and not match.is_hit) or not self._add(match, limit):
+                continue
+            if match.start or match.end < len(self._history.entries[match.position].message.text):
                 self._complete(match.position, limit)
-                if match.probability >= _BRINGS_ITS_ANSWER or self._is_bare_question(match):
-                    self._add_answer(match.position, limit, shown)
+            if is_question or match.probability >= _BRINGS_ITS_ANSWER:
+                self._add_answer(match.position, limit, shown)
+            elif for_answers > 0 and (match.is_hit or match.probability >= _LIKELY):
+                before = self.tokens
+                self._add_answer(match.position, limit, shown, _AT_LENGTH)
+                for_answers -= self.tokens - before
         for position in list(self._chosen):
             self._add_answer(position, limit, shown)
         new = [position for position in self._chosen if position not in self._quoted]
@@ -115,19 +129,25 @@ class Selection:
     def _is_bare_question(self, match: Match) -> bool:
         """Whether a match only asks, and so tells the model nothing without its answer."""
         text = self._history.entries[match.position].message.text
-        return match.tokens <= _SHORT_QUESTION and text.rstrip().endswith(("?", "？"))
+        return match.tokens <= _SHORT_QUESTION and QUESTION_MARK.search(text) is not None
 
-    def _add_answer(self, position: int, limit: int, shown: Container[int]) -> None:
-        """If a user's message was answered with more than "OK.", add the start of the final reply."""
+    def _add_answer(self, position: int, limit: int, shown: Container[int], least: int = 0) -> None:
+        """If a user's message got a final reply of `least` tokens that is more than "OK.", add its best passage."""
         history = self._history
         asked = history.entries[position].message
         if asked.role != "user" or self.tokens + _BARE_TOKENS > limit:
             return
         turn = history.turn_of(position)
         last = (history.turn_starts[turn] if turn < len(history.turn_starts) else len(history.entries)) - 1
-        if history.entries[last].message.is_final_reply and last not in self._chosen and last not in shown:
-            answer = next(passages_of(history, last))
-            if answer.tokens > _BARE_TOKENS or asked.text.rstrip().endswith(("?", "？")):
+        reply = history.entries[last]
+        if (
+            reply.message.is_final_reply
+            and reply.tokens >= least
+            and last not in self._chosen
+            and last not in shown
+        ):
+            answer = self._best.get(last) or next(passages_of(history, last))
+            if answer.tokens > _BARE_TOKENS or QUESTION_MARK.search(asked.text):
                 self._add(answer, limit, is_answer=True)
 
     def _blocks(self, positions: Iterable[int]) -> Iterator[Block]:

@@ -1,8 +1,6 @@
-"""Earlier passages that bear on the question, and how much room they deserve.
+"""Earlier passages that bear on the question, in the room that they deserve.
 
-A passage's *worth* is its probability of being needed, scaled from its own size to the free budget. Passages of
-some worth may use the room that the window leaves. Only those worth more than the window's oldest turns push
-those out. So a follow-up recalls little, and a question about the past may take most of the budget.
+A follow-up only uses the room that the window leaves. A question about the past may push the window out.
 """
 
 from collections.abc import Collection, Iterator
@@ -14,31 +12,11 @@ from contextmode.modes.conversation.allowances import ALLOWANCES
 from contextmode.modes.conversation.passages import Selection, passages_of
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.conversation.turn_order import turns_asked_for
+from contextmode.modes.conversation.worth import weigh
 from contextmode.modes.request import BuildRequest
 from contextmode.modes.searching import search_passages
-from contextmode.recall.index import Index
-from contextmode.recall.rank import Match, Ranking
+from contextmode.recall.rank import Match
 from contextmode.view.history import SceneHistory
-
-# The least worth that is quoted at all, for a question that is surely about the past and for a sure follow-up.
-# Below the first a passage is padding. The second is what it takes to pay for text that no provider can cache.
-_LEAST_WORTH_ASKED, _LEAST_WORTH = 0.003, 0.1
-# What a line that is beside the point costs the model in attention, in tokens. Without it a follow-up would be
-# padded with one-liners, which are cheap enough to be worth quoting on the faintest chance.
-_DISTRACTION = 80
-# At even odds that the question is about the past: the worth of the window's oldest turns, and the probability
-# that pushing them out must gain to pay for the provider's cache. Both rise steeply as a follow-up gets likelier.
-_WINDOW_WORTH, _LEAST_GAIN = 0.03, 0.05
-# From this probability that the question is about the past, recall may take its whole allowance. Below it, the
-# window keeps a part in proportion.
-_SURE = 0.8
-# How many times likelier a follow-up is when no earlier passage has the question's words.
-_WITHOUT_A_HIT = 2
-# It is likelier still, in proportion, when the best passage's probability is below this: none stands out.
-_STANDS_OUT = 0.1
-# A hit with this share of the evidence is decisive, if no more than this share of all passages have any of the
-# question's words. Beside it, a passage with under this part of its probability is padding.
-_DECISIVE, _RARE, _OUTSHONE = 0.6, 0.1, 0.01
 
 
 class _Searched(NamedTuple):
@@ -64,45 +42,24 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     # Matches in the window take no room unless the window goes, so more are asked for than could be quoted.
     hidden = list(last_turns) if plan.last_turns_fit else []
     ranking = search_passages(request, history, stop, hidden, plan.recall + request.free // 2, latest_turn)
-    ranking = _without_the_outshone(ranking, history.snapshot(stop).index)
     named = [next(passages_of(history, position)) for position in turns_asked_for(request, history, stop)]
-    against = _odds_against(ranking)
-    doubt = against / (1 + against)
-    least, line_cost = _LEAST_WORTH_ASKED + _LEAST_WORTH * doubt**2, _DISTRACTION * doubt
-    useful = _worth(request, ranking.matches, least, line_cost)
-    strong = named + _worth(request, useful, _WINDOW_WORTH * against**4, line_cost)
+    weighed = weigh(request, ranking, history.snapshot(stop).index, is_answered=bool(named))
+    useful, strong = named + weighed.useful, named + weighed.strong
 
     # A latest turn that has to be cut keeps the part of recall's room that its own passages deserve.
     most = int(plan.recall * (1 - _share_in(ranking.matches, last_turns)))
     spare, selection = min(most, plan.spare) - FRAME_TOKENS, Selection(request, history, ranking)
-    if _gain(strong, window, spare) > _LEAST_GAIN * against**2:
+    if _gain(strong, window, spare) > (0 if named else weighed.least_gain):
         # The window's own matches are quoted too. Each gives way again if its turn keeps its place.
-        room = most if named else max(spare, int(most * min(1, (1 - doubt) / _SURE)))
+        room = most if named else max(spare, int(most * weighed.share))
         blocks = selection.take(strong, room, last_turns)
         yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match for the question", most, "recall")
         # The window loses whole turns, and so may leave some room again.
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
-    blocks = selection.take(named + useful + _before_the_window(request, plan, history), spare, window)
+    # The spare room is a cautious estimate, so a little more is offered. The packer knows what is really left.
+    spare += 2 * FRAME_TOKENS
+    blocks = selection.take(useful + _before_the_window(request, plan, history), spare, window)
     yield Offer(PackOrder.BACKGROUND, blocks, "it may bear on the question", most, "recall")
-
-
-def _without_the_outshone(ranking: Ranking, index: Index) -> Ranking:
-    """Where one hit plainly holds the answer, leave out what is far less likely and lacks the question's words."""
-    best = max((match.probability for match in ranking.matches if match.is_hit), default=0)
-    if best <= _DECISIVE * ranking.need or index.search(ranking.weights)[0].astype(bool).mean() > _RARE:
-        return ranking
-    return ranking._replace(
-        matches=[m for m in ranking.matches if m.is_hit or m.probability >= _OUTSHONE * best]
-    )
-
-
-def _odds_against(ranking: Ranking) -> float:
-    """The odds that the question does not need the past. They lengthen if nothing there has its words."""
-    odds = (1 - ranking.need) / max(ranking.need, 1e-6)
-    if any(match.is_hit for match in ranking.matches):
-        return odds
-    best = max((match.probability for match in ranking.matches), default=0)
-    return odds * max(_WITHOUT_A_HIT, _STANDS_OUT / max(best, 1e-6))
 
 
 def _gain(matches: list[Match], window: Collection[int], spare: int) -> float:
@@ -121,12 +78,8 @@ def _before_the_window(request: BuildRequest, plan: Plan, history: SceneHistory)
     return list(passages_of(history, position)) if position and entry.message.is_final_reply else []
 
 
-def _worth(request: BuildRequest, matches: list[Match], least: float, line_cost: float) -> list[Match]:
-    """The matches of at least this worth, if each line costs so many tokens beside its own."""
-    return [m for m in matches if m.probability * request.free >= least * (m.tokens + line_cost)]
-
-
 def _share_in(matches: list[Match], positions: Collection[int]) -> float:
+    """The part of the matches' probability that is in the messages at these positions."""
     inside = sum(match.probability for match in matches if match.position in positions)
     return inside and inside / sum(match.probability for match in matches)
 
