@@ -191,6 +191,23 @@ def test_with_no_room_to_show_that_the_latest_step_ran_the_build_fails(calls):
     assert 0 < len(failed) < 10
 
 
+@pytest.mark.parametrize(("budget", "lines"), [(400, 30), (600, 60), (1000, 45), (1000, 100)])
+def test_steps_never_go_without_a_sign(budget, lines):
+    steps = [step(n, f"get_part_{n}", {"path": f"{n}.py"}, source("v", lines)) for n in range(40)]
+    for count in (3, 40):
+        session = new_session(budget)
+        session.extend([*TASK, *chain(*steps[:count])])
+        prompt = session.build()
+        assert len(prompt.messages) == 1 + 2 * count or "already taken" in sent(prompt)
+
+
+def test_in_the_front_layout_the_digest_stays_with_its_own_request():
+    session = new_session(2000, layout="front")
+    session.extend([*small_talk(3), *TASK, *reads(60)])
+    (carrier,) = (m for m in session.build().messages if "already taken" in m.preface)
+    assert carrier.text == TASK[0]["content"]
+
+
 def test_a_long_argument_is_found_by_search_and_reopened_by_its_handle():
     script = "import ledger\n" + source("reconciled", 150)
     session = new_session(2000)

@@ -39,6 +39,8 @@ _PART_TOKENS = 200
 _PARAGRAPH_CHARS = 1000
 # A digest that says anything takes this many times its frame.
 _LEAST_DIGEST_FRAMES = 3
+# One that only counts the calls of a few tools takes about this much beside its frame.
+_COUNTED_TOKENS = 40
 
 
 class Compacted(NamedTuple):
@@ -83,15 +85,18 @@ class Compactor:
             if (earlier := earlier + _size(self._cleared(step))) > limit:
                 break
         size = sum(entry.tokens for entry in steps[last])
-        if size <= limit - min(earlier, int(_EARLIER_BESIDE_WHOLE * limit)):
+        # Earlier steps must be seen to have run, unless saying so would take half of the room.
+        counted = self.frame + _COUNTED_TOKENS
+        beside = max(int(_EARLIER_BESIDE_WHOLE * limit), counted if 2 * counted <= limit else 0)
+        if size <= limit - min(earlier, beside):
             kept = {last: list(map(whole, steps[last]))}
             if last:
                 before = list(map(whole, steps[last - 1]))
                 earlier -= _size(self._cleared(steps[last - 1]))
-                if size + _size(before) <= limit - min(earlier, int(_EARLIER_BESIDE_WHOLE * limit)):
+                if size + _size(before) <= limit - min(earlier, beside):
                     kept[last - 1] = before
             return kept
-        for room in (limit - min(earlier, int(_EARLIER_BESIDE_CUT * limit)), limit):
+        for room in (limit - min(earlier, max(beside, int(_EARLIER_BESIDE_CUT * limit))), limit):
             sized = shorten_together(steps[last:], room, self.tokenizer, self.policy, self.about)
             if sized and not self._says_less_than_digest(steps[last], sized):
                 return {last: sized}

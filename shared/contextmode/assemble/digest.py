@@ -67,7 +67,8 @@ def digest(
         if excess <= 0:
             return text
         room -= max(excess, room // 20)
-    return ""
+    counted = labels["merged"].format(count=len(notes)) + "\n"
+    return counted if notes and tokenizer.count(counted) <= limit else ""
 
 
 def _share_out(wants: Sequence[int], room: int) -> list[int]:

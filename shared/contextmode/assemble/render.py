@@ -20,6 +20,8 @@ _FRONT_ORDER += [section for section in SECTIONS if section not in _FRONT_ORDER]
 _FRONT_ZONES: dict[str, Zone] = {
     name: Zone.MEMORY if zone == Zone.CONTEXT else zone for name, zone in SECTIONS.items()
 }
+# The digest is part of the current turn. In front of an earlier request, it would read as work done on that one.
+_FRONT_ZONES["earlier steps"] = Zone.CONTEXT
 # Joining a tag to the text after it can cost a token more than the two do apart.
 _JOINT = 1
 

@@ -8,11 +8,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from contextmode.assemble.shrink import SHORTENED
+from contextmode.assemble.prompt import Prompt
+from contextmode.assemble.shrink import SHORTENED, shortened_note
 from contextmode.assemble.typed_frames import marked_as_typed
 from contextmode.messages import Message, is_text_part
 from contextmode.text.quoting import LABELS, imitates_a_frame, strip_injected
 from contextmode.view.session_view import SessionView
+from contextmode.write.left_out import with_steps_restored
+from contextmode.write.overlap import is_same
 
 _STARTS, _NO_RESULTS, _NOTED = (
     {labels[name] for labels in LABELS.values()} for name in ("start", "no_result", "noted")
@@ -20,6 +23,7 @@ _STARTS, _NO_RESULTS, _NOTED = (
 _NO_REPLIES, _PAUSES, _RESUMES = (
     {labels[name] for labels in LABELS.values()} for name in ("no_reply", "paused", "resume")
 )
+_DIGESTS = [labels["sections"]["earlier steps"] for labels in LABELS.values()]
 _HANDLE = re.compile(rf"{re.escape(SHORTENED)}; handle (\w+)\]\Z")
 _NOTE_WITHIN_CHARS = 50
 """A shortened message says so at its end."""
@@ -27,14 +31,16 @@ _NOTE_WITHIN_CHARS = 50
 
 def own_words(sent: Sequence[Message], view: SessionView, scene: str) -> Sequence[Message]:
     """The list with each message as it was before a prompt framed or shortened it, and without our fillers."""
-    if not any(
+    prompt = view.unstored.last_prompts.get(scene)
+    is_cut = prompt is not None and _opens_with_cut_turns(sent, prompt)
+    if not is_cut and not any(
         m.text.startswith(("<", "(", "（")) or SHORTENED in m.text[-_NOTE_WITHIN_CHARS:] for m in sent
     ):
         return sent
     stored = {entry.message.text for entry in view.live}
-    prompt = view.unstored.last_prompts.get(scene)
     shown = {"".join((m.preface + m.text).split()) for m in prompt.messages if m.preface} if prompt else set()
     kept: list[Message] = []
+    digested: set[int] = set()
     is_our_prompt = is_carrier = False
     for number, message in enumerate(sent, 1):
         text, was_carrier, is_carrier = message.text, is_carrier, False
@@ -48,11 +54,17 @@ def own_words(sent: Sequence[Message], view: SessionView, scene: str) -> Sequenc
             is_shown = "".join(text.split()) in shown
             if number == len(sent):
                 # What is being asked now was most likely typed, so it takes more to count as ours.
-                is_ours = (is_our_prompt and is_shown) or any(own == e.message.text for e in view.live[-1:])
+                is_ours = (is_our_prompt and is_shown) or _is_being_answered(own, view, scene)
             else:
                 is_ours = is_our_prompt = (
-                    is_our_prompt or is_shown or own in stored or (number == 1 and not own)
+                    is_our_prompt
+                    or is_shown
+                    or own in stored
+                    or (number == 1 and not own)
+                    or _shortened_from(own, message, view) is not None
                 )
+            if is_ours and any(heading in text[: len(text) - len(own)] for heading in _DIGESTS):
+                digested.add(len(kept))
             message = _without_preface(message, own) if is_ours else message
             is_carrier = is_ours and not (message.text or message.parts)
         is_filler = (
@@ -63,8 +75,26 @@ def own_words(sent: Sequence[Message], view: SessionView, scene: str) -> Sequenc
             or (was_carrier and message.text in _NOTED)
         )
         if not (is_carrier or is_filler):
-            kept.append(_as_stored(message, view))
-    return kept
+            is_typed = number == len(sent) and message.role == "user" and not is_our_prompt
+            is_typed = is_typed and not _is_being_answered(message.text, view, scene)
+            kept.append(message if is_typed else _as_stored(message, view))
+        is_cut = is_cut or is_carrier or is_filler or kept[-1].text != text
+    return with_steps_restored(kept, digested, view.history(scene)) if is_cut else kept
+
+
+def _opens_with_cut_turns(sent: Sequence[Message], prompt: Prompt) -> bool:
+    """Whether the list starts with a prompt that left messages out. A very small one has no room to say so."""
+    shown = [message for message in prompt.messages if message.role != "system"]
+    is_partial = len(shown) < prompt._conversation_length
+    return is_partial and len(sent) >= len(shown) and all(map(is_same, sent, shown))
+
+
+def _is_being_answered(text: str, view: SessionView, scene: str) -> bool:
+    """Whether a text is the log's last message or its open question, whole or shortened."""
+    history = view.history(scene)
+    is_open = history.entries and not history.entries[-1].message.is_final_reply
+    latest = [*view.live[-1:], *([history.entries[history.turn_starts[-1]]] if is_open else [])]
+    return any(text == entry.message.text or text.endswith(shortened_note(entry)) for entry in latest)
 
 
 def _without_preface(message: Message, text: str) -> Message:
@@ -84,8 +114,14 @@ def _as_stored(message: Message, view: SessionView) -> Message:
             typed = (entry.message for entry in view.live if imitates_a_frame(entry.message.text))
             if same := [each for each in typed if marked_as_typed(each, labels).text == message.text]:
                 return replace(same[0], id=message.id, native=None)
-    handle = _HANDLE.search(message.text, max(0, len(message.text) - _NOTE_WITHIN_CHARS))
+    original = _shortened_from(message.text, message, view)
+    return replace(original, id=message.id, native=None) if original else message
+
+
+def _shortened_from(text: str, message: Message, view: SessionView) -> Message | None:
+    """The stored message whose handle ends `text`, if `message` could be a copy of it."""
+    handle = _HANDLE.search(text, max(0, len(text) - _NOTE_WITHIN_CHARS))
     for entry in (entry for entry in view.live if entry.handle == handle[1]) if handle else ():
         if (entry.message.role, entry.message.tool_call_id) == (message.role, message.tool_call_id):
-            return replace(entry.message, id=message.id, native=None)
-    return message
+            return entry.message
+    return None
