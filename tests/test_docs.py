@@ -74,6 +74,20 @@ def test_the_readmes_one_liners_work_with_a_users_own_objects(tmp_path, monkeypa
     assert provider.refusals == []
 
 
+def test_the_api_page_has_every_public_name():
+    import contextmode
+    import langchain_contextmode
+    import llamaindex_contextmode
+
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    listed = set(re.findall(r"`(\w+)[`(]", page))
+    listed |= {f"a{name}" for name in re.findall(r"`(\w+)(?:\([^`]*)?` †", page)}
+    classes = (contextmode.ContextMode, contextmode.Session, contextmode.Prompt, contextmode.Memories)
+    names = {name for cls in classes for name in vars(cls) if not name.startswith("_")}
+    names.update(contextmode.__all__, langchain_contextmode.__all__, llamaindex_contextmode.__all__)
+    assert names - listed == set()
+
+
 def test_no_page_installs_the_project_by_name():
     pages = [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
     assert not [

@@ -13,7 +13,7 @@ from contextmode.records import Fact
 from contextmode.session import Host, Session
 from contextmode.session.memories import Memories, Remembered
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Block",

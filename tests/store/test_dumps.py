@@ -60,6 +60,42 @@ def test_a_format_1_dump_loads_whole(store, open_memory):
     assert_whole(open_memory(store, policy=SMALL).load(DUMP))
 
 
+DUMPS_2 = json.loads((FIXTURES / "format2.json").read_text("utf-8"))
+
+
+def assert_format_2_is_whole(memory):
+    for dump in DUMPS_2:
+        assert memory.session(dump["session_id"], user_id=dump["user_id"]).dump() == {
+            **dump,
+            "format": FORMAT,
+        }
+    trip = memory.session("trip", user_id="mara")
+    *_, guest, thought, _, reply = trip.messages()
+    assert (guest.user_id, thought.signed, thought.extras) == ("ivo", True, {"vendor_note": "kept"})
+    assert reply.receipt is not None
+    assert "Mention the tides." in prompt_of(trip)[0]["content"]
+    assert "I use a wheelchair." in [item.text for item in memory.memories("mara")]
+    memory.session("list").reconcile(
+        [*memory.session("list").transcript()[:2], {"role": "user", "content": "Why?"}]
+    )
+    assert texts(memory.session("list")) == ["Which pier is it?", "The north one.", "Why?"]
+    memory.forget(user_id="ivo")
+    assert "I get seasick on small boats." not in texts(trip)
+
+
+def test_a_format_2_store_opens_whole(tmp_path, open_memory):
+    path = shutil.copy(FIXTURES / "format2.db", tmp_path)
+    assert len({row[4] for row in tables(f"sqlite:///{path}")["events"]}) == 15  # Every kind that it has.
+    assert_format_2_is_whole(open_memory(path, policy=SMALL, create=False))
+
+
+def test_format_2_dumps_load_whole(store, open_memory):
+    memory = open_memory(store, policy=SMALL)
+    for dump in DUMPS_2:
+        memory.load(dump)
+    assert_format_2_is_whole(memory)
+
+
 def test_a_round_trip_gives_the_same_prompt_and_can_be_repeated(store, open_memory):
     source = open_memory(policy=SMALL).load(DUMP)
     source.extend(chat(5))
