@@ -131,6 +131,48 @@ def test_a_failure_that_the_same_call_got_past_is_not_shown_alone():
     assert "3 failed" not in after([*TASK, *chain(*runs), *reads(300, lines=10)])
 
 
+@pytest.mark.parametrize(
+    "result",
+    [
+        '{"ok": false, "reason": "full"}',
+        '{"id": "s1", "status": "failed"}',
+        "HTTP 503 Busy",
+        '{"状态": "失败"}',
+    ],
+)
+def test_a_change_that_failed_is_not_listed_among_those_that_were_made(result):
+    sends = [step(n, "send", {"to": f"u{n}"}, said) for n, said in enumerate(['{"ok": true}', result])]
+    text = after([*TASK, *chain(*sends), *reads(300, lines=10)])
+    assert "send ×1: u0" in text and "send(u1) → " in text
+
+
+def test_changes_to_one_target_are_told_apart_before_reads_are_named():
+    transfers = [step(n, "transfer", {"account_id": "A-1", "to": f"B-{n}"}, "Done") for n in range(3)]
+    refused = step(9, "transfer", {"account_id": "A-1", "to": "B-9"}, "Error: no such account")
+    text = after([*TASK, *refused, *chain(*transfers), *reads(300, lines=10)])
+    assert "to=B-9) → Error" in text
+    assert all(f"transfer(A-1, to=B-{n})" in text for n in range(3))
+
+
+def test_calls_that_act_on_lists_keep_their_arguments_and_do_not_displace_the_plan():
+    plan = step(0, "write_todos", {"todos": ["Tell the team", "Close the books"]}, "ok")
+    calls = [
+        step(f"{name}{n}", name, {"items": [f"{name} number {n}"]}, "ok")
+        for name in ("translate", "create_issues", "add_labels")
+        for n in range(2)
+    ]
+    notice = step(1, "ping", {"people": ["张三", "李四"], "text": "好了"}, "ok")
+    text = after([*TASK, *plan, *chain(*calls), *notice, *reads(300, lines=10)])
+    assert "Close the books" in text and "create_issues number 0" in text
+    assert "张三" in text and "Latest call of ping" not in text
+
+
+@pytest.mark.parametrize("marks", [("一、", "二、"), ("第1步：", "第2步："), ("Step 1: ", "Step 2: ")])
+def test_a_plan_may_be_numbered_in_words(marks):
+    plan = f"计划：\n{marks[0]}核对报销单\n{marks[1]}通知财务"
+    assert "Your latest plan" in after([*TASK, *step(1, "ls", {}, "src", plan), *reads(200, lines=10)])
+
+
 PLANS = {
     "objects": lambda item: ("TodoWrite", {"todos": [{"id": "1", "content": item, "status": "pending"}]}),
     "phrases": lambda item: ("set_agenda", {"items": ["look around", item]}),

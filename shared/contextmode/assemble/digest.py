@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median_low
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from contextmode.assemble.step_notes import CallNote, Remark, StepNote, remarks_line
+from contextmode.assemble.step_notes import CallNote, Remark, State, StepNote, remarks_line
 from contextmode.text import logs
 from contextmode.text.quoting import Labels, quote
 from contextmode.text.tokens import Tokenizer
@@ -16,6 +16,8 @@ _MOST_STATES = 3
 _STATE_SHARE = 0.6
 # Among merged steps, reads and routine take at most this much, which leaves lines for the latest steps.
 _READ_SHARE, _LEAST_READS = 0.2, 300
+# Several changes to one target keep a line each within this much, once every target has been named.
+_REPEAT_SHARE = 0.4
 # A sentence that concludes nothing is routine if most of its words come in more than this share of the steps.
 _ROUTINE_SHARE = 0.2
 # A conclusion ranks with a sentence whose words are this many times rarer, and one that names something with twice.
@@ -31,19 +33,22 @@ class _Item(NamedTuple):
 
     tokens: int
     part: CallNote | Remark | str
+    keeps_its_line: bool = False
+    """For a call. Any other is listed under its tool, by target alone."""
 
 
 def newest_states(notes: Sequence[StepNote], later: Sequence[StepNote], labels: Labels) -> list[str]:
     """The newest form of each state that `notes` write, unless one of the `later` steps has rewritten it."""
-    newest: dict[str, tuple[str, str]] = {}
+    newest: dict[str, tuple[str, State]] = {}
     for note in notes:
         for state in note.states:
             if newest.pop(state.name, None) or state.is_certain:
-                newest[state.name] = note.handle, state.text
+                newest[state.name] = note.handle, state
     rewritten = {state.name for note in later for state in note.states}
+    shown = sorted(newest.values(), key=lambda each: each[1].is_plan)[-_MOST_STATES:]
     return [
         f"{labels['state' if name else 'plan'].format(name=name)}{f' ({handle})' * bool(handle)}:\n  {quote(text)}\n"
-        for name, (handle, text) in list(newest.items())[-_MOST_STATES:]
+        for handle, (name, text, *_) in shown
         if name not in rewritten
     ]
 
@@ -145,34 +150,41 @@ def _start_of(state: str, limit: int, tokenizer: Tokenizer) -> str:
 def _merge(notes: Sequence[StepNote], summaries: Sequence[_Item], room: int) -> tuple[list[_Item], int]:
     """What merged steps keep, and about what that costs. Changes, errors and findings outlast reads."""
     calls: dict[tuple[str, str, str], CallNote] = {}
+    made: defaultdict[tuple[str, str, str], dict[str, CallNote]] = defaultdict(dict)
     for call in (call for note in reversed(notes) for call in note.calls):
         went_well = call.action, call.target.text, ""
         # Shown alone, a failure that the same call has since got past would read as how things stand.
         if not call.is_notable:
             calls.setdefault(went_well, call)
-        elif went_well not in calls or call.content.text or not call.target.text:
+            made[went_well].setdefault(call.details, call)
+        elif call.details not in made[went_well] or call.content.text or not call.target.text:
             calls.setdefault((call.action, call.target.text, call.outcome), call)
     kinds: defaultdict[str, list[_Item]] = defaultdict(list)
     for call in calls.values():
-        cost = call.line.tokens if _keeps_its_line(call) else call.target.tokens + _ITEM_TOKENS
-        kinds["problem" if call.is_notable else call.effect].append(_Item(cost, call))
+        # The outcome is the point of a call that failed, or whose effect is unknown.
+        keeps_its_line = call.is_notable or call.effect == "other"
+        cost = call.line.tokens if keeps_its_line else call.target.tokens + _ITEM_TOKENS
+        kinds["problem" if call.is_notable else call.effect].append(_Item(cost, call, keeps_its_line))
+    # Three transfers from one account are three changes, which its name alone does not tell apart.
+    repeats = [
+        call for same in made.values() if len(same) > 1 for call in same.values() if call.effect == "change"
+    ]
+    uses = Counter(action for action, _, _ in calls)
+    # Of the tools whose effect is unknown, the one that is called most is the likeliest to be a read.
+    others = sorted(kinds["other"], key=lambda item: uses[cast(CallNote, item.part).action])
     findings, routine = _remarks(notes)
-    left = room - min(room // 4, _GROUP_TOKENS * len({action for action, _, _ in calls}))
+    left = room - min(room // 4, _GROUP_TOKENS * len(uses))
     chosen: list[_Item] = []
     for tier, most in (
         ([kinds["change"], findings, _varied_first(kinds["problem"]), summaries], room),
-        ([kinds["other"], kinds["read"], routine], max(int(room * _READ_SHARE), _LEAST_READS)),
+        ([[_Item(call.line.tokens, call, True) for call in repeats]], int(room * _REPEAT_SHARE)),
+        ([others, kinds["read"], routine], max(int(room * _READ_SHARE), _LEAST_READS)),
     ):
         wants = [sum(item.tokens for item in items) for items in tier]
         for items, share in zip(tier, _share_out(wants, min(left, most)), strict=True):
             chosen += (taken := list(_within(items, share)))
             left -= sum(item.tokens for item in taken)
     return chosen, room - left
-
-
-def _keeps_its_line(call: CallNote) -> bool:
-    """Whether its outcome is the point of it. Other calls are listed under their tool, by target alone."""
-    return call.is_notable or call.effect == "other"
 
 
 def _within(items: Iterable[_Item], room: int) -> Iterator[_Item]:
@@ -221,6 +233,7 @@ def _summaries(chosen: Sequence[_Item]) -> list[str]:
 def _written(notes: Sequence[StepNote], chosen: Sequence[_Item], labels: Labels) -> Iterator[str]:
     """Summaries, then remarks and problems in their order, then each tool with its count and its targets."""
     kept = {id(item.part) for item in chosen}
+    with_lines = {id(item.part) for item in chosen if item.keeps_its_line}
     yield from _summaries(chosen)
     counts: Counter[str] = Counter()
     targets: defaultdict[str, list[str]] = defaultdict(list)
@@ -229,7 +242,7 @@ def _written(notes: Sequence[StepNote], chosen: Sequence[_Item], labels: Labels)
         yield remarks_line(note.handle, [remark for remark in note.remarks if id(remark) in kept])
         for call in note.calls:
             is_kept = id(call) in kept
-            if is_kept and _keeps_its_line(call):
+            if id(call) in with_lines:
                 yield call.line.text
                 continue
             counts[call.action] += 1

@@ -36,7 +36,7 @@ _STATE_CHARS, _CONTENT_CHARS = 20_000, 10_000
 
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _CHECKBOX = re.compile(r"^\W{0,6}\[[ xX~-]\]", re.MULTILINE)
-_LIST_ITEM = re.compile(r"^ *(?:\d+[.)、]|[-*] )", re.MULTILINE)
+_LIST_ITEM = re.compile(r"^ *(?:[-*] |(?:[(（第]|Step )?[\d一二三四五六七八九十]+[.)、）步:])", re.MULTILINE)
 _PATCHED_FILE = re.compile(r"^(?:\+\+\+ (?:b/)?|\*\*\* \w+ File: )(\S+)", re.MULTILINE)
 _CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _MANY_WORDS = re.compile(r"\w[a-z]*,?(?: [a-z]+,?){3}|[^\x00-\x7f]{8}")
@@ -63,6 +63,8 @@ class CallNote(NamedTuple):
     """Equal for calls of one tool with the same arguments."""
     result: MessageKey
     target: Counted
+    details: str
+    """The short arguments beside the target, which tell one call on it from another."""
     line: Counted
     content: Counted
     """The arguments that the line leaves out, such as a script or an edit. Empty if they are very long."""
@@ -91,6 +93,8 @@ class State(NamedTuple):
     text: str
     is_certain: bool
     """If not, it counts only as the newer form of a state that an earlier call showed to be one."""
+    is_plan: bool = True
+    """Its name or its checkboxes say so. Any other may be a list of things that the call acts on."""
 
 
 class StepNote(NamedTuple):
@@ -149,7 +153,7 @@ def _note(step: Step, tokenizer: Tokenizer) -> StepNote:
             written_states, thought = list(_state(note, arguments)), _thought(arguments)
             states += written_states
             words += thought
-            if thought or any(state.is_certain for state in written_states):
+            if thought or any(state.is_certain and state.is_plan for state in written_states):
                 notes[-1] = _without_arguments(note, handle, tokenizer)
     remarks = list(_remarks(words, tokenizer))
     said = remarks_line(handle, remarks)
@@ -202,6 +206,7 @@ def _call_note(
         hash((action, *values.items())),
         result.key,
         on,
+        quote(", ".join(written[1:-1])),
         said,
         rest,
         outcome,
@@ -214,7 +219,7 @@ def _without_arguments(note: CallNote, handle: str, tokenizer: Tokenizer) -> Cal
     target = note.target.text if _PATH.fullmatch(note.target.text) else "…"
     line = f"{handle} {note.action}({target})\n".lstrip()
     on, said = (Counted(text, tokenizer.count(text)) for text in (target, line))
-    return note._replace(handle=handle, target=on, line=said, content=Counted("", 0))
+    return note._replace(handle=handle, target=on, details="", line=said, content=Counted("", 0))
 
 
 def _indented(value: str) -> str:
@@ -260,7 +265,15 @@ def _problem(lines: list[str], result: Entry) -> str:
         result.message.priority != "background" or (is_message and step_words.FAILURE.search(lines[0]))
     ):
         found = " ".join(lines)
-    return clip(found or "", _OUTCOME_CHARS)
+    return clip(found or _failed_status(lines[0], result), _OUTCOME_CHARS)
+
+
+def _failed_status(first_line: str, result: Entry) -> str:
+    """How a result opens, or its own fields, if they say that the call did not work."""
+    if isinstance(data := data_in(result), dict):
+        own = {key: value for key, value in data.items() if not isinstance(value, dict | list)}
+        first_line = ", ".join(f"{key}={outlines.outline(value)}" for key, value in own.items())
+    return first_line if step_words.FAILED_STATUS.search(first_line[:_CHARS_READ]) else ""
 
 
 def _outcome(result: Entry, effect: Effect, target: str) -> str:
@@ -315,9 +328,14 @@ def _state(note: CallNote, arguments: Mapping[str, Any]) -> Iterator[State]:
         return
     has_list = any(len(_LIST_ITEM.findall(text[:_CHARS_READ])) > 1 for text in texts)
     content = next(iter(arguments.values())) if len(arguments) == 1 else arguments
+    # Phrases beside other arguments are more often people to write to, or options to choose from.
+    has_records = any(
+        isinstance(value, list) and isinstance(value[0], dict) for value in arguments.values() if value
+    )
+    has_items = has_items and (is_named or has_records or len(arguments) == 1)
     is_certain = has_items or is_named + has_list + (note.effect == "change") > 1
     if arguments:
-        yield State(note.action, _state_text(content)[:_STATE_CHARS], is_certain)
+        yield State(note.action, _state_text(content)[:_STATE_CHARS], is_certain, is_named)
 
 
 def _state_text(content: Any) -> str:
