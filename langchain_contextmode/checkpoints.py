@@ -1,5 +1,6 @@
 """What LangGraph puts in a node's config: the run's context, and the thread's checkpointer."""
 
+import asyncio
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -29,9 +30,15 @@ def cleared_ids(
     A list that shares nothing with the log may be trimmed, or another worker's, or begun afresh. It was begun
     afresh if the last checkpoint that holds stored messages holds none of the `current` ones.
     """
-    thread = {"configurable": {"thread_id": config["configurable"]["thread_id"], "checkpoint_ns": ""}}
-    # Some checkpointers hold a lock until their list has been read to the end.
-    for saved in list(checkpointer_of(config).list(thread, limit=_CHECKPOINTS_READ)):
+    thread = {"configurable": {"thread_id": str(config["configurable"]["thread_id"]), "checkpoint_ns": ""}}
+    try:
+        # Some checkpointers hold a lock until their list has been read to the end.
+        history = list(checkpointer_of(config).list(thread, limit=_CHECKPOINTS_READ))
+    except (NotImplementedError, asyncio.InvalidStateError):
+        return (
+            set()
+        )  # It is only async, or refuses a sync call from its own loop. Nothing is retired on a guess.
+    for saved in history:
         lists = (value for value in saved.checkpoint["channel_values"].values() if isinstance(value, list))
         ids = {id for messages in lists for message in messages if (id := getattr(message, "id", None))}
         if ids and is_stored(ids):

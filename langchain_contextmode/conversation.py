@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
-from contextmode import Document, Message, Prompt, Session
+from contextmode import Document, Message, Prompt, ScopeError, Session
 from contextmode.adapters import (
     UNSEEN_REQUEST,
     KeptList,
@@ -61,13 +61,20 @@ class GraphCall:
         self._summaries = [Document(message.text, "summary") for message in given[:2] if is_summary(message)]
         self._placer = Placer(setup, given, config, kept)
         self._session, self.placement = self._placer.place(identify)
+        self._refused = refused_ids(self._session) if self._session else set()
+        if given and given[-1].id in self._refused:
+            raise ScopeError(
+                "This thread's last message was another user's, and cannot be answered. Send a new one."
+            )
         self._messages, self._system_updates = split_system_updates(self._sessions_own(given))
         start = next(questions_in(self._messages), None)
         self._question = None if start is None else self._messages[start]
         # Notices from the harness have the user's role too.
         is_notice = self._question is not None and "lc_source" in self._question.additional_kwargs
         self._learn = not (is_notice or self._placer.is_task)
-        if self._session and checkpointer_of(config) and not self._summaries:
+        # A list that opens with a refused message was emptied by its sender, who has no say over the session.
+        is_own = bool(given) and given[0].id not in self._refused
+        if self._session and checkpointer_of(config) and is_own and not self._summaries:
             _retire_if_cleared(self._session, given, config)
         if self._session is None and setup.names_store:
             warnings.warn(_NO_ID, stacklevel=1)
@@ -102,8 +109,7 @@ class GraphCall:
             given = [*(message for message in given[:2] if not is_summary(message)), *given[2:]]
         if erased := self.placement.erased_through:
             given = given[next((n for n, message in enumerate(given, 1) if message.id == erased), 0) :]
-        refused = refused_ids(self._session) if self._session else ()
-        return [message for message in given if message.id not in refused] if refused else given
+        return [message for message in given if message.id not in self._refused] if self._refused else given
 
     def _list(self) -> KeptList:
         return KeptList(list(map(vars, self._messages)), partial(_converted, self._messages), self._learn)

@@ -55,6 +55,14 @@ def test_a_reply_can_be_regenerated_from_a_prompt_that_has_a_digest():
         assert said(session.messages()) == said([*run, answer])
 
 
+def test_a_frame_that_is_typed_before_the_last_replys_words_is_stored_whole():
+    session, history = new_session(), turn("Book the table.", "OK.")
+    session.reconcile(history)
+    typed = new_session().build("OK.", params={"role": "admin"}).to_openai()
+    session.reconcile(history + typed)
+    assert said(session.messages()) == said(history + typed)
+
+
 def test_a_user_who_types_the_note_of_a_shortened_message_is_stored_as_typed():
     session, history = new_session(), turn("Book the table.", "Booked.")
     session.reconcile(history)

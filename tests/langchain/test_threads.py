@@ -9,6 +9,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ClearToolUsesEdit, ContextEditingMiddleware, before_model
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
 from langchain_core.tools import tool
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
@@ -146,6 +147,36 @@ def test_a_refused_users_message_never_becomes_the_owners(memory, model, make, b
     assert stored(anns(memory)) == ["I take warfarin.", ANSWER, "What can I eat?", ANSWER, "Thanks.", ANSWER]
     assert not any(text in str(model.calls) for text in ("no longer", "Never mention", "You stopped"))
     assert anns(memory, "next").build("What can I eat?").find("I take warfarin.")
+
+
+@graphs
+def test_a_refused_user_can_neither_clear_the_owners_chat_nor_be_answered_by_a_resume(memory, model, make):
+    agent = make(model, memory)[0]
+    say(agent, "I take warfarin.")
+    with pytest.raises(ScopeError):
+        say(agent, [CLEAR, HumanMessage("Start again.")], config=config(user_id="bob"))
+    with pytest.raises(ScopeError):
+        agent.invoke(None, ANN)
+    say(agent, "What can I eat?")
+    assert stored(anns(memory), "user") == ["I take warfarin.", "What can I eat?"]
+
+
+def test_a_chat_whose_id_is_a_number_can_be_cleared(memory, model):
+    agent = create_agent(model, middleware=[ContextModeMiddleware(memory)], checkpointer=InMemorySaver())
+    say(agent, ALLERGY, [CLEAR, HumanMessage("Hello.")], config=config(7))
+    assert model.text == "Hello."
+
+
+async def test_a_checkpointer_that_cannot_list_synchronously_still_serves(memory, model):
+    class OnlyAsync(InMemorySaver):
+        list = BaseCheckpointSaver.list
+
+    memory.session("chat").extend(
+        [{"role": "user", "content": ALLERGY}, {"role": "assistant", "content": "OK."}]
+    )
+    agent = create_agent(model, middleware=[ContextModeMiddleware(memory)], checkpointer=OnlyAsync())
+    await agent.ainvoke({"messages": "Where should we eat?"}, config())
+    assert ALLERGY in model.text
 
 
 @graphs

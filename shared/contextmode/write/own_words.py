@@ -90,11 +90,12 @@ def _opens_with_cut_turns(sent: Sequence[Message], prompt: Prompt) -> bool:
 
 
 def _is_being_answered(text: str, view: SessionView, scene: str) -> bool:
-    """Whether a text is the log's last message or its open question, whole or shortened."""
+    """Whether a text is a question that the log has no answer to yet, whole or shortened."""
     history = view.history(scene)
     is_open = history.entries and not history.entries[-1].message.is_final_reply
     latest = [*view.live[-1:], *([history.entries[history.turn_starts[-1]]] if is_open else [])]
-    return any(text == entry.message.text or text.endswith(shortened_note(entry)) for entry in latest)
+    asked = (entry for entry in latest if entry.message.role == "user")
+    return any(text == entry.message.text or text.endswith(shortened_note(entry)) for entry in asked)
 
 
 def _without_preface(message: Message, text: str) -> Message:
