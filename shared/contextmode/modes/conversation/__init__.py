@@ -16,6 +16,9 @@ from contextmode.modes.conversation.tool_results import offer_tool_results
 from contextmode.modes.conversation.window import offer_window
 from contextmode.modes.request import BuildRequest
 
+# About what a section's heading, or a date, costs.
+_HEADING_TOKENS = 10
+
 
 def offer_session(request: BuildRequest) -> Iterator[Offer]:
     """Offer the current turn, the window, the memory of what came before it, and what the question recalls."""
@@ -62,4 +65,5 @@ def _stable_tokens(request: BuildRequest, plan: Plan, offers: list[Offer]) -> in
             if is_stable and block not in counted and used[pool] + block.tokens <= limit:
                 used[pool] += block.tokens
                 counted.add(block)
-    return sum(used.values()) + FRAME_TOKENS * len({block.section for block in counted})
+    headings = {block.section for block in counted} | {(b.section, b.heading) for b in counted if b.heading}
+    return sum(used.values()) + (FRAME_TOKENS // 2 + _HEADING_TOKENS * len(headings) if counted else 0)

@@ -16,6 +16,8 @@ from contextmode.modes.request import BuildRequest
 
 # The window steps only if a step is at least so many turns of the usual size.
 _STEP_TURNS = 1.75
+# Nor does it under a smaller budget than this. Providers cache no prefix of under 1,024 tokens.
+_CACHEABLE = 1500
 
 
 @dataclass(slots=True)
@@ -37,7 +39,7 @@ class Plan:
     stepped_at: float
     """The log position at which the window last moved."""
     slides: bool
-    """The window holds so few turns that it moves on each one, and no provider can cache it."""
+    """The window moves on every turn, since stepping would let no provider cache it."""
     tool_cap: int
     """The most that an older tool result takes."""
     constraints: int
@@ -67,7 +69,8 @@ def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) 
     turns = bisect_left(history.turn_starts, request.turn_start)
     tool_cap = max(LEAST_LINES, int(ALLOWANCES.old_tool_result * policy.max_tokens))
     step = _step(request, turns, tool_cap)
-    layers = _layers(request, slides=not step)
+    layers = _layers(request, has_long_turns=not step)
+    step = step if policy.max_tokens >= _CACHEABLE else 0
     past = history.offsets()[request.turn_start]
     others = request.claimed + state_tokens
     beside = others + (free - layers.stable if _recalls_other_sessions(request) else 0)
@@ -113,7 +116,7 @@ def _step(request: BuildRequest, turns: int, tool_cap: int) -> int:
     return step if step * turns >= _STEP_TURNS * request.history.offsets(tool_cap)[request.turn_start] else 0
 
 
-def _layers(request: BuildRequest, slides: bool) -> _Layers:
+def _layers(request: BuildRequest, has_long_turns: bool) -> _Layers:
     policy, free, shares = request.policy, request.free, request.policy.shares
     set_aside, recall = int(ALLOWANCES.set_aside * free), int(ALLOWANCES.recall * free)
     if policy.recall_scope == "off" or policy.recall_tokens == 0:
@@ -123,7 +126,7 @@ def _layers(request: BuildRequest, slides: bool) -> _Layers:
         set_aside, recall = min(policy.recall_tokens, recall), min(2 * policy.recall_tokens, recall)
     stable = free - set_aside
     unit = stable / (shares.recent + shares.summary + shares.facts)
-    unit *= ALLOWANCES.memory_beside_long_turns if slides else 1
+    unit *= ALLOWANCES.memory_beside_long_turns if has_long_turns else 1
     summaries, facts = {
         "window": (0, 0),
         "summary": (shares.summary and stable / 2, 0),

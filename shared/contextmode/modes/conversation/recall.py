@@ -57,7 +57,7 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         # The window loses whole turns, and so may leave some room again.
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
     # The spare room is a cautious estimate, so a little more is offered. The packer knows what is really left.
-    spare += 2 * FRAME_TOKENS
+    spare = min(spare + 2 * FRAME_TOKENS, most - selection.tokens)
     blocks = selection.take(useful + _before_the_window(request, plan, history), spare, window)
     yield Offer(PackOrder.BACKGROUND, blocks, "it may bear on the question", most, "recall")
 
@@ -65,6 +65,7 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
 def _gain(matches: list[Match], window: Collection[int], spare: int) -> float:
     """The probability of the matches for which there is no room unless the window gives way."""
     outside = [match for match in matches if match.position not in window]
+    spare -= FRAME_TOKENS  # For the dates and notes that the best matches are quoted with.
     sizes = accumulate(match.tokens for match in outside)
     return sum(match.probability for match, size in zip(outside, sizes, strict=True) if size > spare)
 

@@ -14,9 +14,9 @@ from contextmode.recall.rank import Match, Ranking
 
 # The least worth that is quoted at all, with no doubt and on a sure follow-up. Below the first a passage is
 # padding. The second is what it takes to pay for text that no provider can cache.
-_LEAST_WORTH_ASKED, _LEAST_WORTH = 0.003, 0.1
+_LEAST_WORTH_ASKED, _LEAST_WORTH = 0.003, 0.14
 # Beyond this free budget, more room makes a follow-up no readier to quote.
-_AMPLE_BUDGET = 16_000
+_AMPLE_BUDGET = 24_000
 # A passage of under so many tokens is cheap enough to be worth quoting on the faintest chance, and each one that
 # is beside the point distracts the model. So it must have a probability that rises from nothing at even odds, to
 # so many tokens' share of the budget on a sure follow-up. What a user is like is all in such lines, so for advice
@@ -52,7 +52,9 @@ class Weighed(NamedTuple):
 def weigh(request: BuildRequest, ranking: Ranking, index: Index, *, is_answered: bool) -> Weighed:
     """Sort a ranking's matches by what they earn. `is_answered` says that the evidence is in hand already."""
     matches = ranking.matches
-    if is_answered or _tail_is_padding(request, ranking, index):
+    if is_answered:  # Words such as "first" and "ask" have hits everywhere.
+        matches = [match for match in matches if match.probability >= _STANDS_OUT / 2]
+    elif _tail_is_padding(request, ranking, index):
         matches = [match for match in matches if match.is_hit or match.probability >= _FAINT]
     odds = (1 - ranking.need) / max(ranking.need, 1e-6)
     if not any(match.is_hit for match in matches):
@@ -76,7 +78,10 @@ def weigh(request: BuildRequest, ranking: Ranking, index: Index, *, is_answered:
 
 
 def _tail_is_padding(request: BuildRequest, ranking: Ranking, index: Index) -> bool:
-    in_hits = sum(match.probability for match in ranking.matches if match.is_hit)
+    # A passage that an embedder is sure of is as good as a hit.
+    in_hits = sum(
+        m.probability for m in ranking.matches if m.is_hit or m.probability > _DECISIVE * ranking.need
+    )
     if in_hits < _FEEBLE * ranking.need:
         return request.query.vector is None and not _is_personal(request.query)  # These need no words.
     if in_hits <= _DECISIVE * ranking.need:
