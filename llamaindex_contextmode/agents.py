@@ -21,6 +21,7 @@ from llamaindex_contextmode.memory import ContextModeMemory
 from llamaindex_contextmode.outbound import from_prompt, to_chat_message
 from llamaindex_contextmode.providers import breakpoint_options
 from llamaindex_contextmode.tracing import traced_host
+from llamaindex_contextmode.turns import build_for_turn
 from llamaindex_contextmode.usage import note_request
 
 _RETRY_KEY = "contextmode_retry_messages"
@@ -141,7 +142,7 @@ async def _history(
     options = memory.build_options(
         tools=tools, model=llm, host=traced_host(owns_system=True, pending=pending, added=added)
     )
-    prompt = await to_async(memory.build)(memory.running_turn(), **options)
+    prompt = await to_async(build_for_turn)(memory.session, memory._turns.running(), **options)
     history = await to_async(from_prompt)(prompt)
     if block := _last_text(history[-1]):
         block.text = before + block.text + after

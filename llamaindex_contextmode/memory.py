@@ -1,48 +1,35 @@
 """`ContextModeMemory`: the memory of any chat engine or agent."""
 
-import re
 import uuid
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
-from functools import partial
-from typing import Any, Self, Unpack
+from datetime import datetime
+from typing import Any, Self
 
-from llama_index.core.base.llms.types import ChatMessage, MessageRole
-from llama_index.core.instrumentation.span import active_span_id
+from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import BaseMemory
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
-from contextmode import ContextMode, InputError, Message, Prompt, Session
+from contextmode import ContextMode, InputError, Session
 from contextmode.adapters import (
     BUILD_OPTIONS,
     MESSAGE_OVERHEAD,
     BuildOptions,
     Model,
     Source,
-    Turn,
-    Turns,
     check_reserve,
-    is_unanswered,
     needs_reading,
     open_session,
-    open_turn,
-    store_cutting,
     take_build_options,
     to_async,
     to_json,
 )
 from llamaindex_contextmode import saving
 from llamaindex_contextmode.documents import as_documents
-from llamaindex_contextmode.inbound import quotes_a_tool, to_message, to_messages
+from llamaindex_contextmode.inbound import to_messages
 from llamaindex_contextmode.options import in_our_terms
-from llamaindex_contextmode.outbound import from_prompt, to_chat_message
+from llamaindex_contextmode.outbound import to_chat_message
 from llamaindex_contextmode.providers import model_of
-from llamaindex_contextmode.tracing import traced_host
-
-_ENGINE_SPAN = re.compile(r".*\.a?(?:stream_)?chat-")
-"""LlamaIndex names the span of a chat engine's call by its method, as in "ContextChatEngine.achat-<uuid>"."""
+from llamaindex_contextmode.turns import HostTurns, read_history, store
 
 
 class ContextModeMemory(BaseMemory):
@@ -68,7 +55,7 @@ class ContextModeMemory(BaseMemory):
     _opened: Session | None = PrivateAttr(default=None)
     _window: int | None = PrivateAttr(default=None)
     """That of the last LLM seen, so that an agent's own `get` has the budget of its steps."""
-    _turns: Turns = PrivateAttr(default_factory=Turns)
+    _turns: HostTurns = PrivateAttr(default_factory=HostTurns)
 
     @model_validator(mode="before")
     @classmethod
@@ -127,10 +114,12 @@ class ContextModeMemory(BaseMemory):
 
         `kwargs` may override this class's fields for one call.
         """
-        return self._get(*self._asked(input), **self.build_options(**kwargs))
+        return read_history(self.session, self._turns.for_get(input), **self.build_options(**kwargs))
 
     async def aget(self, input: str | ChatMessage | None = None, **kwargs: Any) -> list[ChatMessage]:
-        return await to_async(self._get)(*self._asked(input), **self.build_options(**kwargs))
+        return await to_async(read_history)(
+            self.session, self._turns.for_get(input), **self.build_options(**kwargs)
+        )
 
     def build_options(self, initial_token_count: int = 0, **overrides: Any) -> BuildOptions:
         """This memory's fields as options for `Session.build`."""
@@ -153,26 +142,26 @@ class ContextModeMemory(BaseMemory):
 
     def put(self, message: ChatMessage) -> None:
         """Store a message. A question that repeats the unanswered one is a retry, and is stored once."""
-        self._put(self._turn_of([message]), [message], may_be_retry=True)
+        store(self.session, self._turns.for_put([message]), [message], may_be_retry=True)
 
     async def aput(self, message: ChatMessage) -> None:
-        await to_async(self._put)(self._turn_of([message]), [message], may_be_retry=True)
+        await to_async(store)(self.session, self._turns.for_put([message]), [message], may_be_retry=True)
 
     def put_messages(self, messages: list[ChatMessage]) -> None:
         """Store messages, all or none."""
-        self._put(self._turn_of(messages), messages)
+        store(self.session, self._turns.for_put(messages), messages)
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
-        await to_async(self._put)(self._turn_of(messages), messages)
+        await to_async(store)(self.session, self._turns.for_put(messages), messages)
 
     def set(self, messages: list[ChatMessage]) -> None:
         """Follow a history that the caller keeps. What it drops is retired, and returns if it is resent."""
-        self._leave_turn()
+        self._turns.leave()
         self.session.reconcile(to_messages(messages), replace=True)
 
     def reset(self) -> None:
         """Erase this scene and all that was learnt from it. The task and pins stay."""
-        self._leave_turn()
+        self._turns.leave()
         self.session.clear()
 
     # The inherited forms would run on the loop's default executor, which is the application's.
@@ -215,82 +204,6 @@ class ContextModeMemory(BaseMemory):
         return (
             self  # A workflow copies its state to edit it, and the caller's memory must see the whole turn.
         )
-
-    def build(self, turn: Turn | None, **options: Unpack[BuildOptions]) -> Prompt:
-        """The prompt for a turn whose question has been put. For this package's agents."""
-        question = None
-        if turn and turn.said and not is_unanswered(self.session, turn.said[0]):
-            # Another call's turn has been stored since, or the session was erased.
-            question, host = turn.said[0], options.get("host", traced_host())
-            options["host"] = replace(host, pending=[*turn.said[1:], *host.pending])
-        prompt = self.session.build(question, **options)
-        if turn:
-            turn.served = weakref.ref(prompt)
-        return prompt
-
-    def running_turn(self) -> Turn | None:
-        """The turn that the calling engine or agent is in. A call from outside any host is in none."""
-        return self._turns.current() if active_span_id.get() else None
-
-    def _asked(self, input: str | ChatMessage | None) -> tuple[Turn | None, Message | None, bool]:
-        """The turn that a `get` is for, its question, and whether the caller is a chat engine."""
-        question = to_message(input) if isinstance(input, ChatMessage) else input
-        question = Message("user", question) if isinstance(question, str) else question
-        is_engine = bool(_ENGINE_SPAN.match(active_span_id.get() or ""))
-        if question and is_engine:
-            return self._turns.begin(question), question, True
-        return self.running_turn(), question, False
-
-    def _get(
-        self, turn: Turn | None, question: Message | None, is_engine: bool, **options: Unpack[BuildOptions]
-    ) -> list[ChatMessage]:
-        # An engine that passes the question adds it itself. An agent passes the one that it has put.
-        is_put = not is_engine and question is not None and self._is_put(question, turn)
-        adds_question = question is not None and not is_put
-        # An agent reads its memory once more after its final reply, when no model call follows.
-        is_sent = bool(question or turn or not active_span_id.get() or open_turn(self.session))
-        options["host"] = traced_host(owns_system=True, adds_question=adds_question, is_sent=is_sent)
-        if adds_question:
-            session = turn.handle(self.session) if turn else self.session
-            prompt = session.build(
-                question if question and (question.text or question.parts) else None, **options
-            )
-        elif turn and is_put and (served := turn.served()) and served is self.session.last_prompt:
-            # The agent keeps its steps to itself, and their thinking holds only after the same history.
-            prompt = served
-        else:
-            prompt = self.build(turn, **options)
-        return from_prompt(prompt, ends_with_question=not adds_question)
-
-    def _is_put(self, question: Message, turn: Turn | None) -> bool:
-        said = (turn and turn.said) or open_turn(self.session)
-        # An agent passes only the text of a question, and the log may hold it masked.
-        is_same = bool(said) and said[0].role == "user" and said[0].text == question.text
-        return is_same or (bool(said) and is_unanswered(self.session, replace(question, parts=said[0].parts)))
-
-    def _leave_turn(self) -> None:
-        """What the application puts after it has changed the history is no part of the open turn."""
-        if turn := self._turns.current():
-            turn.is_left = True
-
-    def _turn_of(self, messages: object) -> Turn | None:
-        """The turn that these messages begin or go on with."""
-        turn, first = self._turns.current(), messages[0] if isinstance(messages, list) and messages else None
-        if not isinstance(first, ChatMessage) or first.role != MessageRole.USER:
-            return turn if turn and turn.said and (active_span_id.get() or not turn.is_left) else None
-        is_awaited = turn and not turn.said and turn.question and turn.question.text == (first.content or "")
-        return turn if is_awaited else self._turns.begin()
-
-    def _put(self, turn: Turn | None, messages: list[ChatMessage], *, may_be_retry: bool = False) -> None:
-        new = to_messages(messages, datetime.now(UTC))
-        session = turn.handle(self.session) if turn else self.session
-        if not (may_be_retry and new[0].role == "user" and is_unanswered(session, new[0])):
-            store_cutting(partial(session.extend, learn=not any(map(quotes_a_tool, new))), new)
-        if turn and new:
-            turn.said += new
-            turn.served = lambda: None
-            if new[-1].is_final_reply:
-                turn.end()
 
 
 def import_history(
