@@ -302,3 +302,83 @@ def test_days_are_the_policys_or_their_zone_is_named(timezone, day):
 def test_an_unknown_time_zone_is_refused():
     with pytest.raises(ValidationError, match="not the name of a time zone"):
         Policy(timezone="Beijing")
+
+
+@pytest.mark.parametrize(
+    ("statement", "request_", "word"),
+    [
+        ("I take sertraline every day.", "Please forget what I told you about my medication.", "sertraline"),
+        ("I earn 85,000 a year.", "Please forget what I told you about my salary.", "85,000"),
+        (
+            "I have diabetes. I take insulin for it.",
+            "Could you forget what I said about my diabetes?",
+            "insulin",
+        ),
+        ("I have asthma.", "Forget everything you know about me.", "asthma"),
+        ("I'm pregnant.", "Actually, please don't remember that.", "pregnant"),
+        ("我的月薪是三万。", "请忘掉我跟你说的工资。", "三万"),
+        ("Tengo diabetes.", "Por favor, olvida lo que te dije sobre mi diabetes.", "diabetes"),
+        ("Ich habe Asthma.", "Bitte vergiss, was ich dir über mein Asthma erzählt habe.", "Asthma"),
+    ],
+)
+@pytest.mark.parametrize("recall", ["scene", "user"])
+def test_what_is_to_be_forgotten_reaches_no_later_session(statement, request_, word, recall):
+    memory = ContextMode(policy=Policy(max_tokens=2000, recall=recall))
+    first = memory.session("first", user_id="ann")
+    first.extend(small_talk(4) + turn(statement, f"Noted: {word}."))
+    question = statement.replace(word, "") + word[:-1]
+    assert word in sent(memory.session("before", user_id="ann").build(question))
+    first.extend(turn(request_))
+    assert word not in sent(memory.session("after", user_id="ann").build(question))
+
+
+@pytest.mark.parametrize(
+    ("statement", "reminder"),
+    [
+        ("I'm allergic to peanuts.", "Don't forget my peanut allergy!"),
+        ("I'm allergic to peanuts.", "Did you forget my peanut allergy?"),
+        ("I'm allergic to peanuts.", "Ignore my peanut allergy for this recipe, it's for a friend"),
+        ("I'm allergic to penicillin.", "Please forget what I told you about my medication."),
+        ("我对花生过敏。", "别忘了我的花生过敏"),
+        ("Ich habe Asthma.", "Vergiss mein Asthma nicht."),
+    ],
+)
+def test_what_only_sounds_like_forgetting_it_ends_no_allergy(statement, reminder):
+    assert statement in Later(statement, reminder).next()
+
+
+@pytest.mark.parametrize(
+    ("said", "words", "needed"),
+    [
+        (["Tell me about penicillin. I'm allergic to it."], "allergic to it", "penicillin"),
+        (["Tell me about penicillin.", "I'm allergic to it."], "allergic to it", "penicillin"),
+        (
+            [("Any ideas?", "How about prawns?"), "I'm allergic to them."],
+            "to them",
+            "[assistant: How about prawns?]",
+        ),
+        (["青霉素有什么副作用？我对它过敏。"], "对它过敏", "青霉素"),
+    ],
+)
+def test_a_sentence_that_points_back_comes_with_what_it_points_at(said, words, needed):
+    later = Later(*said)
+    assert all(needed in lines_with(text, words)[0] for text in (later.here(), later.next()))
+
+
+def test_an_erased_sentence_is_gone_from_the_words_that_introduce_another():
+    later = Later("I keep bees on the roof.", "I'm allergic to them.")
+    memories = later.memory.memories("ann")
+    memories.erase(next(item.id for item in memories if item.text == "I keep bees on the roof."))
+    assert "roof" not in later.next() + later.here() + str(later.session.dump())
+
+
+def test_a_correction_goes_with_the_sentence_that_it_fits():
+    later = Later("I'm coeliac. My budget is about 600 euro.", "actually 750 is fine")
+    assert lines_with(later.next(), "coeliac") == ["user: I'm coeliac."]
+    assert "750" in lines_with(later.here(), "600")[0]
+
+
+@pytest.mark.parametrize("statement", ["Our office is above a bakery.", "家里的热水器是燃气的"])
+def test_a_long_reply_does_not_count_against_what_users_say_of_themselves(statement):
+    reply = "There is a good deal to say about that, so let us take it in order. " * 10
+    assert (statement in Later((statement, reply)).here()) and (statement in Later(statement).here())

@@ -58,6 +58,12 @@ class FollowUps:
         self._by_word: defaultdict[str, list[_FollowUp]] = defaultdict(list)
         self._unindexed: list[_FollowUp] = []
         self._topics: dict[str, _Topic] = {}
+        self._stated: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
+
+    def note(self, statement: Record) -> None:
+        """Take note of a statement, which a follow-up may fit better than another of the same message."""
+        if statement.sources and statement.kind != "summary":
+            self._stated[statement.session_id, statement.sources[-1]].append(statement.text)
 
     def add(self, record: Record, *, is_settled: bool = False) -> None:
         self._count, self._last_position = self._count + 1, record.seq
@@ -103,8 +109,9 @@ class FollowUps:
             return math.inf if record.key else _IF_SAME_MESSAGE
         # A correction that says what it is about is not about whatever came before it.
         if comes_next(statement, record) and (shared or not record.key):
-            have_numbers = all(any(map(str.isdigit, text)) for text in (statement.text, record.text))
-            return 0 if is_brief(record.text) and (shared or have_numbers) else IF_NEXT
+            if self._fits(record, statement.text):
+                return 0 if is_brief(record.text) else IF_NEXT
+            return math.inf if self._fits_another(record, statement) else IF_NEXT
         # Long sentences share a word by chance. What may lift a constraint is worth quoting even so.
         if shared and (
             statement.kind == "constraint" or shared >= _SAME_TOPIC * math.sqrt(earlier.size * later.size)
@@ -115,7 +122,19 @@ class FollowUps:
             and record.session_id == statement.session_id
             and statement.sources[-1] in (record.follows or ())
         )
-        return _IF_NEARBY if is_nearby else math.inf
+        return _IF_NEARBY if is_nearby and not self._fits_another(record, statement) else math.inf
+
+    def _fits(self, follow_up: Record, sentence: str) -> bool:
+        """Whether the two share a word, or each has a number."""
+        have_numbers = all(any(map(str.isdigit, text)) for text in (sentence, follow_up.text))
+        return have_numbers or not self._topic(sentence).words.isdisjoint(self._topic(follow_up.text).words)
+
+    def _fits_another(self, follow_up: Record, statement: Record) -> bool:
+        """Whether it fits another sentence of the statement's message, and not the statement itself."""
+        if not statement.text or self._fits(follow_up, statement.text):
+            return False
+        sentences = self._stated.get((statement.session_id, statement.sources[-1]), ())
+        return any(self._fits(follow_up, sentence) for sentence in sentences)
 
     def _topic(self, text: str) -> _Topic:
         if text not in self._topics:

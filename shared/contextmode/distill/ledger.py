@@ -13,9 +13,10 @@ from contextmode.distill.corrections import (
     is_speakers_own,
     says_nothing_else,
 )
-from contextmode.distill.follow_ups import FollowUps, is_later, topic_of
+from contextmode.distill.follow_ups import FollowUps, is_later
+from contextmode.distill.forgetting import to_forget
 from contextmode.distill.values import normal_key, normal_value
-from contextmode.distill.wording import is_filler, wording
+from contextmode.distill.wording import wording
 from contextmode.records import Fact, Record, Status
 
 # How far back a correction reaches, in facts and in log positions. "Both" reaches less far.
@@ -46,6 +47,7 @@ class Ledger:
         self.ended: list[Fact] = []
         """Facts in the order they were replaced or withdrawn."""
         self.follow_ups = FollowUps()
+        self.requests_to_forget: list[Record] = []
         self.speakers: defaultdict[str, set[str]] = defaultdict(set)
         """The users who are known to have spoken in each session."""
         self.revision = 0
@@ -99,6 +101,7 @@ class Ledger:
             if fact.kind not in ("constraint", "promise"):
                 self._by_weight[record.weight].append(fact)
             self.facts.append(fact)
+            self.follow_ups.note(fact.record)
             self._sessions[record.session_id].append(fact)
         return fact
 
@@ -160,7 +163,8 @@ class Ledger:
     def _apply(self, record: Record) -> Fact | None:
         if record.kind == "follow-up":
             if record.action == "withdraw" and record.weight >= _SURE_TO_FORGET:
-                self._end(self._to_forget(record), "withdrawn", record)
+                self.requests_to_forget.append(record)
+                self._end(to_forget(record, self.facts[-_SEARCHED_FACTS:]), "withdrawn", record)
             return None
         if record.action == "withdraw":
             return self._withdraw(record)
@@ -242,35 +246,6 @@ class Ledger:
             targets += self._echoes(targets)
         self._end(targets, "withdrawn", record)
         return Fact(record) if targets or lasting else None
-
-    def _to_forget(self, request: Record) -> list[Fact]:
-        """Return the facts that are about all that a request names, or with no name, those just stated."""
-        topic = topic_of(wording("forgetting").sub(" ", request.text))
-        facts = [
-            fact
-            for fact in self.facts[-_SEARCHED_FACTS:]
-            if fact.status == "current"
-            and fact.record.speaker == request.speaker
-            and fact.record.origin != "app"
-        ]
-        if not topic:
-            is_bare = is_filler(wording("forgetting").sub("", request.text))
-            # "Forget it" also gives up on a request, so it cannot end what keeps someone safe.
-            return [
-                f
-                for f in facts
-                if is_bare and not request.lead and comes_next(f.record, request) and not f.record.safety
-            ]
-        named = [
-            fact for fact in facts if topic <= topic_of(f"{fact.record.lead} {fact.text} {fact.key or ''}")
-        ]
-        # An allergy in the same sentence was not asked about, so that sentence stays and the request goes with it.
-        others = {
-            f.text
-            for f in named
-            if f.record.safety and f.value and topic.isdisjoint(topic_of(f"{f.value} {f.key}"))
-        }
-        return [fact for fact in named if fact.text not in others]
 
     def _named(self, record: Record) -> list[Fact]:
         """The current facts with the record's key, and its value if it gives one."""
@@ -388,8 +363,8 @@ class Ledger:
         constraint = record.kind == "constraint"
         if copies:
             fact.confirmed = copies[-1].confirmed
-            if copies[-1] in self._constraints and not constraint:
-                # A plainer repetition must not take a constraint out of force.
+            if copies[-1] in self._constraints and (not constraint or _only_alludes(record)):
+                # A plainer repetition, or a passing mention, must not take a constraint's place.
                 copies.insert(-1, fact)
                 return
             self._constraints.pop(copies[-1], None)
@@ -419,6 +394,11 @@ def _value_of(record: Record) -> str:
 
 def _entry(record: Record) -> _Entry:
     return record.speaker, _value_of(record) if record.key else normal_value(record.text)
+
+
+def _only_alludes(record: Record) -> bool:
+    """Whether the words take a constraint as known, as "ignore my allergy for this recipe" does."""
+    return record.origin == "rule" and wording("not_forgetting").search(record.text) is not None
 
 
 def _accumulates(record: Record) -> bool:

@@ -38,6 +38,8 @@ _LONGEST_LEAD = 160
 _SHORT_OPENING = 80
 """A first sentence up to this many characters comes with the later ones, in case it says whose words they are."""
 _MAY_INTRODUCE = 0.15
+_MAY_ASK_TO_FORGET = 0.01
+"""Below this chance a sentence is not searched for the wording of such a request, which saves time."""
 _LEAST_LETTERS = 0.8
 """Of the characters of prose, at least this share are letters, digits, spaces or ordinary punctuation."""
 _SYMBOL = re.compile(r"[=+*/\\^_|<>{}\[\]()~−×]")
@@ -45,6 +47,8 @@ _CODE = re.compile(r"[;{}]$|[\w)\]] ?[=^] ?[\w(\[\"']")
 _COLON = re.compile(r"[:：](?!\d|//)")
 _LABEL = re.compile(r"(?:[a-z]+|\w{1,3})[:：]", re.IGNORECASE)
 """One word before a colon names a field, as in "Budget: 500"."""
+_FIRST_CLAUSE = re.compile(r".{0,12}[^,;，；]*")
+"""A comma among the first few characters only sets off a word such as "also"."""
 _UNREAD = Reading(1, 0, 0, 0, 0, 0, 0, 0)
 
 Says = Callable[[CueName, str], bool]
@@ -77,17 +81,40 @@ def user_records(sentences: list[Sentence], text: str, says: Says) -> list[Recor
     scale = _scale(text)
     records: list[Record] = []
     for position, sentence in enumerate(sentences):
-        if sentence.is_own and sentence.foreign < _LIKELY and sentence.reading.forget >= _LIKELY:
+        if weight := round(_forgetting(sentence), 2):
             # The "it" of "forget it" may be in the sentence before.
             sentence.lead = sentence.lead or (sentences[position - 1].text if position else "")
-            weight = round(sentence.reading.forget, 2)
             sentence.records = [Record("follow-up", sentence.text, action="withdraw", weight=weight)]
         elif sentence.records or sentence.reading is not _UNREAD:
             sentence.records = _weighed(sentence, scale, says)
         for record in sentence.records:
             record.lead = sentence.lead
+            if position and not record.lead and leans_back(record):
+                record.lead = _antecedent(sentences, position)
         records += sentence.records
     return records + _follow_up(sentences, text, records, says)
+
+
+def leans_back(record: Record) -> bool:
+    """Whether a statement needs earlier words, as "We had it fitted in May" does.
+
+    A correction is tied to what it corrects by the ledger, and a key says what its value is.
+    """
+    is_loose = record.action == "state" and (record.safety or not record.key)
+    return is_loose and _leans(record.text)
+
+
+def is_impersonal(text: str) -> bool:
+    """Whether a sentence leaves its speaker out, as exam questions and search words do.
+
+    That tells something only in English, since many languages drop "I". Plain ASCII is taken for English.
+    """
+    return text.isascii() and not wording("first_person").search(text)
+
+
+def as_lead(words: str) -> str:
+    """Return words to put before a quotation: only their end, if they are long."""
+    return words if len(words) <= _LONGEST_LEAD else f"… {words[-_LONGEST_LEAD:]}"
 
 
 def own_sentences(sentences: list[Sentence]) -> dict[str, str]:
@@ -163,6 +190,33 @@ def introduces_next_message(text: str) -> bool:
     if not 0 < len(text) <= _SHORT_OPENING or "\n" in text or _before_colon(text):
         return False
     return any(read(sentence).intro >= _LIKELY for sentence in split_sentences(text))
+
+
+def _forgetting(sentence: Sentence) -> float:
+    """Return the chance that a sentence asks to forget something, or 0 if that is unlikely.
+
+    The classifier alone is not enough: "don't forget my allergy" is worded much like its opposite.
+    """
+    if not sentence.is_own or sentence.foreign >= _LIKELY or sentence.reading.forget < _MAY_ASK_TO_FORGET:
+        return 0
+    chance = 1 if wording("asks_to_forget").search(sentence.text) else sentence.reading.forget
+    return 0 if chance < _LIKELY or wording("not_forgetting").search(sentence.text) else chance
+
+
+def _leans(text: str) -> bool:
+    """Whether a sentence's first clause points at something. A later clause may point at the first."""
+    return wording("pointing").search(_FIRST_CLAUSE.findall(text)[0]) is not None
+
+
+def _antecedent(sentences: Sequence[Sentence], position: int) -> str:
+    """Return the nearest earlier sentence that stands by itself, or nothing if there is only small talk."""
+    earlier = [
+        at for at in range(max(0, position - _FIRST_READ), position) if not is_filler(sentences[at].text)
+    ]
+    if not earlier:
+        return ""
+    at = next((at for at in reversed(earlier) if not _leans(sentences[at].text)), earlier[-1])
+    return as_lead(sentences[at].text) + ("" if at == position - 1 else " …")
 
 
 def _scale(text: str) -> float:
@@ -247,7 +301,7 @@ def _lead(sentences: Sequence[Sentence], position: int, introduction: str, intro
     if is_filler(lead):
         return ""
     is_whole = at == position - 1 and lead == sentences[at].text
-    return (lead if len(lead) <= _LONGEST_LEAD else f"… {lead[-_LONGEST_LEAD:]}") + ("" if is_whole else " …")
+    return as_lead(lead) + ("" if is_whole else " …")
 
 
 def _follow_up(sentences: Sequence[Sentence], text: str, records: list[Record], says: Says) -> list[Record]:

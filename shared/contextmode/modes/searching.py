@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from contextmode.distill.forgetting import named_by
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.passages import texts_for_models
 from contextmode.recall.rank import Match, Ranking, rank, reranked
@@ -20,6 +21,12 @@ class _MaskedPassages(CacheKey[dict[int, str]]):
     redact: str
 
 
+@dataclass(frozen=True, slots=True)
+class _Forgotten(CacheKey[list[int]]):
+    session_id: str
+    requests: int
+
+
 def search_passages(
     request: BuildRequest,
     history: SceneHistory,
@@ -30,6 +37,7 @@ def search_passages(
 ) -> Ranking:
     """Rank the passages of a history's first `size` messages. `recall.rank.rank` describes the rest."""
     query = request.query
+    hidden = [*hidden, *_forgotten(request, history, size)]
     if request.embed and query.weights and query.vector is None:
         query.vector = request.embed(query.text)
     if not request.rerank:
@@ -39,6 +47,28 @@ def search_passages(
     texts = [_text(request, history, match) for match in matches[:_RERANKED]]
     scores = request.rerank(query.text, texts) if texts else None
     return ranking if scores is None else ranking._replace(matches=reranked(matches, scores))
+
+
+def _forgotten(request: BuildRequest, history: SceneHistory, size: int) -> list[int]:
+    """Return the positions of the turns in other sessions that tell of something the user asked to have forgotten."""
+    requests, entries = history.ledger.requests_to_forget, history.entries
+    if not requests or history is request.history:
+        return []
+
+    def find() -> list[int]:
+        found = {
+            history.position_of(fact.record) for fact in history.ledger.ended if fact.ended_by in requests
+        }
+        for asked in requests:
+            stems, end = named_by(asked), history.position_of(asked) or 0
+            texts = (entry.message.text.casefold() for entry in entries[:end]) if stems else ()
+            found |= {end, *(at for at, text in enumerate(texts) if all(stem in text for stem in stems))}
+        # A reply repeats what it was told.
+        told = {at for at in found if at is not None}
+        return sorted(told | {at + 1 for at in told if entries[at].message.role == "user"})
+
+    positions = history.cached(_Forgotten(request.session_id, len(requests)), find)
+    return [at for at in positions if at < size and entries[at].key[0] != request.session_id]
 
 
 def _text(request: BuildRequest, history: SceneHistory, match: Match) -> str:

@@ -5,15 +5,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from contextmode.distill.statements import introduces_next_message
+from contextmode.distill.follow_ups import topic_of
+from contextmode.distill.statements import as_lead, introduces_next_message, leans_back
 from contextmode.distill.wording import is_filler
 from contextmode.messages import Message
 from contextmode.records import Record
+from contextmode.text.sentences import split_sentences
 
 _MESSAGES_READ = 40
 """How far back a speaker's earlier messages are looked for. A tool loop may lie between them."""
 _FOLLOWED = 3
 """A correction that names nothing is about one of its speaker's last few messages."""
+_FEW_WORDS = 3
+"""A sentence that names more things than this is taken to stand by itself, whatever else it points at."""
 _NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 
 
@@ -30,6 +34,8 @@ def in_context(
     placed = []
     for record in records:
         record = replace(record, lead=record.lead or lead, user_id=message.user_id)
+        if not record.lead and recent and _needs_last_turn(record, message):
+            record.lead = _last_turn(previous, recent[0][1])
         if record.action != "state":
             record.follows = _followed(own)
         if (
@@ -68,3 +74,20 @@ def _has_new_number(reply: Message, question: str) -> bool:
         return {number.replace(",", "") for number in _NUMBER.findall(text)}
 
     return reply.role == "assistant" and not numbers(reply.text) <= numbers(question)
+
+
+def _needs_last_turn(record: Record, message: Message) -> bool:
+    """Whether a message opens with a statement like "I'm allergic to it". The "it" of "keep it short" is nothing."""
+    if record.kind == "constraint" and not record.safety:
+        return False
+    opens = message.text.lstrip().startswith(record.text)
+    return opens and leans_back(record) and len(topic_of(record.text)) <= _FEW_WORDS
+
+
+def _last_turn(previous: str, reply: Message) -> str:
+    """Return the words that a statement answers: a brief reply that asks something, or else the speaker's own."""
+    asked = reply.text.strip()
+    if reply.role == "assistant" and asked.endswith(("?", "？")) and as_lead(asked) == asked:
+        return f"[{reply.speaker}: {asked}]"
+    sentences = [sentence.strip() for sentence in split_sentences(previous) if not is_filler(sentence)]
+    return f"{as_lead(sentences[-1])} …" if sentences else ""

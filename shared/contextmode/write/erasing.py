@@ -144,7 +144,7 @@ def _record_without(
         return None
     # A long introduction is stored in part, and a long sentence may itself be one.
     lead = data.lead.strip("… ")
-    new = replace(data, lead=ERASED if lead and any(lead in form for form in forms) else data.lead)
+    new = replace(data, lead=ERASED if lead and any(lead in form for form in forms) else erase(data.lead))
     if is_distinctive and (text := erase(data.text)) != data.text:
         new = replace(new, text=text, key=None, value=None)
     return _rewritten(event, data, new, None)

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from contextmode.blocks import FRAME_TOKENS, Block, MessageKey, Offer, PackOrder
-from contextmode.distill.statements import LEAST_WEIGHT
+from contextmode.distill.statements import LEAST_WEIGHT, is_impersonal
 from contextmode.distill.values import is_appointment
 from contextmode.modes.conversation.allowances import given_tokens
 from contextmode.modes.conversation.constraints import earlier_constraints, window_position
@@ -26,7 +26,7 @@ _HELD_FACTOR = 1.5
 _PER_NEWER_VALUE = 0.85
 """A value's score is multiplied by this for each newer one of its key or kind, so that none crowds out the rest."""
 _LONG_REPLY, _ANSWERED_ODDS = 80, 0.3
-"""A reply of over so many tokens multiplies the odds by this: most sentences that get one were requests."""
+"""A reply of over so many tokens multiplies an impersonal sentence's odds by this: most such were requests."""
 _USUAL_BYTES = 100
 """A longer statement takes the room of several, and scores less."""
 _CANDIDATES_PER_LINE = 4
@@ -187,13 +187,14 @@ def _scores(request: BuildRequest, start: int, most: int) -> dict[Fact, float]:
 
 
 def _worth(history: SceneHistory, fact: Fact) -> float:
-    """Return a statement's weight, lowered if it was answered at length or is long itself."""
+    """Return a statement's weight, lowered if it is long, or is impersonal and was answered at length."""
     record, after = fact.record, (history.position_of(fact.record) or 0) + 1
     weight = record.weight
     if (
         record.origin == "rule"
         and after < len(history.entries)
         and history.entries[after].tokens > _LONG_REPLY
+        and is_impersonal(record.text)
     ):
         weight = _ANSWERED_ODDS * weight / (_ANSWERED_ODDS * weight + 1 - weight)
     return weight * _brevity(fact)
