@@ -218,6 +218,15 @@ def test_a_step_too_wide_to_send_is_seen_to_have_run():
         assert "already taken" in text and all(f"A-{n:04}" in text for n in range(80))
 
 
+@pytest.mark.parametrize("tool", ["dispatch", "tuikuan"])
+def test_each_target_of_a_tool_whose_verb_is_unknown_is_named_before_any_outcome(tool):
+    calls = [
+        step(n, tool, {"order": f"D{n}"}, f"D{n} is on its way. " + "So it goes. " * 30) for n in range(60)
+    ]
+    text = after([*ask("Do them all."), *parallel(calls)], 1000)
+    assert all(re.search(rf"\bD{n}\b", text) for n in range(60))
+
+
 @pytest.mark.parametrize("calls", [1, 4, 80])
 def test_with_no_room_to_show_that_the_latest_step_ran_the_build_fails(calls):
     session, failed = new_session(2000), []
@@ -291,6 +300,7 @@ WRITTEN = {
         "<tool_response>\n",
     ),
     "react": ('Action: edit\nAction Input: {{"path": "{}"}}', "Observation: "),
+    "python": ("Action: edit\nAction Input: {{'mode': 1, 'path': '{}'}}", "Observation: "),
     "code": ("```bash\nrm {}\n```", "<returncode>0</returncode>\n"),
 }
 

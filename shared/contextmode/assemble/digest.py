@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median_low
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from contextmode.assemble.step_notes import CallNote, Remark, State, StepNote, remarks_line
 from contextmode.text import logs
@@ -16,8 +16,8 @@ _MOST_STATES = 3
 _STATE_SHARE = 0.6
 # Among merged steps, reads and routine take at most this much, which leaves lines for the latest steps.
 _READ_SHARE, _LEAST_READS = 0.2, 300
-# Several changes to one target keep a line each within this much, once every target has been named.
-_REPEAT_SHARE = 0.4
+# Before those, this much may go to several changes of one target, and to calls whose effect is unknown.
+_POSSIBLE_CHANGE_SHARE = 0.7
 # A sentence that concludes nothing is routine if most of its words come in more than this share of the steps.
 _ROUTINE_SHARE = 0.2
 # A conclusion ranks with a sentence whose words are this many times rarer, and one that names something with twice.
@@ -149,6 +149,42 @@ def _start_of(state: str, limit: int, tokenizer: Tokenizer) -> str:
 
 def _merge(notes: Sequence[StepNote], summaries: Sequence[_Item], room: int) -> tuple[list[_Item], int]:
     """What merged steps keep, and about what that costs. Changes, errors and findings outlast reads."""
+    calls, repeats = _distinct_calls(notes)
+    uses = Counter(call.action for call in calls)
+    kinds: defaultdict[str, list[CallNote]] = defaultdict(list)
+    for call in calls:
+        kinds["problem" if call.is_notable else call.effect].append(call)
+    # A call whose effect is unknown may be a change. The tool that is called most is the likeliest to be a read.
+    others = sorted(kinds["other"], key=lambda call: uses[call.action])
+    findings, routine = _remarks(notes)
+    left = room - min(room // 4, _GROUP_TOKENS * len(uses))
+    chosen: list[_Item] = []
+
+    def choose(most: int, *tier: Sequence[_Item]) -> None:
+        nonlocal left
+        wants = [sum(item.tokens for item in items) for items in tier]
+        for items, share in zip(tier, _share_out(wants, min(left, most)), strict=True):
+            chosen.extend(taken := list(_within(items, share)))
+            left -= sum(item.tokens for item in taken)
+
+    def named(calls: Iterable[CallNote]) -> list[_Item]:
+        return [_Item(call.target.tokens + _ITEM_TOKENS, call) for call in calls]
+
+    def in_lines(calls: Iterable[CallNote]) -> list[_Item]:
+        paid = {id(item.part): item.tokens for item in chosen}
+        return [_Item(call.line.tokens - paid.get(id(call), 0), call, True) for call in calls]
+
+    choose(room, named(kinds["change"]), findings, _varied_first(in_lines(kinds["problem"])), summaries)
+    choose(int(room * _POSSIBLE_CHANGE_SHARE), in_lines(repeats), named(others))
+    choose(max(int(room * _READ_SHARE), _LEAST_READS), in_lines(others), named(kinds["read"]), routine)
+    return chosen, room - left
+
+
+def _distinct_calls(notes: Sequence[StepNote]) -> tuple[list[CallNote], list[CallNote]]:
+    """Newest first: one call for each tool, target and problem; and the changes that share a target.
+
+    Three transfers from one account are three changes, which its name alone does not tell apart.
+    """
     calls: dict[tuple[str, str, str], CallNote] = {}
     made: defaultdict[tuple[str, str, str], dict[str, CallNote]] = defaultdict(dict)
     for call in (call for note in reversed(notes) for call in note.calls):
@@ -159,32 +195,8 @@ def _merge(notes: Sequence[StepNote], summaries: Sequence[_Item], room: int) -> 
             made[went_well].setdefault(call.details, call)
         elif call.details not in made[went_well] or call.content.text or not call.target.text:
             calls.setdefault((call.action, call.target.text, call.outcome), call)
-    kinds: defaultdict[str, list[_Item]] = defaultdict(list)
-    for call in calls.values():
-        # The outcome is the point of a call that failed, or whose effect is unknown.
-        keeps_its_line = call.is_notable or call.effect == "other"
-        cost = call.line.tokens if keeps_its_line else call.target.tokens + _ITEM_TOKENS
-        kinds["problem" if call.is_notable else call.effect].append(_Item(cost, call, keeps_its_line))
-    # Three transfers from one account are three changes, which its name alone does not tell apart.
-    repeats = [
-        call for same in made.values() if len(same) > 1 for call in same.values() if call.effect == "change"
-    ]
-    uses = Counter(action for action, _, _ in calls)
-    # Of the tools whose effect is unknown, the one that is called most is the likeliest to be a read.
-    others = sorted(kinds["other"], key=lambda item: uses[cast(CallNote, item.part).action])
-    findings, routine = _remarks(notes)
-    left = room - min(room // 4, _GROUP_TOKENS * len(uses))
-    chosen: list[_Item] = []
-    for tier, most in (
-        ([kinds["change"], findings, _varied_first(kinds["problem"]), summaries], room),
-        ([[_Item(call.line.tokens, call, True) for call in repeats]], int(room * _REPEAT_SHARE)),
-        ([others, kinds["read"], routine], max(int(room * _READ_SHARE), _LEAST_READS)),
-    ):
-        wants = [sum(item.tokens for item in items) for items in tier]
-        for items, share in zip(tier, _share_out(wants, min(left, most)), strict=True):
-            chosen += (taken := list(_within(items, share)))
-            left -= sum(item.tokens for item in taken)
-    return chosen, room - left
+    shared = (call for same in made.values() if len(same) > 1 for call in same.values())
+    return list(calls.values()), [call for call in shared if call.effect == "change"]
 
 
 def _within(items: Iterable[_Item], room: int) -> Iterator[_Item]:

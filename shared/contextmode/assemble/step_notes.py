@@ -42,8 +42,8 @@ _CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _MANY_WORDS = re.compile(r"\w[a-z]*,?(?: [a-z]+,?){3}|[^\x00-\x7f]{8}")
 _PATH = re.compile(r"\S*\w[./]\w\S*")
 _SPECIFIC = re.compile(r"[\d_`/]|\w\.\w")
-# A first line that only labels the output, as some harnesses add.
-_LABEL_LINE = re.compile(r"\A\w+:\s*\n")
+# An opening that only labels the output, as some harnesses add.
+_LABEL_LINE = re.compile(r"\A(?:\w+:\s*\n|Observation: )")
 
 
 class Counted(NamedTuple):

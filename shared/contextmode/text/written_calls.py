@@ -1,7 +1,9 @@
 """Tool calls that a model writes as text, for a harness that sends their output back as a user message."""
 
+import ast
 import json
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from contextmode.messages import Message
@@ -65,6 +67,9 @@ def written_call(reply: str) -> WrittenCall | None:
 def _call(name: str, body: str | dict[str, Any], words: str) -> WrittenCall:
     if isinstance(body, dict):
         return WrittenCall(name, body, words)
+    if body.startswith("{'"):  # LlamaIndex's ReAct agent writes the arguments as Python prints them.
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            body = json.dumps(ast.literal_eval(body))
     if not isinstance(parse(body), dict):
         return WrittenCall(name, {"input": body} if body else {}, words)
     data = json.loads(body)
