@@ -18,7 +18,8 @@ from benchmarks.ordinary import SETS
 from benchmarks.retention import measure
 from benchmarks.suites import SUITES, Case, Messages
 from contextmode import Policy
-from contextmode.evaluate import PolicySystem, System, Turn, Window, run
+from contextmode.evaluate import PolicySystem, System, Window, run
+from contextmode.evaluate.measures import Scorer
 from contextmode.text.tokens import load_tokenizer
 
 BUDGETS = (2000, 4000, 8000, 16000, 32000, 64000)
@@ -32,9 +33,11 @@ def reuse(chats: Sequence[Messages], every: int, system: System) -> float:
     scores = []
     for chat in chats:
         replies = [after for after, message in enumerate(chat) if after and message["role"] == "assistant"]
-        for turn, _ in run(system, chat, turns=replies[every - 1 :: every], count=_count):
-            if isinstance(turn, Turn) and turn.scores and turn.scores.reuse is not None:
-                scores.append(turn.scores.reuse)
+        sample, scorer = replies[every - 1 :: every], Scorer(chat, system.max_tokens, False, _count)
+        # `run` scores only the turns that are over the budget, which would be other turns at each budget.
+        for after, (_, prompt) in zip(sample, run(system, chat, turns=sample, count=_count), strict=True):
+            if (score := scorer.score(after, prompt).reuse) is not None:
+                scores.append(score)
     return fmean(scores)
 
 
