@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextmode.recall.index import Index, Positions, Scores, with_capacity
-from contextmode.recall.passages import unpack_passages
+from contextmode.recall.passages import passage_fields
 from contextmode.text.terms import term_ids
 
 Vector = NDArray[np.float32]
@@ -110,10 +110,10 @@ class Corpus:
             messages.append((*where, *role, message.lasting, message.is_personal))
             if message.is_personal:
                 self.personal.append(len(self.terms))
-            own = list(unpack_passages(message.passages))
+            own = list(passage_fields(message.passages))
+            size, length = message.tokens, own[-1][1] or 1
             for start, end, traits, terms in own:
-                tokens = message.tokens * (end - start) / (own[-1].end or 1)
-                passages.append((position, start, end, tokens, traits, 0))
+                passages.append((position, start, end, size * (end - start) / length, traits, 0))
                 self.terms.append(terms)
         self.messages = _appended(self.messages, self.size, messages)
         self.size += len(messages)

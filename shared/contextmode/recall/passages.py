@@ -9,7 +9,7 @@ import re
 import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
 
 from contextmode.messages import Message
@@ -73,11 +73,16 @@ def pack_passages(message: Message) -> bytes:
 
 def unpack_passages(stored: bytes) -> Iterator[Passage]:
     """The passages that `pack_passages` stored."""
+    return starmap(Passage, passage_fields(stored))
+
+
+def passage_fields(stored: bytes) -> Iterator[tuple[int, int, int, bytes]]:
+    """The fields of each `Passage`. A result of megabytes has thousands, which are cheaper to index this way."""
     offset = start = 0
     while offset < len(stored):
         end, traits, size = _HEADER.unpack_from(stored, offset)
         offset += _HEADER.size + size
-        yield Passage(start, end, traits, stored[offset - size : offset])
+        yield start, end, traits, stored[offset - size : offset]
         start = end
 
 

@@ -122,8 +122,6 @@ def _compacted(request: BuildRequest, loop: Loop) -> _Blocks:
     fit = compactor(request, request.question[-_ASKING_CHARS:])
     kept, text = fit.compact(steps, loop.compaction.limit, _summaries(request, steps))
     blocks = [sized_block(steps[i], steps[i], kept[i], "steps", f"step {i + 1}", i + 1) for i in sorted(kept)]
-    if len(steps) - 1 in kept:  # A short question cannot be cut, and may leave less than was planned.
-        blocks[-1].shrink = _block(request, steps[-1], "steps", len(steps)).shrink
     gone = [index for index in range(len(steps)) if index not in kept]
     block = partial(Block, "session", scene=request.scene)
     source = f"steps {gone[0] + 1}-{gone[-1] + 1}" if gone else "the llm"
