@@ -4,7 +4,8 @@
 
 The runs are tau-bench's (Sierra Research), SWE-Gym's (Pan et al.) and SWE-agent's on SWE-bench Verified.
 A prompt is faulty if it is over budget, invalid or missing, or changes the system prompt; the exit status is then 1.
-It is cramped if it had no room for the first 40 characters of the question, or for the latest tool call.
+It is cramped if it had no room for the first 40 characters of the question, or for the latest tool call. At the
+tightest budget a build may raise BudgetError rather than hide the latest step, which is counted as refused.
 """
 
 import argparse
@@ -23,6 +24,7 @@ HEADROOMS = (100, 250, 600)
 """The tight budgets, as tokens beyond the system prompt and the tool schemas."""
 BUDGETS = (2500, 4000, 8000, 16000)
 _FAULTS_SHOWN = 5
+_NO_ROOM = "Raise max_tokens"
 
 
 class AgentRun(NamedTuple):
@@ -72,17 +74,21 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of data sets")
     options = parser.parse_args()
     all_sound = True
-    print(f"{'runs':<9} {'budget':>7} {'prompts':>8} {'faulty':>7} {'cramped':>8} {'largest':>8}")
+    print(
+        f"{'runs':<9} {'budget':>7} {'prompts':>8} {'faulty':>7} {'refused':>8} {'cramped':>8} {'largest':>8}"
+    )
     for name, agent_runs in load(options.data).items():
         fixed = max(count_tokens(each.messages[:1], tools=each.tools) for each in agent_runs)
         for budget in [fixed + headroom for headroom in HEADROOMS] + [
             size for size in BUDGETS if size > fixed
         ]:
             steps = [(each, *step) for each in agent_runs for step in check(each, budget)]
-            faulty = [step for step in steps if step[2]]
+            is_tightest = budget == fixed + HEADROOMS[0]
+            refused = [step for step in steps if is_tightest and _NO_ROOM in "".join(step[2])]
+            faulty = [step for step in steps if step[2] and step not in refused]
             largest, cramped = max(step[1].tokens for step in steps), sum(step[3] for step in steps)
             print(
-                f"{name:<9} {budget:>7} {len(steps):>8} {len(faulty):>7} {cramped:>8} {largest:>8}",
+                f"{name:<9} {budget:>7} {len(steps):>8} {len(faulty):>7} {len(refused):>8} {cramped:>8} {largest:>8}",
                 flush=True,
             )
             for each, turn, problems, _ in faulty[:_FAULTS_SHOWN]:

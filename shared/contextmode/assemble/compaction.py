@@ -5,6 +5,7 @@ and a digest stands for them. An assistant's message is whole or gone, since pro
 latest is ever cut.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from contextmode.assemble.digest import digest, newest_states
 from contextmode.assemble.shrink import Keep, Sized, least_tokens, remembered, shorten, whole
-from contextmode.assemble.step_notes import note_of, problem_in
+from contextmode.assemble.step_notes import StepNote, note_of, problem_in
 from contextmode.assemble.turns import Step, shorten_together, tools_of
 from contextmode.policy import Policy
 from contextmode.text.outlines import opens_as_json
@@ -67,13 +68,13 @@ class Compactor:
     def compact(self, steps: Sequence[Step], limit: int, summaries: Sequence[str] = ()) -> Compacted:
         """The steps within `limit` tokens. `summaries` are lines about them that the `llm` wrote."""
         kept = self._last_steps(steps, limit)
-        stop = min(kept, default=len(steps))
+        stop, notes = min(kept, default=len(steps)), [note_of(step, self.tokenizer) for step in steps]
         if not kept:
             # The latest step is too wide to send. It must still be seen to have run, or it would run again.
-            return Compacted(kept, self._digest(steps, kept, limit, summaries))
+            return Compacted(kept, self._digest(notes, kept, limit, summaries))
         self._keep_protected(steps[:stop], kept, min(limit - _tokens(kept), int(_KEPT_WHOLE_SHARE * limit)))
-        for_digest = self._keep_cleared(steps, stop, kept, limit, summaries)
-        text = self._digest(steps, kept, for_digest, summaries)
+        for_digest = self._keep_cleared(steps, notes, stop, kept, limit, summaries)
+        text = self._digest(notes, kept, for_digest, summaries)
         room = limit - _tokens(kept) - (self.tokenizer.count(text) + self.frame if text else 0)
         self._restore_results(steps, stop, kept, room)
         return Compacted(kept, text)
@@ -130,6 +131,7 @@ class Compactor:
     def _keep_cleared(
         self,
         steps: Sequence[Step],
+        notes: Sequence[StepNote],
         stop: int,
         kept: dict[int, list[Sized]],
         limit: int,
@@ -148,12 +150,12 @@ class Compactor:
         else:
             kept.update(cleared)
             return min(room - costs[0], int(_SUMMARY_SHARE * limit))
-        notes = [note_of(step, self.tokenizer) for step in steps]
         extras = [*newest_states(notes, (), self.labels), *summaries]
         fixed = self.frame + sum(map(self.tokenizer.count, extras))
         lines = list(accumulate((note.tokens for note in notes[:stop]), initial=fixed))
-        contents = list(accumulate((sum(c.content.tokens for c in n.calls) for n in notes[:stop]), initial=0))
         most = max(int(_DIGEST_SHARE * limit), _LEAST_DIGEST_FRAMES * self.frame)
+        unmerged = notes[: min(stop, bisect_right(lines, most))]
+        contents = list(accumulate((sum(c.content.tokens for c in n.calls) for n in unmerged), initial=0))
         for_results = max(0, min(int(_RESULT_SHARE * limit) - _tokens(kept), room - min(lines[stop], most)))
 
         def wanted(first: int) -> int:
@@ -226,12 +228,11 @@ class Compactor:
         return sized
 
     def _digest(
-        self, steps: Sequence[Step], kept: dict[int, list[Sized]], room: int, summaries: Sequence[str]
+        self, notes: Sequence[StepNote], kept: dict[int, list[Sized]], room: int, summaries: Sequence[str]
     ) -> str:
-        gone = [index for index in range(len(steps)) if index not in kept]
+        gone = [index for index in range(len(notes)) if index not in kept]
         if not gone:
             return digest((), (), summaries, room - self.frame, self.tokenizer, self.labels)
-        notes = [note_of(step, self.tokenizer) for step in steps]
         left_out = [notes[index] for index in gone]
         states = newest_states(left_out, notes[gone[-1] + 1 :], self.labels)
         return digest(left_out, states, summaries, room - self.frame, self.tokenizer, self.labels)

@@ -186,17 +186,18 @@ def _distinct_calls(notes: Sequence[StepNote]) -> tuple[list[CallNote], list[Cal
     Three transfers from one account are three changes, which its name alone does not tell apart.
     """
     calls: dict[tuple[str, str, str], CallNote] = {}
-    made: defaultdict[tuple[str, str, str], dict[str, CallNote]] = defaultdict(dict)
+    went_well: dict[tuple[str, str, str], CallNote] = {}
     for call in (call for note in reversed(notes) for call in note.calls):
-        went_well = call.action, call.target.text, ""
+        asked = call.action, call.target.text, call.details
         # Shown alone, a failure that the same call has since got past would read as how things stand.
         if not call.is_notable:
-            calls.setdefault(went_well, call)
-            made[went_well].setdefault(call.details, call)
-        elif call.details not in made[went_well] or call.content.text or not call.target.text:
+            calls.setdefault((call.action, call.target.text, ""), call)
+            went_well.setdefault(asked, call)
+        elif asked not in went_well or call.content.text or not call.target.text:
             calls.setdefault((call.action, call.target.text, call.outcome), call)
-    shared = (call for same in made.values() if len(same) > 1 for call in same.values())
-    return list(calls.values()), [call for call in shared if call.effect == "change"]
+    changes = {asked: call for asked, call in went_well.items() if call.effect == "change"}
+    times = Counter(asked[:2] for asked in changes)
+    return list(calls.values()), [call for asked, call in changes.items() if times[asked[:2]] > 1]
 
 
 def _within(items: Iterable[_Item], room: int) -> Iterator[_Item]:
@@ -251,7 +252,8 @@ def _written(notes: Sequence[StepNote], chosen: Sequence[_Item], labels: Labels)
     targets: defaultdict[str, list[str]] = defaultdict(list)
     named: defaultdict[str, dict[str, bool]] = defaultdict(dict)
     for note in notes:
-        yield remarks_line(note.handle, [remark for remark in note.remarks if id(remark) in kept])
+        if note.remarks:
+            yield remarks_line(note.handle, [remark for remark in note.remarks if id(remark) in kept])
         for call in note.calls:
             is_kept = id(call) in kept
             if id(call) in with_lines:
