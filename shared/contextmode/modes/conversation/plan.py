@@ -16,7 +16,9 @@ from contextmode.modes.request import BuildRequest
 
 # The window steps only if a step is at least so many turns of the usual size.
 _STEP_TURNS = 1.75
-# Nor does it under a smaller budget than this. Providers cache no prefix of under 1,024 tokens.
+# It moves often if a step is under this many.
+_FEW_TURNS = 3
+# It does not step under a smaller budget than this. Providers cache no prefix of under 1,024 tokens.
 _CACHEABLE = 1500
 
 
@@ -38,8 +40,8 @@ class Plan:
     """The position of the window's first message."""
     stepped_at: float
     """The log position at which the window last moved."""
-    slides: bool
-    """The window moves on every turn, since stepping would let no provider cache it."""
+    moves_often: bool
+    """The window moves every turn or two, so a provider's cache saves little on it."""
     tool_cap: int
     """The most that an older tool result takes."""
     constraints: int
@@ -97,7 +99,7 @@ def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) 
         last_turns_fit=last_turns_fit,
         start=sizes.position(first_turn),
         stepped_at=math.inf if first_turn == earliest else sizes.stepped_at(first_turn, layers),
-        slides=not step,
+        moves_often=step * turns < _FEW_TURNS * past,
         tool_cap=tool_cap,
         constraints=min(int(policy.constraint_share * free), max(free - sure, LEAST_LINE)),
         summaries=layers.summaries,

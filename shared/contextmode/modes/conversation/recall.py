@@ -57,7 +57,7 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         # The window loses whole turns, and so may leave some room again.
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
     # The spare room is a cautious estimate, so a little more is offered. The packer knows what is really left.
-    spare = min(spare + 2 * FRAME_TOKENS, most - selection.tokens)
+    spare = min(spare + FRAME_TOKENS, most - selection.tokens)
     blocks = selection.take(useful + _before_the_window(request, plan, history), spare, window)
     yield Offer(PackOrder.BACKGROUND, blocks, "it may bear on the question", most, "recall")
 
@@ -71,8 +71,8 @@ def _gain(matches: list[Match], window: Collection[int], spare: int) -> float:
 
 
 def _before_the_window(request: BuildRequest, plan: Plan, history: SceneHistory) -> list[Match]:
-    """The last reply before a window that slides. A plain window would hold some of it, and no cache is lost."""
-    if not (plan.slides and plan.start and request.query.weights and plan.last_turns_fit):
+    """The last reply before a window that moves often. A plain window would hold some of it."""
+    if not (plan.moves_often and plan.start and request.query.weights and plan.last_turns_fit):
         return []
     entry = request.history.entries[plan.start - 1]
     position = history.positions.get(entry.key)
