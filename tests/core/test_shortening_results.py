@@ -5,6 +5,8 @@ import re
 from itertools import chain
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from contextmode import Policy
 from contextmode.text import outlines
@@ -35,6 +37,7 @@ ORDERS = [step(n, "get_order", {"n": n}, json.dumps(order(n))) for n in range(6)
 SHAPES = {
     "one by one": list(chain(*ORDERS)),
     "in parallel": parallel(ORDERS),
+    "as Python prints them": [m for n in range(6) for m in step(n, "get_order", {"n": n}, str(order(n)))],
     "in one result": step(1, "get_orders", {}, json.dumps({"orders": list(map(order, range(6)))})),
 }
 
@@ -97,3 +100,15 @@ def test_a_huge_old_result_is_never_read_whole(monkeypatch):
     session.extend([*ask("List them."), *step(1, "claims", {}, json.dumps(claims(3) * 50)), *small_talk(200)])
     monkeypatch.setattr(outlines, "parse", lambda text: sizes.append(len(text)) or parse(text))
     assert "BX-20260001" in sent(session.build("And glaciers?")) and 0 < max(sizes) < 100_000
+
+
+TEXTS = st.text(st.characters(max_codepoint=0xFFFF, exclude_categories=["Cs"]) | st.sampled_from("'\"\\"))
+VALUES = st.recursive(st.none() | st.booleans() | st.integers() | TEXTS | st.just("None"), st.lists)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(st.dictionaries(TEXTS, VALUES), st.integers(10, 60))
+def test_data_as_python_prints_it_reads_as_its_json_does(fields, chars):
+    data = {"id": 1, **fields}
+    assert outlines.parse(str(data)) == outlines.parse(json.dumps(data)) is not None
+    assert "id" in outlines.parse_start(str(data), chars)

@@ -218,7 +218,7 @@ def _shorten_call(call: ToolCall, limit: int, tokenizer: Tokenizer) -> ToolCall:
     """Cut the long values in a call's arguments, which stay valid JSON."""
     if _fits(call.arguments, limit, tokenizer):
         return call
-    arguments = json.loads(call.arguments) if outlines.parse(call.arguments) else {}
+    arguments = json.loads(outlines.as_json(call.arguments)) if outlines.parse(call.arguments) else {}
     for share in (limit * 3 // 4, limit // 3, limit // 8, 0):
 
         def cut(value: str, share: int = share) -> str:

@@ -13,13 +13,30 @@ from contextmode.text.step_words import IDENTIFYING_KEY
 
 IDENTIFIER = re.compile(r"(?=[^\s:]*\d)[\w@#./+-]{4,80}")
 _JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:["{\[\]]|(?:-?[\d.eE+-]+|true|false|null)\s*[,\]]))')
+# LlamaIndex gives the model a tool's dict, and a ReAct agent's arguments, as Python prints them.
+_PYTHON_START = re.compile(r"\s*(?:\[\s*)*[\[{]\s*'")
+_PYTHON_LITERAL = re.compile(r"""(['"])((?:(?!\1)[^\\]|\\.)*+)(\1|\\?\Z)|[TFN][a-z]*""", re.DOTALL)
+_PYTHON_ESCAPE = re.compile(r'\\.|"')
+_IN_JSON = {"True": "true", "False": "false", "None": "null", "\\'": "'", '"': '\\"', "\\x": "\\u00"}
 # A value up to this many characters names or describes something. A longer one is content.
 LONGEST_LABEL = 60
 
 
 def opens_as_json(text: str) -> bool:
-    """Whether a text starts as a JSON object or array does."""
-    return _JSON_START.match(text) is not None
+    """Whether a text starts as a JSON object or array does, or as Python prints one."""
+    return bool(_JSON_START.match(text) or _PYTHON_START.match(text))
+
+
+def as_json(text: str) -> str:
+    """Data as Python prints it, or the start of that, rewritten as JSON. Any other text is unchanged."""
+
+    def rewritten(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return _IN_JSON.get(found[0], "" if found.end() == len(text) else found[0])
+        content = _PYTHON_ESCAPE.sub(lambda sign: _IN_JSON.get(sign[0], sign[0]), found[2])
+        return f'"{content}' + '"' * (found[3] == found[1])
+
+    return _PYTHON_LITERAL.sub(rewritten, text) if _PYTHON_START.match(text) else text
 
 
 def parse(text: str) -> dict[str, Any] | list[Any] | None:
@@ -28,7 +45,7 @@ def parse(text: str) -> dict[str, Any] | list[Any] | None:
         return None
     try:
         # Numbers stay as they were written: 10.50 is not shown as 10.5.
-        data: dict[str, Any] | list[Any] = json.loads(text, parse_float=_Number, parse_int=_Number)
+        data: dict[str, Any] | list[Any] = json.loads(as_json(text), parse_float=_Number, parse_int=_Number)
         check_nesting(data)
     except (ValueError, RecursionError, InputError):
         return None
@@ -42,7 +59,7 @@ def parse_start(text: str, chars: int) -> dict[str, Any] | list[Any] | None:
     if not opens_as_json(text):
         return None
     try:
-        start = from_json(text[:chars].encode(errors="replace"), allow_partial="trailing-strings")
+        start = from_json(as_json(text[:chars]).encode(errors="replace"), allow_partial="trailing-strings")
     except ValueError:
         return None
     return parse(json.dumps(start))

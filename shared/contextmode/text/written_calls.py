@@ -1,13 +1,11 @@
 """Tool calls that a model writes as text, for a harness that sends their output back as a user message."""
 
-import ast
 import json
 import re
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from contextmode.messages import Message
-from contextmode.text.outlines import parse
+from contextmode.text.outlines import as_json, parse
 from contextmode.text.step_words import OUTPUT_OPENING
 
 # A reply that calls a tool ends with the call: in tags, as ReAct's action, or as a block of code or JSON.
@@ -67,12 +65,9 @@ def written_call(reply: str) -> WrittenCall | None:
 def _call(name: str, body: str | dict[str, Any], words: str) -> WrittenCall:
     if isinstance(body, dict):
         return WrittenCall(name, body, words)
-    if body.startswith("{'"):  # LlamaIndex's ReAct agent writes the arguments as Python prints them.
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            body = json.dumps(ast.literal_eval(body))
     if not isinstance(parse(body), dict):
         return WrittenCall(name, {"input": body} if body else {}, words)
-    data = json.loads(body)
+    data = json.loads(as_json(body))
     inner = [value for value in data.values() if isinstance(value, dict)]
     named = data.get("name") or data.get("tool") or data.get("action")
     if len(inner) == 1 and isinstance(named, str):
