@@ -329,7 +329,8 @@ def test_what_is_to_be_forgotten_reaches_no_later_session(statement, request_, w
     question = statement.replace(word, "") + word[:-1]
     assert word in sent(memory.session("before", user_id="ann").build(question))
     first.extend(turn(request_))
-    assert word not in sent(memory.session("after", user_id="ann").build(question))
+    after = memory.session("after", user_id="ann")
+    assert word not in sent(after.build(question)) + str(after.search(word))
 
 
 @pytest.mark.parametrize(
@@ -382,3 +383,19 @@ def test_a_correction_goes_with_the_sentence_that_it_fits():
 def test_a_long_reply_does_not_count_against_what_users_say_of_themselves(statement):
     reply = "There is a good deal to say about that, so let us take it in order. " * 10
     assert (statement in Later((statement, reply)).here()) and (statement in Later(statement).here())
+
+
+@pytest.mark.parametrize(
+    "said", [["My son is 6. Any film ideas? He has epilepsy."], ["My son is 6.", "He has epilepsy."]]
+)
+def test_somebody_called_he_comes_with_who_he_is(said):
+    assert "My son" in lines_with(Later(*said).next("Is epilepsy serious?"), "He has epilepsy")[0]
+
+
+def test_a_question_in_the_words_of_a_replaced_value_inherits_the_new_one():
+    assert "York" in Later("I live in Leeds.", "I moved to York.").next("Where do I live?")
+
+
+def test_a_task_that_was_answered_at_length_is_not_kept():
+    task = "Enumerate ways to keep the code short and in a single file."
+    assert task not in Later((task, "Here is one more way to go about it, with its reasons. " * 10)).here()

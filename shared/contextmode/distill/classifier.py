@@ -28,6 +28,10 @@ _OPENING_WORDS = 3
 _LENGTHS = 6
 """Sentences are told apart by the number of bits in their count of words, up to this."""
 _TELLING_CLASSES = [crc32(f"<{name}>".encode()) for name in ("i", "my", "we", "keep", "ask")]
+_ASKING = crc32(b"<ask>")
+_MAY_LAST = {
+    crc32(name.encode()) for name in (",", "<always>", "<never>", "<not>", "<only>", "<my>", "<our>")
+}
 _MIX = np.uint32(0x9E3779B1)
 """An odd multiplier whose products differ in their high bits, as in Fibonacci hashing."""
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
@@ -67,6 +71,13 @@ def read(sentence: str) -> Reading:
     found = features(sentence)
     scores = np.exp(weights.take(found, axis=0).sum(axis=0) * (scale / len(found) ** 0.5) + bias)
     return Reading(*(scores / scores.sum()).tolist())
+
+
+def is_only_a_task(sentence: str) -> bool:
+    """Whether a sentence opens with a verb such as "write" or "compare", and has no clause or word that may last."""
+    classes, word_pattern = _word_classes()
+    kinds = [classes.get(word) for word in word_pattern.findall(_plain(sentence))]
+    return _ASKING in kinds[: _OPENING_WORDS - 1] and _MAY_LAST.isdisjoint(kinds)
 
 
 def features(sentence: str) -> NDArray[np.uint32]:

@@ -47,6 +47,7 @@ _CODE = re.compile(r"[;{}]$|[\w)\]] ?[=^] ?[\w(\[\"']")
 _COLON = re.compile(r"[:：](?!\d|//)")
 _LABEL = re.compile(r"(?:[a-z]+|\w{1,3})[:：]", re.IGNORECASE)
 """One word before a colon names a field, as in "Budget: 500"."""
+_NOT_ENGLISH = re.compile(r"[^\W\d_a-zA-Z]")
 _FIRST_CLAUSE = re.compile(r".{0,12}[^,;，；]*")
 """A comma among the first few characters only sets off a word such as "also"."""
 _UNREAD = Reading(1, 0, 0, 0, 0, 0, 0, 0)
@@ -107,9 +108,9 @@ def leans_back(record: Record) -> bool:
 def is_impersonal(text: str) -> bool:
     """Whether a sentence leaves its speaker out, as exam questions and search words do.
 
-    That tells something only in English, since many languages drop "I". Plain ASCII is taken for English.
+    That tells something only in English, since many languages drop "I". Text in the letters A to Z is taken for it.
     """
-    return text.isascii() and not wording("first_person").search(text)
+    return _NOT_ENGLISH.search(text) is None and not wording("first_person").search(text)
 
 
 def as_lead(words: str) -> str:
@@ -205,7 +206,15 @@ def _forgetting(sentence: Sentence) -> float:
 
 def _leans(text: str) -> bool:
     """Whether a sentence's first clause points at something. A later clause may point at the first."""
-    return wording("pointing").search(_FIRST_CLAUSE.findall(text)[0]) is not None
+    return bool(
+        wording("third_person").search(text) or wording("pointing").search(_FIRST_CLAUSE.findall(text)[0])
+    )
+
+
+def _may_name(sentence: Sentence) -> bool:
+    """Whether a sentence is likely to say who a later "he" or "she" is."""
+    is_telling = wording("first_person").search(sentence.text) or sentence.reading.lasting >= _LIKELY
+    return bool(is_telling) and not wording("third_person").search(sentence.text)
 
 
 def _antecedent(sentences: Sequence[Sentence], position: int) -> str:
@@ -286,14 +295,18 @@ def _is_question(sentence: Sentence, says: Says) -> bool:
 
 
 def _lead(sentences: Sequence[Sentence], position: int, introduction: str, introduced_at: int) -> str:
-    first, previous = sentences[0], sentences[position - 1]
+    first = sentences[0]
     is_kept = first.records or first.reading.lasting >= LEAST_WEIGHT
     # A long sentence that ends in a colon, and leads to code or a list, is not what later ones are about.
     is_telling = sentences[position].foreign >= _MAY_INTRODUCE or len(introduction) <= _SHORT_OPENING
     if introduction and (is_telling or introduced_at == position - 1):
         lead, at = introduction, introduced_at
     elif wording("third_person").search(sentences[position].text):
-        lead, at = previous.text, position - 1
+        # In "My son is six. Any film ideas? He hates cartoons", the sentence before names nobody.
+        at = next(
+            (at for at in reversed(range(position)[-_LAST_READ:]) if _may_name(sentences[at])), position - 1
+        )
+        lead = sentences[at].text
     elif len(first.text) <= _SHORT_OPENING and not is_kept and not first.text.endswith(tuple("?？!！")):
         lead, at = first.text, 0
     else:

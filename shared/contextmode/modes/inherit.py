@@ -117,6 +117,9 @@ def _relevant(request: BuildRequest, history: SceneHistory, instructions: list[F
         pair for pair in history.matching_facts(words) if pair[1].record.session_id != request.session_id
     )
     scored = list(islice(matches, _CANDIDATES)) if words else []
+    # "Where do I live?" has the words of "I live in Leeds", and none of "I moved to York".
+    replaced = [(score, fact.key) for score, fact in scored if fact.status == "replaced" and fact.key]
+    scored += [(score, fact) for score, key in replaced for fact in history.ledger.current(key)]
     # "What is my name?" has only words that are too common to search by.
     keyed_facts = (
         fact for term in terms(request.question[:_KEY_SEARCH_CHARS]) for fact in history.ledger.current(term)

@@ -23,7 +23,6 @@ class _MaskedPassages(CacheKey[dict[int, str]]):
 
 @dataclass(frozen=True, slots=True)
 class _Forgotten(CacheKey[list[int]]):
-    session_id: str
     requests: int
 
 
@@ -37,7 +36,7 @@ def search_passages(
 ) -> Ranking:
     """Rank the passages of a history's first `size` messages. `recall.rank.rank` describes the rest."""
     query = request.query
-    hidden = [*hidden, *_forgotten(request, history, size)]
+    hidden = [*hidden, *(at for at in forgotten(history, request.session_id) if at < size)]
     if request.embed and query.weights and query.vector is None:
         query.vector = request.embed(query.text)
     if not request.rerank:
@@ -49,10 +48,10 @@ def search_passages(
     return ranking if scores is None else ranking._replace(matches=reranked(matches, scores))
 
 
-def _forgotten(request: BuildRequest, history: SceneHistory, size: int) -> list[int]:
+def forgotten(history: SceneHistory, session_id: str) -> list[int]:
     """Return the positions of the turns in other sessions that tell of something the user asked to have forgotten."""
     requests, entries = history.ledger.requests_to_forget, history.entries
-    if not requests or history is request.history:
+    if not requests:
         return []
 
     def find() -> list[int]:
@@ -67,8 +66,8 @@ def _forgotten(request: BuildRequest, history: SceneHistory, size: int) -> list[
         told = {at for at in found if at is not None}
         return sorted(told | {at + 1 for at in told if entries[at].message.role == "user"})
 
-    positions = history.cached(_Forgotten(request.session_id, len(requests)), find)
-    return [at for at in positions if at < size and entries[at].key[0] != request.session_id]
+    positions = history.cached(_Forgotten(len(requests)), find)
+    return [at for at in positions if at < len(entries) and entries[at].key[0] != session_id]
 
 
 def _text(request: BuildRequest, history: SceneHistory, match: Match) -> str:

@@ -12,6 +12,7 @@ from contextmode.blocks import MessageKey
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
 from contextmode.modes.annotations import on_message
+from contextmode.modes.searching import forgotten
 from contextmode.recall.index import unpack_terms
 from contextmode.recall.passages import quote_spans, readable, searchable_text, unpack_passages
 from contextmode.recall.query import make_query, weigh_terms
@@ -55,11 +56,13 @@ def search(scope: Scope, text: str, limit: int) -> list[dict[str, Any]]:
     with _searched(scope) as history:
         ranking = search_corpus(history.snapshot(len(history.entries)), query, _PASSAGES_READ + limit)
         spans: dict[int, list[Span]] = {}
+        hidden = set(forgotten(history, scope.address.session_id))
         for match in ranking.matches:
-            spans.setdefault(match.position, []).append((match.start, match.end))
+            if match.position not in hidden:
+                spans.setdefault(match.position, []).append((match.start, match.end))
         # The index finds a phrase by its words. It cannot find a part of a word, or words that it skips.
         is_phrase = query.weights and (len(text.split()) > _SHORT_WORDS or len(query.weights) > _SHORT_TERMS)
-        others = () if is_phrase else reversed(range(len(history.entries)))
+        others = () if is_phrase else (at for at in reversed(range(len(history.entries))) if at not in hidden)
         literal = _literal(history, spans, text, limit) or _literal(history, others, text, limit)
         return [
             _hit(

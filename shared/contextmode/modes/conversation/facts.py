@@ -8,6 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from contextmode.blocks import FRAME_TOKENS, Block, MessageKey, Offer, PackOrder
+from contextmode.distill.classifier import is_only_a_task
 from contextmode.distill.statements import LEAST_WEIGHT, is_impersonal
 from contextmode.distill.values import is_appointment
 from contextmode.modes.conversation.allowances import given_tokens
@@ -25,8 +26,12 @@ _HELD_FACTOR = 1.5
 """Multiplies the weight of names, codes, amounts, appointments and promises, which nothing can stand in for."""
 _PER_NEWER_VALUE = 0.85
 """A value's score is multiplied by this for each newer one of its key or kind, so that none crowds out the rest."""
-_LONG_REPLY, _ANSWERED_ODDS = 80, 0.3
+_LONG_REPLY, _ANSWERED_ODDS = 80, 0.5
 """A reply of over so many tokens multiplies an impersonal sentence's odds by this: most such were requests."""
+_LONG_REQUEST = 40
+"""In a message of over so many tokens they are multiplied twice: such a sentence is mostly a part of the task."""
+_SIGNS_IN_A_TASK = 2
+"""They are multiplied so many more times for a sentence that only sets a task."""
 _USUAL_BYTES = 100
 """A longer statement takes the room of several, and scores less."""
 _CANDIDATES_PER_LINE = 4
@@ -187,16 +192,13 @@ def _scores(request: BuildRequest, start: int, most: int) -> dict[Fact, float]:
 
 
 def _worth(history: SceneHistory, fact: Fact) -> float:
-    """Return a statement's weight, lowered if it is long, or is impersonal and was answered at length."""
-    record, after = fact.record, (history.position_of(fact.record) or 0) + 1
-    weight = record.weight
-    if (
-        record.origin == "rule"
-        and after < len(history.entries)
-        and history.entries[after].tokens > _LONG_REPLY
-        and is_impersonal(record.text)
-    ):
-        weight = _ANSWERED_ODDS * weight / (_ANSWERED_ODDS * weight + 1 - weight)
+    """Return a statement's weight, lowered if it is long, or if it reads and was answered like a request."""
+    record, position = fact.record, history.position_of(fact.record) or 0
+    weight, entries = record.weight, history.entries
+    if record.origin == "rule" and position + 1 < len(entries) and entries[position + 1].tokens > _LONG_REPLY:
+        signs = is_impersonal(record.text) * (1 + (entries[position].tokens > _LONG_REQUEST))
+        odds = _ANSWERED_ODDS ** (signs + _SIGNS_IN_A_TASK * is_only_a_task(record.text))
+        weight = odds * weight / (odds * weight + 1 - weight)
     return weight * _brevity(fact)
 
 
