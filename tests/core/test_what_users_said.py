@@ -397,5 +397,5 @@ def test_a_question_in_the_words_of_a_replaced_value_inherits_the_new_one():
 
 
 def test_a_task_that_was_answered_at_length_is_not_kept():
-    task = "Enumerate ways to keep the code short and in a single file."
+    task = "Enumerate solutions to keep the module compact."
     assert task not in Later((task, "Here is one more way to go about it, with its reasons. " * 10)).here()
