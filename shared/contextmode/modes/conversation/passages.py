@@ -22,11 +22,9 @@ _NOTE, _DATE = 14, 12
 # A line of no more tokens than the first is "Continue" or "OK.", and a question of no more than the second only
 # asks. Neither tells the model anything, so each must be a hit, or a question as likely as the third says.
 _BARE_TOKENS, _SHORT_QUESTION, _LIKELY = 6, 20, 0.01
-# Such a question brings its answer at once, and so does any user's message that is this likely to be needed.
-_BRINGS_ITS_ANSWER = 0.3
-# Other likely requests do if they were answered at such length, best first, until their answers have taken this
-# share of the room. The rest do if room is left at the end.
-_AT_LENGTH, _ANSWERS_SHARE = 120, 0.1
+# Such a question brings its answer at once. Other likely requests do if they were answered at such length, best
+# first, while their answers fit in this share of the room. The rest do if room is left at the end.
+_AT_LENGTH, _ANSWERS_SHARE = 120, 0.06
 # A message is quoted whole if its share of the evidence is at least this part of its share of the budget. Whoever
 # needs one step of a plan seldom needs that step alone.
 _WHOLE_WORTH = 0.25
@@ -72,7 +70,7 @@ class Selection:
 
         Messages at the positions that are `shown` already are passed over, and so is a text that was said twice.
         """
-        limit, for_answers = self.tokens + room, _ANSWERS_SHARE * room
+        limit, for_answers = self.tokens + room, int(_ANSWERS_SHARE * room)
         for match in matches:
             if match.position in shown:
                 continue
@@ -82,11 +80,11 @@ class Selection:
                 continue
             if match.start or match.end < len(self._history.entries[match.position].message.text):
                 self._complete(match.position, limit)
-            if is_question or match.probability >= _BRINGS_ITS_ANSWER:
+            if is_question:
                 self._add_answer(match.position, limit, shown)
-            elif for_answers > 0 and (match.is_hit or match.probability >= _LIKELY):
+            elif match.is_hit or match.probability >= _LIKELY:
                 before = self.tokens
-                self._add_answer(match.position, limit, shown, _AT_LENGTH)
+                self._add_answer(match.position, min(limit, before + for_answers), shown, _AT_LENGTH)
                 for_answers -= self.tokens - before
         for position in list(self._chosen):
             self._add_answer(position, limit, shown)
