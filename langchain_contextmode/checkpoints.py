@@ -42,5 +42,14 @@ def cleared_ids(
         lists = (value for value in saved.checkpoint["channel_values"].values() if isinstance(value, list))
         ids = {id for messages in lists for message in messages if (id := getattr(message, "id", None))}
         if ids and is_stored(ids):
-            return ids if ids.isdisjoint(current) else set()
+            return ids if ids.isdisjoint(current) and _may_follow(config, saved.metadata) else set()
     return set()
+
+
+def _may_follow(config: RunnableConfig, saved: Mapping[str, Any]) -> bool:
+    """Whether this node runs late enough for its list to have been emptied since a checkpoint.
+
+    Two first calls on a thread can overlap. Each then starts from no messages, and counts its steps from the start.
+    """
+    is_nested = "|" in config["configurable"].get("checkpoint_ns", "")  # A nested graph has its own count.
+    return is_nested or bool(config.get("metadata", {}).get("langgraph_step", 0) > saved.get("step", 0) + 1)

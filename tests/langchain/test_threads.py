@@ -161,6 +161,25 @@ def test_a_refused_user_can_neither_clear_the_owners_chat_nor_be_answered_by_a_r
     assert stored(anns(memory), "user") == ["I take warfarin.", "What can I eat?"]
 
 
+def test_a_first_call_that_is_overtaken_by_another_clears_nothing(memory, model):
+    waiting, release = threading.Event(), threading.Event()
+
+    @before_model
+    def hold_up(state, runtime):
+        if state["messages"][-1].text == "Hello.":
+            waiting.set()
+            release.wait(PATIENCE)
+
+    agent = make_agent(model, memory, hold_up)
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(say, agent, "Hello.", durability="exit")
+        waiting.wait(PATIENCE)
+        say(agent, ALLERGY)
+        release.set()
+        slow.result()
+    assert stored(anns(memory), "user") == [ALLERGY, "Hello."]
+
+
 def test_a_chat_whose_id_is_a_number_can_be_cleared(memory, model):
     agent = create_agent(model, middleware=[ContextModeMiddleware(memory)], checkpointer=InMemorySaver())
     say(agent, ALLERGY, [CLEAR, HumanMessage("Hello.")], config=config(7))
