@@ -202,3 +202,9 @@ def test_a_cross_encoder_can_raise_a_passage_from_far_down():
         session.extend(amid(*turn("Hm.", "A lantern. " * 3), *messages))
         found.append("crate 2 " in sent(session.build("Which lantern was it?")))
     assert found == [False, True]
+
+
+def test_what_a_question_borrows_from_the_latest_turn_does_not_make_it_a_follow_up():
+    corpus = corpus_of(amid(*turn("Hm.", KEY)) + turn("I like the Hotel Miramar."))
+    query = make_query("Who has the spare key to it?", lambda text: False, START, lambda: ["Hotel Miramar"])
+    assert rank(CorpusSnapshot(corpus, corpus.size), query, [], 200).need > 0.5

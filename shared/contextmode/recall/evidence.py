@@ -37,6 +37,8 @@ class Evidence(NamedTuple):
 
     words: Scores
     """BM25 for the query's own words."""
+    own_words: Scores
+    """The same without the terms that the query borrows from the latest turns."""
     message_words: Scores
     """For each message, the same with each word counted once over all its passages."""
     fresh_words: Scores
@@ -77,6 +79,12 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
     scale = max(best, unique_word, _ENOUGH_OF_THE_QUERY * sum(weights.values()))
     words = found.scores / scale
 
+    own_words = words
+    if query.borrowed:
+        is_own = np.array([term not in query.borrowed for term in asked])
+        own_words = totals(found.documents, found.gains * is_own[found.terms], index.size)
+        own_words /= max(own_words.max(), unique_word)
+
     messages, gains = corpus.passages["message"][found.documents], found.gains / scale
     since_said = np.full(len(messages), REACH + 1)
     np.subtract(messages[1:], messages[:-1], out=since_said[1:], where=found.terms[1:] == found.terms[:-1])
@@ -89,6 +97,7 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
     nothing = np.zeros(index.size)
     return Evidence(
         words=words,
+        own_words=own_words,
         message_words=totals(messages, gains * (since_said > 0), corpus.size + REACH),
         fresh_words=totals(messages, gains * freshness, corpus.size + REACH),
         related=nothing,

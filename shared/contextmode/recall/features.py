@@ -126,7 +126,7 @@ def query_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> 
         # One passage has most of its words.
         "covered": evidence.covered,
         # The latest messages match it as well as any do.
-        "matches_latest": evidence.words[latest.start :].max() ** 2,
+        "matches_latest": evidence.own_words[latest.start :].max() ** 2,
     }
 
 

@@ -35,6 +35,8 @@ class Query:
     text: str
     weights: dict[int, float]
     """Its terms. With none, as for "thanks", nothing is recalled."""
+    borrowed: frozenset[int]
+    """Those that it does not have itself, but an "it" in it may mean."""
     fragments: dict[int, float]
     """The pieces of its words, unless it is in English."""
     traits: int
@@ -62,12 +64,11 @@ def make_query(
     lowered, weights, wants_advice = text.lower(), weigh_terms(text), asks_advice(text)
     asks = bool(QUESTION_MARK.search(text) or _UNMARKED_QUESTION.search(lowered))
     only_tells = not asks and not wants_advice and _only_tells(lowered)
-    if not only_tells and (mentioned := mentions()):
-        meant = weigh_terms(" ".join(mentioned))
-        weights = {term: _MENTIONED * weight for term, weight in meant.items()} | weights
+    meant = {} if only_tells else weigh_terms(" ".join(mentions()))
     return Query(
         text=text,
-        weights=weights,
+        weights={term: _MENTIONED * weight for term, weight in meant.items()} | weights,
+        borrowed=frozenset(meant.keys() - weights.keys()),
         fragments=dict.fromkeys(fragment_ids(text, if_unsure=True), _FRAGMENT),
         traits=traits_of(text),
         asks=asks,

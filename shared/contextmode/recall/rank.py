@@ -70,7 +70,7 @@ class Match(NamedTuple):
     """An estimate."""
     probability: float
     is_hit: bool
-    """It has the query's own words, and about as many as any passage has."""
+    """It has about as many of the query's words as any passage has, or it stands out by its meaning."""
 
 
 class Ranking(NamedTuple):
@@ -112,7 +112,8 @@ def rank(
     worth = probabilities / costs * (~is_hidden[passages["message"]] & (passages["end"] > 0))
     best = highest(worth, 1 + room // _SHORTEST_LINE)
     best = best[: costs[best].cumsum().searchsorted(room) + 1]
-    matches = as_matches(passages.take(best), probabilities[best], features["words"][best])
+    strength = np.maximum(features["words"], features.get("meaning", 0) / _FULL_MEANING)
+    matches = as_matches(passages.take(best), probabilities[best], strength[best])
     return Ranking(matches, need, evidence.weights)
 
 
@@ -130,10 +131,17 @@ def reranked(matches: Sequence[Match], scores: Sequence[float]) -> list[Match]:
     return sorted(changed, key=lambda match: -match.probability / (match.tokens + _QUOTING))
 
 
-def as_matches(passages: Table, probabilities: Scores, words: Scores) -> list[Match]:
-    """From rows of a corpus's passages, each with its probability and its score for the query's words."""
+def as_matches(passages: Table, probabilities: Scores, strength: Scores) -> list[Match]:
+    """From rows of a corpus's passages, each with its probability and its share of a full match."""
     tokens = np.ceil(passages["tokens"]).astype(int)
-    columns = (passages["message"], passages["start"], passages["end"], tokens, probabilities, words >= HIT)
+    columns = (
+        passages["message"],
+        passages["start"],
+        passages["end"],
+        tokens,
+        probabilities,
+        strength >= HIT,
+    )
     return list(map(Match, *(column.tolist() for column in columns)))
 
 
