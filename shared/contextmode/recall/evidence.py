@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
     words: Scores
     """BM25 for the query's own words."""
     own_words: Scores
-    """The same without the terms that the query borrows from the latest turns."""
+    """The same without the terms that the query borrows from the latest turns, if a word of its own was found."""
     message_words: Scores
     """For each message, the same with each word counted once over all its passages."""
     fresh_words: Scores
@@ -80,7 +80,7 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
     words = found.scores / scale
 
     own_words = words
-    if query.borrowed:
+    if query.borrowed and any(query.weights[term] == 1 for term in weights):
         is_own = np.array([term not in query.borrowed for term in asked])
         own_words = totals(found.documents, found.gains * is_own[found.terms], index.size)
         own_words /= max(own_words.max(), unique_word)
