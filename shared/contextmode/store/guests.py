@@ -19,11 +19,11 @@ def note(connection: Connection, session: str, messages: Sequence[str]) -> None:
 
 def hosts(connection: Connection, namespace: str, user_id: str) -> list[str]:
     """Return the keys of the owners of the sessions that a user has spoken in."""
-    theirs = select(sessions.c.owner).where(
-        sessions.c.namespace == namespace,
-        sessions.c.key.in_(select(guests.c.session).where(guests.c.guest == _key(user_id))),
+    # With the namespace in the query, SQLite starts from that index and reads every session in it.
+    theirs = select(sessions.c.owner, sessions.c.namespace).where(
+        sessions.c.key.in_(select(guests.c.session).where(guests.c.guest == _key(user_id)))
     )
-    return sorted({row[0] for row in connection.run(theirs)})
+    return sorted({owner for owner, its_namespace in connection.run(theirs) if its_namespace == namespace})
 
 
 def remove(connection: Connection, owner: str, user_id: str) -> None:
