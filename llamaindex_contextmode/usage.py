@@ -36,7 +36,7 @@ def note_request(reply: ChatMessage, prompt: Prompt) -> None:
         _keep(reply, (receipt_of(reply) or Receipt())._replace(request=prompt.sent.digest))
 
 
-class _UsageListener(BaseEventHandler):
+class UsageListener(BaseEventHandler):
     def handle(self, event: Any, **kwargs: Any) -> None:
         response = event.response if isinstance(event, LLMChatEndEvent) else None
         if response and (receipt := _read(response)):
@@ -58,4 +58,4 @@ def _read(response: ChatResponse) -> Receipt | None:
     return next((receipt for receipt in receipts if receipt and receipt.input_tokens), None)
 
 
-get_dispatcher().add_event_handler(_UsageListener())
+get_dispatcher().add_event_handler(UsageListener())

@@ -72,7 +72,7 @@ class Selection:
         """
         limit, for_answers = self.tokens + room, int(_ANSWERS_SHARE * room)
         for match in matches:
-            if match.position in shown:
+            if match.position in shown or self.tokens + match.tokens > limit:
                 continue
             is_question = self._is_bare_question(match)
             is_slight = match.tokens <= _BARE_TOKENS or (is_question and match.probability < _LIKELY)
