@@ -148,8 +148,10 @@ def test_thinking_and_arguments_count_and_are_cut():
     long_call.additional_kwargs["tool_calls"] = [{"id": "c1", "input": {"text": "A long draft. " * 500}}]
     memory.put_messages([user("Write it."), long_call, result("Saved as D-17. " + "More detail. " * 500)])
 
-    question, cut_call, cut_result = memory.get()
+    question, cut_call, cut_result, *restart = memory.get()
 
+    # The model is unknown, and an older one refuses a running loop that has lost its signed thinking.
+    assert [message.role for message in restart] == ["assistant", "user"]
     assert memory.session.tokenizer.count(question.model_dump_json() + cut_call.model_dump_json()) < 400
     assert [(type(block), block.tool_call_id) for block in cut_call.blocks[-1:]] == [(ToolCallBlock, "c1")]
     assert cut_result.additional_kwargs == {"tool_call_id": "c1"}

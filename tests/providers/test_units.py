@@ -12,6 +12,7 @@ from langchain_openai import custom_tool
 from llama_index.core.base.llms.types import ChatMessage, TextBlock, ToolCallBlock
 from mistral_common.exceptions import InvalidMessageStructureException
 from mistral_common.protocol.instruct.converters import convert_openai_messages
+from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.protocol.instruct.validator import MistralRequestValidator, ValidationMode
 
 from contextmode import ContextMode, InputError, Policy
@@ -237,7 +238,9 @@ class _Validator(MistralRequestValidator):
 
 
 def validate_for_mistral(messages):
-    _Validator(ValidationMode.test).validate_messages(convert_openai_messages(messages), False)
+    _Validator(ValidationMode.test).validate_request(
+        ChatCompletionRequest(messages=convert_openai_messages(messages))
+    )
 
 
 def test_mistrals_validator_refuses_a_user_after_a_tool():
