@@ -243,14 +243,11 @@ def validate_for_mistral(messages):
     )
 
 
-def test_mistrals_validator_refuses_a_user_after_a_tool():
+def test_mistrals_validator_refuses_a_call_with_no_result():
     call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}
-    user, result = (
-        {"role": "user", "content": "Go."},
-        {"role": "tool", "tool_call_id": "a", "content": "Done."},
-    )
-    with pytest.raises(InvalidMessageStructureException, match="after role 'tool'"):
-        validate_for_mistral([user, {"role": "assistant", "tool_calls": [call]}, result, user])
+    user, reply = {"role": "user", "content": "Go."}, {"role": "assistant", "content": "Done."}
+    with pytest.raises(InvalidMessageStructureException):
+        validate_for_mistral([user, {"role": "assistant", "tool_calls": [call]}, reply, user])
 
 
 @histories.quick(80)
