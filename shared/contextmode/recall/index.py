@@ -163,4 +163,5 @@ def highest(scores: Scores, count: int) -> Positions:
     places = (scores > 0).nonzero()[0][::-1]
     if len(places) > count:
         places = places[scores[places] >= np.partition(scores[places], -count)[-count]]
-    return places[(-scores[places]).argsort(kind="stable")[:count]]
+    best: Positions = places[(-scores[places]).argsort(kind="stable")[:count]]
+    return best
