@@ -53,7 +53,7 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         # The window's own matches are quoted too. Each gives way again if its turn keeps its place.
         room = most if named else max(spare, int(most * weighed.share))
         blocks = selection.take(strong, room, last_turns)
-        yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match for the question", most, "recall")
+        yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match, or next to one", most, "recall")
         # The window loses whole turns, and so may leave some room again.
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
     # The spare room is a cautious estimate, so a little more is offered. The packer knows what is really left.
