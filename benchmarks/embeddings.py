@@ -61,8 +61,7 @@ class MiniLM:
 
         torch.set_num_threads(1)
         kind = CrossEncoder if self.name == "reranker" else SentenceTransformer
-        # Half precision is about twice as fast on recent processors.
-        return kind(MODELS[self.name], device="cpu", model_kwargs={"dtype": torch.bfloat16})
+        return kind(MODELS[self.name], device="cpu")
 
 
 class Reranker(MiniLM):

@@ -51,9 +51,8 @@ def questions(folder: Path, suite: str, embedder: MiniLM | None = None) -> Itera
     cases = list(SUITES[suite].load(folder, "all"))
     for case in cases[: EMBEDDED_CASES.get(suite) if embedder else None]:
         history = _loaded(case.messages)
-        for entry in history.entries if embedder else ():
-            entry.vectors = embedder(list(texts_for_models(entry.message, str).values()))
-            history.add_vector(entry)
+        if embedder:
+            _embed(history, embedder)
         for probe in case.probes:
             corpus, query, previous = _asked(history, len(history.entries), probe.question)
             query.vector = embedder([query.text])[0] if embedder else None
@@ -102,6 +101,15 @@ def _loaded(messages: Messages) -> SceneHistory:
         session.extend(messages)
         with session._scope.read() as view:
             return view.history(session._scope.scene)
+
+
+def _embed(history: SceneHistory, embedder: MiniLM) -> None:
+    texts = [list(texts_for_models(entry.message, str).values()) for entry in history.entries]
+    vectors = embedder([text for own in texts for text in own])
+    by_message = np.split(vectors, np.cumsum([len(own) for own in texts])[:-1])
+    for entry, own in zip(history.entries, by_message, strict=True):
+        entry.vectors = own
+        history.add_vector(entry)
 
 
 def _asked(history: SceneHistory, size: int, question: str) -> tuple[CorpusSnapshot, Query, range]:
