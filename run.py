@@ -46,8 +46,8 @@ def install(requirement: str) -> None:
 
 
 def main(arguments: list[str]) -> int:
-    if sys.version_info < (3, 11):  # noqa: UP036 (pip, which would say so, has not run yet)
-        sys.exit(f"contextmode needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
+    if sys.version_info < (3, 15):  # noqa: UP036 (pip, which would say so, has not run yet)
+        sys.exit(f"contextmode needs Python 3.15 or later, and this is {sys.version.split()[0]}.")
     if not arguments or arguments[0] not in COMMANDS:
         sys.exit(__doc__)
     requirement, command = COMMANDS[arguments[0]]

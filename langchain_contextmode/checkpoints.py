@@ -34,7 +34,7 @@ def cleared_ids(
     try:
         # Some checkpointers hold a lock until their list has been read to the end.
         history = list(checkpointer_of(config).list(thread, limit=_CHECKPOINTS_READ))
-    except (NotImplementedError, asyncio.InvalidStateError):
+    except NotImplementedError, asyncio.InvalidStateError:
         return (
             set()
         )  # It is only async, or refuses a sync call from its own loop. Nothing is retired on a guess.

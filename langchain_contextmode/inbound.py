@@ -217,7 +217,7 @@ def _part(block: str | dict[str, Any]) -> dict[str, Any]:
         try:
             # The converter warns of a file with no name.
             return convert_to_openai_data_block({"filename": "file", **part})
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             pass  # Video, for one, has no OpenAI form.
     return part
 

@@ -36,7 +36,7 @@ def with_context(
     history_factory_config: Sequence[ConfigurableFieldSpec] | None = None,
     identify: Identify | None = None,
     **options: Any,
-) -> "RunnableWithContext":
+) -> RunnableWithContext:
     """Like `RunnableWithMessageHistory`, but the history is chosen for the question, and a failed save raises.
 
     Args:

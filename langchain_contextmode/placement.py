@@ -31,7 +31,7 @@ class Placement(NamedTuple):
     """The id of the list's last message from before the session was erased."""
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "Placement":
+    def from_state(cls, state: Mapping[str, Any]) -> Placement:
         kept = state.get("contextmode") or {}
         return cls(Identity(*map(kept.get, Identity._fields)), *map(kept.get, cls._fields[1:]))
 

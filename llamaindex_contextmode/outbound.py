@@ -27,7 +27,7 @@ class LiteralText(TextBlock):
     def get_template_vars(self) -> list[str]:
         return []
 
-    def format_vars(self, **kwargs: Any) -> "LiteralText":
+    def format_vars(self, **kwargs: Any) -> LiteralText:
         return self
 
 
@@ -102,7 +102,7 @@ def _set_blocks(chat: ChatMessage, blocks: list[Any]) -> None:
     """Give a message other blocks. Those that it had keep their signatures, which go by index."""
     if signatures := chat.additional_kwargs.get(payload.SIGNATURES_KEY):
         by_block = dict(zip(map(id, chat.blocks), signatures, strict=False))
-        if len(blocks) != len(chat.blocks) or any(map(is_not, blocks, chat.blocks)):
+        if len(blocks) != len(chat.blocks) or any(map(is_not, blocks, chat.blocks, strict=False)):
             chat.additional_kwargs[payload.SIGNATURES_KEY] = [by_block.get(id(block)) for block in blocks]
     chat.blocks = blocks
 

@@ -49,7 +49,7 @@ def save(session: Session, origin: Origin | None) -> dict[str, Any]:
 def restore(data: dict[str, Any]) -> tuple[Session, Origin]:
     try:
         origin, scope, policy, log = Origin(**data["origin"]), data["scope"], data["policy"], data["log"]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise InputError("This is not what ContextModeMemory.to_dict() returns.") from None
     if origin.path and not os.path.exists(origin.path):
         # Opening it would make an empty store, and the conversation would seem never to have happened.

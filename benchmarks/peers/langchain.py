@@ -22,7 +22,7 @@ class TrimMessages:
     keep_tool_results: int | None = None
     """If set, older tool results are cleared before any message is dropped."""
 
-    def start(self) -> "_Conversation":
+    def start(self) -> _Conversation:
         return _Conversation(self)
 
 

@@ -39,7 +39,7 @@ class VectorMemory:
     max_tokens: int
     embedder: MiniLM
 
-    def start(self) -> "_Conversation":
+    def start(self) -> _Conversation:
         return _Conversation(self)
 
 

@@ -24,7 +24,7 @@ class Search:
     max_tokens: int
     embedder: MiniLM
 
-    def start(self) -> "_Conversation":
+    def start(self) -> _Conversation:
         return _Conversation(self)
 
 

@@ -13,10 +13,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import cache, partial, wraps
-from typing import Any, ParamSpec, TypeVar
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from typing import Any
 
 _MOST_THREADS = 1024
 """Threads are started only while the others are busy. With a small pool, a few blocked calls would stall all."""
@@ -32,7 +29,7 @@ class _MustAwait(BaseException):
         self.key, self.pending = key, pending
 
 
-def to_async(body: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+def to_async[**P, T](body: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     """Return the async form of a function. What it does before it calls `once` must be safe to repeat."""
 
     @wraps(body, updated=())
@@ -81,7 +78,7 @@ def wait_for(result: Any) -> Any:
     return start(lambda: asyncio.run(wait())).result() if inspect.isawaitable(result) else result
 
 
-def start(call: Callable[[], T]) -> Future[T]:
+def start[T](call: Callable[[], T]) -> Future[T]:
     """Run a call on a thread of its own, which can be left behind if it hangs.
 
     The thread has none of the caller's context, so a helper's output cannot reach the caller's stream.

@@ -105,7 +105,7 @@ class Block:
     """For turns, which are sent as messages rather than as text."""
     outcome: Outcome = "kept"
     """What it has done to its source, should it be packed."""
-    shrink: "Callable[[int], Block | None] | None" = None
+    shrink: Callable[[int], Block | None] | None = None
     """Makes a version within so many tokens, if there is one."""
 
 

@@ -56,7 +56,7 @@ class ToolCall(NamedTuple):
         """Return the arguments as a dict, or None if the model did not write a JSON object."""
         try:
             arguments = json.loads(self.arguments)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
         return arguments if isinstance(arguments, dict) else None
 
@@ -131,7 +131,7 @@ class Message:
             and all(kind_of(part) in ("text", "reasoning") for part in self.parts)
         )
 
-    def prefaced(self, text: str) -> "Message":
+    def prefaced(self, text: str) -> Message:
         """A copy with `text` in front of whatever preface it has."""
         copy = Message(*_FIELDS(self))
         copy.preface = text + self.preface

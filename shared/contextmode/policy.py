@@ -153,7 +153,7 @@ class Policy(BaseModel):
     def _is_known_zone(cls, name: str | None) -> str | None:
         try:
             return name and ZoneInfo(name).key
-        except (ZoneInfoNotFoundError, ValueError, OSError):
+        except ZoneInfoNotFoundError, ValueError, OSError:
             raise ValueError(f"{name!r} is not the name of a time zone, as 'Asia/Shanghai' is") from None
 
     def local(self, at: datetime) -> datetime:

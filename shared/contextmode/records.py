@@ -73,7 +73,7 @@ class Fact:
     status: Status = "current"
     ended_by: Record | None = None
     """The record that replaced or withdrew this one."""
-    replaces: "Fact | None" = None
+    replaces: Fact | None = None
     confirmed: bool = False
 
     @property

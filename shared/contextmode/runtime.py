@@ -1,15 +1,13 @@
 """What the handles of one `ContextMode` share, and one handle's share of it."""
 
 import os
-import sys
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from contextmode.assemble.prompt import Prompt
 from contextmode.background import Background
@@ -34,8 +32,6 @@ from contextmode.text.redact import Detector, Redactor
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.session_view import SessionView
 from contextmode.write.batch import Batch, check_size
-
-T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -85,7 +81,7 @@ class Scope:
             self.policy, self.address.session if self.claimed else self.address.owner
         )
 
-    def begin_turn(self) -> "Scope":
+    def begin_turn(self) -> Scope:
         """A scope for one turn, at the cost of one read.
 
         Its writes silently store nothing once the scene, the session, one that it is nested in, or the user has
@@ -94,7 +90,7 @@ class Scope:
         with self.runtime.database.read() as connection:
             return self.resumed(self.runtime.database.fences.token(connection))
 
-    def resumed(self, token: str | None) -> "Scope":
+    def resumed(self, token: str | None) -> Scope:
         """The scope for a turn whose `began` was `token`, on any worker. Another store's token has no effect."""
         return replace(self, began=token)
 
@@ -144,7 +140,7 @@ class Scope:
         if self.runtime.database.fences.erased_since(connection, self.began, self.address, self.scene):
             raise ErasedSince
 
-    def _through_claim(self, action: Callable[[], T]) -> T:
+    def _through_claim[T](self, action: Callable[[], T]) -> T:
         """Run `action`, and again under the new owner if the session has been claimed since this turn began."""
         try:
             return action()
@@ -236,7 +232,7 @@ def as_text(text: object, what: str) -> str:
     return text
 
 
-_runtimes: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
+_runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
@@ -246,17 +242,6 @@ def _after_fork() -> None:
         runtime.background.start_afresh()
         runtime.meter.after_fork()
         runtime.semantics.after_fork()
-    if sys.version_info < (3, 12):
-        _unlock_cached_properties()
-
-
-def _unlock_cached_properties() -> None:
-    """Before Python 3.12, a `cached_property` computes under one lock for all instances."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith("contextmode.")]
-    classes = {item for module in modules for item in vars(module).values() if type(item) is type}
-    for member in (member for cls in classes for member in vars(cls).values()):
-        if isinstance(member, cached_property):
-            vars(member)["lock"] = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

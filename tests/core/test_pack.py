@@ -86,7 +86,7 @@ def line(text, section, **fields):
 
 
 def turn(section, *texts):
-    messages = tuple(map(Message, ("user", "assistant"), texts))
+    messages = tuple(map(Message, ("user", "assistant"), texts, strict=False))
     return block("", sum(map(TOKENIZER.count_message, messages)), section, messages=messages)
 
 

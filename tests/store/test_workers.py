@@ -192,14 +192,12 @@ def test_forking_in_the_middle_of_other_threads_work(store, in_memory, open_memo
         busy.result()
 
 
-def test_forking_while_a_thread_holds_the_text_locks(open_memory):
+def test_forking_while_a_thread_holds_the_stemmers_lock(open_memory):
     memory = open_memory()
     session, holding, done = memory.session("s"), threading.Event(), threading.Event()
-    # Before Python 3.12, a cached_property has a lock too.
-    property_lock = getattr(type(session._scope).redactor, "lock", threading.Lock())
 
     def hold():
-        with terms._stemmer_lock, property_lock:
+        with terms._stemmer_lock:
             holding.set()
             done.wait(PATIENCE)
 

@@ -217,7 +217,7 @@ def _blocks(content):
 def _parsed(arguments):
     try:
         return json.loads(arguments)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return arguments
 
 

@@ -1,7 +1,7 @@
 """Fitting to a budget what a host puts into the prompt itself: its documents, and search results."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from contextmode.adapters.options import room_left
 from contextmode.assemble.prompt import Prompt
@@ -9,8 +9,6 @@ from contextmode.memory import ContextMode
 from contextmode.modes import retrieval
 from contextmode.policy import Policy
 from contextmode.session import Session
-
-T = TypeVar("T")
 
 _JOINT_TOKENS = 2
 """What a host puts between two passages: a blank line."""
@@ -48,7 +46,7 @@ def select_passages(
     return kept
 
 
-def search_within_budget(
+def search_within_budget[T](
     session: Session,
     query: str,
     *,

@@ -15,6 +15,8 @@ from contextmode.providers.formats import to_anthropic, with_marks
 from contextmode.providers.models import CacheRule
 from contextmode.providers.receipts import Sent
 from contextmode.view.unstored import HelperCall
+lazy from contextmode.assemble.drawing import draw_trace
+lazy from contextmode.display.html import fragment
 
 Verdict = Literal["here", "outranked", "masked", "retired", "another scene", "never stored"]
 
@@ -160,7 +162,4 @@ class Prompt:
         return f"<Prompt: {len(self.messages)} messages, {self.tokens} of {self.max_tokens} tokens>"
 
     def _repr_html_(self) -> str:
-        from contextmode.assemble.drawing import draw_trace
-        from contextmode.display.html import fragment
-
         return fragment(draw_trace(self.trace()))

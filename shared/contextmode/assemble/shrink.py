@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from contextmode.messages import Message, ToolCall, map_strings, to_json
 from contextmode.parts import Part, is_media, kind_of
@@ -16,8 +16,6 @@ from contextmode.text.step_words import OUTPUT_OPENING
 from contextmode.text.structure import shorten_data
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.entry import Entry
-
-T = TypeVar("T")
 
 SHORTENED = "[shortened"
 """How the note at the end of a shortened message starts."""
@@ -99,7 +97,7 @@ def identifiers_in(entry: Entry) -> list[tuple[str, str]]:
 
 
 def excerpt(
-    entry: Entry, limit: int, tokenizer: Tokenizer, weights: Mapping[int, float] = {}
+    entry: Entry, limit: int, tokenizer: Tokenizer, weights: Mapping[int, float] = frozendict()
 ) -> tuple[str, bool]:
     """The best of a message's text within `limit` tokens, and whether it is complete.
 
@@ -121,7 +119,7 @@ def excerpt(
     return Excerpts(text, tokenizer.count).matching(weights, limit), False
 
 
-def remembered(entry: Entry, key: Any, make: Callable[[], T]) -> T:
+def remembered[T](entry: Entry, key: Any, make: Callable[[], T]) -> T:
     """What `make` gives, kept with the entry. Keys that are names stay, and others go when there are many."""
     if entry.cache is None:
         entry.cache = {}

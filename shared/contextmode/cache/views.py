@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar, cast
+from typing import cast
 
 from contextmode.background import Background
 from contextmode.cache.footprint import Footprint
@@ -26,7 +26,6 @@ from contextmode.view.session_view import SessionView
 from contextmode.view.timeline import Timeline
 from contextmode.write.batch import Batch
 
-View = TypeVar("View", bound=Timeline)
 Check = Callable[[Connection], None]
 
 CACHED_VIEWS = 512
@@ -130,7 +129,7 @@ class ViewCache:
         clear_word_cache()
 
     @contextmanager
-    def _using(self, owner: str, name: str, kind: type[View]) -> Iterator[View]:
+    def _using[View: Timeline](self, owner: str, name: str, kind: type[View]) -> Iterator[View]:
         """Hold a view's lock, and afterwards account for what it has gained."""
         asked, cached = time.monotonic(), self._cached(owner, name, kind)
         with (view := cast(View, cached.view)).lock:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import get_args
 
 from contextmode.distill.prose import (
     HIDDEN,
@@ -45,7 +45,6 @@ _CLAUSE_BREAK = re.compile(r";|,(?! ?\d)|(?<!\d),|(?<=[一-鿿]) (?=[一-鿿])")
 _QUESTION_AHEAD = re.compile(r"[^,;?]*+\?")
 
 _Span = tuple[int, int]
-_Pattern = TypeVar("_Pattern", bound=Pattern)
 
 
 @dataclass(slots=True)
@@ -70,7 +69,7 @@ class _Finding:
 
 
 @lru_cache(maxsize=32)
-def load_rules(extra_files: tuple[Path, ...] = ()) -> "Rules":
+def load_rules(extra_files: tuple[Path, ...] = ()) -> Rules:
     """The built-in rules, extended by these TOML files. Raises `InputError` for a file that is unusable."""
     return Rules(read_rule_files(extra_files))
 
@@ -326,7 +325,7 @@ def _bits(flags: list[bool]) -> int:
     return sum(flag << position for position, flag in enumerate(flags))
 
 
-def _select(patterns: Sequence[_Pattern], bits: int) -> Iterator[_Pattern]:
+def _select[Kind: Pattern](patterns: Sequence[Kind], bits: int) -> Iterator[Kind]:
     while bits:
         lowest = bits & -bits
         bits ^= lowest

@@ -141,7 +141,7 @@ def _arguments(message: ChatMessage) -> Iterator[Any]:
     for call in message.get("tool_calls") or ():
         try:
             yield json.loads(call["function"]["arguments"])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             yield call["function"]["arguments"]
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ from contextmode.store.address import Address
 from contextmode.store.payloads import Vectors
 from contextmode.write.batch import Batch
 
-T = TypeVar("T")
 Vector = NDArray[np.float32]
 
 # Every stored batch begins with this sentence's vector, which tells apart models that have no name.
@@ -125,7 +124,7 @@ class Semantics:
         vectors = _unit(self.embedder.documents(texts), len(texts))
         return vectors if self.probe is None else vectors.reshape(len(texts), len(self.probe))
 
-    def _in_background(self, call: Callable[[], T], policy: Policy) -> T | None:
+    def _in_background[T](self, call: Callable[[], T], policy: Policy) -> T | None:
         try:
             return start(call).result(policy.helper_timeout)
         except Exception as error:
@@ -133,7 +132,7 @@ class Semantics:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             return None
 
-    def _in_turn(self, name: str, call: Callable[[], T], policy: Policy, notes: list[str]) -> T | None:
+    def _in_turn[T](self, name: str, call: Callable[[], T], policy: Policy, notes: list[str]) -> T | None:
         # One that is still stuck in an earlier call is not waited for again.
         is_stuck = name in self._overdue and not self._overdue[name].done()
         future = self._overdue[name] if is_stuck else start(call)

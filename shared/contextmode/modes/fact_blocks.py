@@ -27,7 +27,7 @@ class Style(NamedTuple):
     redact: str
 
     @classmethod
-    def of(cls, request: BuildRequest) -> "Style":
+    def of(cls, request: BuildRequest) -> Style:
         policy = request.policy
         return cls(request.labels["language"], policy.confirm_keys, policy.timezone, policy.redact)
 

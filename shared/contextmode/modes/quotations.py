@@ -40,7 +40,7 @@ def message_block(
     position: int,
     section: str,
     limit: int,
-    weights: Mapping[int, float] = {},
+    weights: Mapping[int, float] = frozendict(),
 ) -> Block:
     """An earlier message as a quoted line, cut to its best part if it is over `limit` tokens."""
     entry = history.entries[position].spoken()

@@ -32,7 +32,7 @@ class Model:
     """Whose cache marks its client can send."""
 
     @classmethod
-    def of(cls, given: object) -> "Model":
+    def of(cls, given: object) -> Model:
         """Return the model for `build`'s option: a name, a `Model` from a plugin, or None."""
         if isinstance(given, Model):
             return given

@@ -23,7 +23,7 @@ class Digest:
     def __init__(self, frame: str) -> None:
         self._hash = hashlib.blake2b(frame.encode(errors="replace"), digest_size=10)
 
-    def after(self, messages: Iterable[Message]) -> "Digest":
+    def after(self, messages: Iterable[Message]) -> Digest:
         """Return the digest of the request with these messages added."""
         longer = copy.copy(self)
         longer._hash = self._hash.copy()

@@ -35,7 +35,7 @@ class Sent:
     def digest(self) -> str:
         return str(Digest(self.frame).after(self.messages))
 
-    def after(self, earlier: "Sent") -> "Sent":
+    def after(self, earlier: Sent) -> Sent:
         """Return this request, knowing which was built before it."""
         if earlier.position != self.position:
             return self

@@ -179,7 +179,7 @@ class CorpusSnapshot:
 
     def _standardised(self, cosines: Vector, embedded: Positions) -> Scores:
         scores, known = np.zeros(self.index.size), cosines[embedded]
-        scores[embedded] = (known - known.mean()) / max(known.std(), 1e-3)
+        scores[embedded] = (known - known.mean()) / max(float(known.std()), 1e-3)
         return scores
 
 

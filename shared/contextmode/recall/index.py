@@ -86,7 +86,7 @@ class Index:
         first_uses = keys[before >> _TERM_SHIFT != keys >> _TERM_SHIFT]
         return np.bincount(_documents(first_uses) - start, minlength=len(documents))
 
-    def first(self, count: int) -> "Index":
+    def first(self, count: int) -> Index:
         """The index as it was when it had `count` documents, for reading only."""
         earlier = copy(self)
         earlier.size = count

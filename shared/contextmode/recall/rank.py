@@ -142,7 +142,7 @@ def as_matches(passages: Table, probabilities: Scores, strength: Scores) -> list
         probabilities,
         strength >= HIT,
     )
-    return list(map(Match, *(column.tolist() for column in columns)))
+    return list(map(Match, *(column.tolist() for column in columns), strict=True))
 
 
 def for_a_question(features: Features) -> Scores:

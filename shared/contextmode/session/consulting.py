@@ -6,15 +6,12 @@ model is called outside the session's lock, and the build starts again with the 
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 from contextmode.helpers.embeddings import Vector
 from contextmode.runtime import Scope
 from contextmode.view.session_view import SessionView
 from contextmode.view.timeline import Timeline
 from contextmode.view.unstored import Embedded
-
-T = TypeVar("T")
 
 
 class _MustConsult(Exception):
@@ -32,7 +29,7 @@ class Consultation:
         self._vectors: dict[str, Vector | None] = {}
         self._scores: dict[str, float] | None = None
 
-    def run(self, attempt: Callable[[], T]) -> T:
+    def run[T](self, attempt: Callable[[], T]) -> T:
         """Return what `attempt` gives, once the models have answered whatever it asks of them."""
         while True:
             try:

@@ -9,6 +9,7 @@ from contextmode.runtime import Scope
 from contextmode.session.overview import facts_table
 from contextmode.store.address import as_name
 from contextmode.write.batch import Batch
+lazy from contextmode.display.html import tables_fragment
 
 
 class Facts(MutableMapping[str, str | None]):
@@ -40,8 +41,6 @@ class Facts(MutableMapping[str, str | None]):
         return f"<Facts: {len(self.current())} current>"
 
     def _repr_html_(self) -> str:
-        from contextmode.display.html import tables_fragment
-
         return tables_fragment([facts_table(self._scope)])
 
     def current(self, key: str | None = None) -> list[Fact]:

@@ -27,6 +27,7 @@ from contextmode.store.address import as_name
 from contextmode.store.payloads import Pin, SetModes, SetTask, Unpin
 from contextmode.transcripts import Source, has_tool_blocks, needs_reading, read_transcript
 from contextmode.write.batch import Batch
+lazy from contextmode.display.html import tables_fragment
 
 Content = str | list[Any] | None
 
@@ -50,11 +51,9 @@ class Session:
         return f"<Session {self.id!r}, user {self.user_id!r}, scene {self.scene!r}>"
 
     def _repr_html_(self) -> str:
-        from contextmode.display.html import tables_fragment
-
         return tables_fragment(self.overview())
 
-    def __deepcopy__(self, memo: object) -> "Session":
+    def __deepcopy__(self, memo: object) -> Session:
         return self  # Frameworks copy their state, and a copy of a handle is the handle.
 
     # Messages
@@ -256,7 +255,7 @@ class Session:
 
     # Scenes and the whole log
 
-    def switch_scene(self, name: str) -> "Session":
+    def switch_scene(self, name: str) -> Session:
         """Record the session's scene, and return a handle for it. This handle keeps its own."""
         self._scope.transact(scene=(scene := as_name(name, "A scene")))
         scope = replace(self._scope, scene=scene)
@@ -332,7 +331,7 @@ class Session:
         )
         return self._scope.admit(message)
 
-    def _in_turn(self, began: str | None = None) -> "Session":
+    def _in_turn(self, began: str | None = None) -> Session:
         """A handle that stores nothing after an erasure, for a turn that begins now or began at that token."""
         began = began or once("turn", lambda: self._scope.begin_turn().began)
         return Session(self._scope.resumed(began), self._state_model, [board.name for board in self._boards])

@@ -25,6 +25,7 @@ from contextmode.view.codec import encode_record
 from contextmode.view.timeline import Timeline
 from contextmode.write.batch import Batch
 from contextmode.write.erasing import without_sentence
+lazy from contextmode.display.html import tables_fragment
 
 _DRAWN = 200
 """A notebook draws so many of the latest items."""
@@ -71,8 +72,6 @@ class Memories:
         return f"<Memories of {self.user_id!r}: {len(self)}>"
 
     def _repr_html_(self) -> str:
-        from contextmode.display.html import tables_fragment
-
         return tables_fragment([self.table(_DRAWN)])
 
     def all(self, *, ended: bool = False) -> list[Remembered]:

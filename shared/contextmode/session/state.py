@@ -13,6 +13,7 @@ from contextmode.runtime import Scope
 from contextmode.session.overview import state_table
 from contextmode.store.payloads import SetState
 from contextmode.write.batch import Batch
+lazy from contextmode.display.html import tables_fragment
 
 
 class State(MutableMapping[str, Any]):
@@ -41,8 +42,6 @@ class State(MutableMapping[str, Any]):
         return f"State({self._slots()!r})"
 
     def _repr_html_(self) -> str:
-        from contextmode.display.html import tables_fragment
-
         return tables_fragment([state_table(self._scope)])
 
     def clear(self) -> None:

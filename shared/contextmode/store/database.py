@@ -127,7 +127,7 @@ def _as_url(store: str | os.PathLike[str] | URL | None) -> URL:
         return URL.create("sqlite", database=str(Path(store).expanduser().absolute()))
     try:
         url = make_url(store)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         url = None
     # After a bare "@" in a password, the rest of it would be taken for the host, and shown in errors.
     if url is None or (url.password and "@" in f"{url.host}{url.database}{list(url.query)}"):

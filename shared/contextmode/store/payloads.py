@@ -16,7 +16,7 @@ from contextmode.messages import Priority
 from contextmode.records import Action, Kind
 from contextmode.usage import Receipt
 
-PAYLOADS: dict[str, type["Payload"]] = {}
+PAYLOADS: dict[str, type[Payload]] = {}
 """The class for each kind of event."""
 
 

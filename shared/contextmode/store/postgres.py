@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, cast
 from weakref import WeakSet, WeakValueDictionary
 
 from sqlalchemy import URL, Connection, Engine, Executable, QueuePool, create_engine, event, inspect, text
@@ -19,8 +19,6 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from contextmode.store.connection import NO_PARAMETERS, TIMEOUT_SECONDS, Parameters, Rows, fail, fail_closed
 from contextmode.store.schema import meta
 from contextmode.store.watchdog import NoAnswer, Watchdog
-
-T = TypeVar("T")
 
 # A writer that waited for an owner's lock must see what its holder wrote, whatever the server's default.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {milliseconds}"
@@ -37,7 +35,7 @@ _WRITERS_SHARE = 0.7
 _ANSWER_TIMEOUTS = 4 / 3
 """A statement gets longer than the wait for a lock, so that the server can report that wait itself."""
 
-_stores: "WeakSet[Postgres]" = WeakSet()
+_stores: WeakSet[Postgres] = WeakSet()
 
 
 class _Connection:
@@ -89,7 +87,7 @@ class _Connection:
         if self._threshold is not None:
             self._driver.prepare_threshold = None
 
-    def _call(self, call: Callable[[Connection], T]) -> T:
+    def _call[T](self, call: Callable[[Connection], T]) -> T:
         with self._watchdog.timing():
             if not self._pooled.invalidated:
                 self._watchdog.watch(self._driver)
@@ -210,7 +208,7 @@ def _create_engine(url: URL, timeout: float) -> Engine:
         )
     except ImportError as error:
         fail(f'No driver for {url.drivername} ({error}). Install one with: pip install "psycopg[binary]"')
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         fail(f"The store's URL names a driver or an option that SQLAlchemy lacks ({url.drivername}).")
 
 

@@ -21,8 +21,8 @@ from contextmode.store.connection import NO_PARAMETERS, Parameters, Rows
 DIALECT = pysqlite.dialect(paramstyle="named")
 
 _compiled: WeakKeyDictionary[Executable, tuple[str, Parameters]] = WeakKeyDictionary()
-_all_shared: "WeakSet[SharedConnection]" = WeakSet()
-_shared_by_pool: "WeakKeyDictionary[object, SharedConnection]" = WeakKeyDictionary()
+_all_shared: WeakSet[SharedConnection] = WeakSet()
+_shared_by_pool: WeakKeyDictionary[object, SharedConnection] = WeakKeyDictionary()
 _registry_lock = threading.RLock()
 _held_for_fork = ExitStack()
 
@@ -106,10 +106,8 @@ def shared_in_memory(engine: Engine) -> SharedConnection:
 
 
 def _configured(driver: sqlite3.Connection) -> sqlite3.Connection:
-    # Transactions are begun and ended explicitly. The first setting is new in Python 3.12.
-    if hasattr(driver, "autocommit"):
-        driver.autocommit = True
-    driver.isolation_level = None
+    # Transactions are begun and ended explicitly.
+    driver.autocommit = True
     driver.execute("PRAGMA secure_delete=ON")
     return driver
 

@@ -24,7 +24,7 @@ class NoAnswer(Exception):
 @dataclass
 class _Call:
     deadline: float
-    socket: "socket.socket | None" = None
+    socket: socket.socket | None = None
     was_cut: bool = False
 
 

@@ -7,6 +7,9 @@ import ipaddress
 from collections.abc import Iterator
 from functools import cache
 
+lazy from stdnum import iban, luhn, numdb
+lazy from stdnum.iso7064 import mod_11_2
+
 from contextmode.text.cues import cue_before, is_followed_by, is_named_ordinary, pattern
 
 Found = Iterator[tuple[int, int, str]]
@@ -89,8 +92,6 @@ def _digits(value: str) -> str:
 
 
 def _cards(text: str) -> Found:
-    from stdnum import luhn
-
     done = 0
     for match in pattern(_CARD).finditer(text):
         start, value, separator = match.start(), match[1], match[2]
@@ -115,8 +116,6 @@ def _is_card(digits: str, cue: str) -> bool:
 
 
 def _national_ids(text: str) -> Found:
-    from stdnum.iso7064 import mod_11_2
-
     for match in pattern(_SSN).finditer(text):
         if not is_named_ordinary(text, match.start()):
             yield *match.span(), "ID"
@@ -172,15 +171,11 @@ def _ibans(text: str) -> Found:
 @cache
 def _iban_length(country: str) -> int:
     """The length of that country's IBANs, or 0 if it has none."""
-    from stdnum import numdb
-
     layout = numdb.get("iban").info(country)[0][1].get("bban")
     return 4 + sum(map(int, pattern(r"\d+").findall(layout))) if layout else 0
 
 
 def _is_iban(value: str) -> bool:
-    from stdnum import iban
-
     return iban.is_valid(value, check_country=False)
 
 

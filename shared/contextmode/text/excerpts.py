@@ -57,7 +57,7 @@ class Excerpts:
             else:
                 self.units += _CLAUSE.findall(sentence) if len(sentence) > _LONG_SENTENCE else [sentence]
 
-    def ends(self, limit: int, weights: Mapping[int, float] = {}, *, notable: bool = False) -> str:
+    def ends(self, limit: int, weights: Mapping[int, float] = frozendict(), *, notable: bool = False) -> str:
         """The start and the end, where a long message says what it wants, and the best of what lies between.
 
         That is what matches weighted search terms and then, if `notable`, lines with identifiers and errors.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 
 import imagesize
+lazy from pypdf import PdfReader
 
 from contextmode.messages import to_json
 from contextmode.parts import Part
@@ -71,8 +72,6 @@ def image_tokens(width: int, height: int) -> int:
 
 def _count_pdf(data: bytes, count: Callable[[str], int]) -> int | None:
     """None if the file cannot be read."""
-    from pypdf import PdfReader  # It takes longer to import than the rest of the library.
-
     try:
         pages = PdfReader(io.BytesIO(data)).pages
         sample = range(0, len(pages), math.ceil(len(pages) / _SAMPLED_PAGES))

@@ -47,7 +47,7 @@ def parse(text: str) -> dict[str, Any] | list[Any] | None:
         # Numbers stay as they were written: 10.50 is not shown as 10.5.
         data: dict[str, Any] | list[Any] = json.loads(as_json(text), parse_float=_Number, parse_int=_Number)
         check_nesting(data)
-    except (ValueError, RecursionError, InputError):
+    except ValueError, RecursionError, InputError:
         return None
     return data
 

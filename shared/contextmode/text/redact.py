@@ -257,6 +257,6 @@ def _is_json(text: str) -> bool:
         return False
     try:
         json.loads(text, strict=False, parse_int=str)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return True

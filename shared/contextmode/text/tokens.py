@@ -171,7 +171,7 @@ def _load_encoding(name: str, folder: Path | None, loaded: list[tiktoken.Encodin
             os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
         try:
             loaded.append(tiktoken.get_encoding(name))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return  # Offline: the caller falls back to the estimate and says so.
         finally:
             if before is None:

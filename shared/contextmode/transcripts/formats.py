@@ -149,7 +149,7 @@ def _listed_calls(fields: Fields) -> Any:
 def _sharegpt_calls(text: Any) -> list[Any]:
     try:
         calls = json.loads(text) if isinstance(text, str) else text
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise InputError(
             f'A function_call must be JSON with "name" and "arguments", not {shown(text)}.'
         ) from None

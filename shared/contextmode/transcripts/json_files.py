@@ -79,7 +79,7 @@ def read_values(path: str | PathLike[str] | zipfile.Path, advice: str = "") -> l
                 "The file must be JSON, or JSON Lines with one whole value on each line."
                 + (f" {advice}" if advice and error.pos == start and not values else "")
             ) from None
-        except (RecursionError, InputError):
+        except RecursionError, InputError:
             raise InputError(f"{path}, line {line}: nested more than {MAX_NESTING} levels deep.") from None
         except ValueError:
             raise InputError(

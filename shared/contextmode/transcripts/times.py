@@ -67,7 +67,7 @@ def _parse(written: str, day_first: bool | None) -> datetime | None:
         ]
     except InputError as error:
         raise InputError(f"In the time {written!r}, {error}") from None
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return None
     if readings[0] != readings[1]:
         raise InputError(f"The time {written!r} lacks a year, month or day. {_FIX}.")

@@ -35,7 +35,7 @@ class Entry:
     follows: int | None = None
     """The message before it in a history that the caller keeps. See `write/lineage.py`."""
 
-    def masked(self, mask: Callable[[str], str]) -> "Entry":
+    def masked(self, mask: Callable[[str], str]) -> Entry:
         """A copy for another session to quote: no secrets, and no handle.
 
         It is masked before it is cut, since a secret parted from its cue would not be recognised.
@@ -49,7 +49,7 @@ class Entry:
             copy = self.cache["masked"] = Entry(("", 0), message, self.scene, self.tokens)
         return copy
 
-    def spoken(self) -> "Entry":
+    def spoken(self) -> Entry:
         """The entry as it may be quoted: itself, or a copy without the reasoning that a model wrote inline."""
         message = self.message
         text = without_reasoning(message.text) if message.role == "assistant" else message.text

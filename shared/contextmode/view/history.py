@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from heapq import heappop, heappush
 from itertools import accumulate
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from contextmode.blocks import MessageKey
 from contextmode.distill.ledger import Ledger
@@ -17,8 +17,6 @@ from contextmode.records import Fact, Record
 from contextmode.text.written_calls import is_output
 from contextmode.view.entry import Entry
 
-T = TypeVar("T")
-
 # A longer silence than this starts a new sitting, as it starts a new visit in web analytics.
 SITTING_BREAK_SECONDS = 30 * 60
 # A long history is indexed in batches, which bounds the memory that loading it takes.
@@ -28,7 +26,7 @@ _CACHED_ITEMS = 2000
 _PERSONAL = ("preference", "constraint")
 
 
-class CacheKey(Generic[T]):
+class CacheKey[T]:
     """The base of the keys of `SceneHistory.cached`, where `T` is the type of the value.
 
     A key is a frozen dataclass with a field for everything that its value depends on.
@@ -174,7 +172,7 @@ class SceneHistory:
         offsets[-1:] = accumulate(sizes, initial=offsets[-1])
         return offsets
 
-    def cached(self, key: CacheKey[T], make: Callable[[], T]) -> T:
+    def cached[T](self, key: CacheKey[T], make: Callable[[], T]) -> T:
         """Keep what is costly to make for as long as the messages it was made from are live."""
         value: T | None = self._cache.get(key)
         if value is None:

@@ -20,7 +20,7 @@ class Fetched(NamedTuple):
     """What a `documents` function returned, and when, by `time.monotonic`."""
 
     at: float
-    documents: "list[Document]"
+    documents: list[Document]
 
 
 class Embedded(NamedTuple):
@@ -55,7 +55,7 @@ class LastList(NamedTuple):
 
 @dataclass(slots=True)
 class Unstored:
-    last_prompts: "dict[str, Prompt]" = field(default_factory=dict)
+    last_prompts: dict[str, Prompt] = field(default_factory=dict)
     """The prompt last built for each scene."""
     documents: dict[Question, Fetched] = field(default_factory=dict)
     """Recent results of `documents` functions, so that a tool loop retrieves once."""

@@ -84,7 +84,9 @@ def _greeting(sent: Sequence[Message], live: Sequence[Entry]) -> list[Entry]:
     for position, entry in enumerate(live) if 0 < len(said) < len(sent) else ():
         if entry.follows == HEAD or not position:
             stored = list(live[position : position + len(said)])
-            if len(stored) == len(said) and all(map(is_same, said, (each.message for each in stored))):
+            if len(stored) == len(said) and all(
+                map(is_same, said, (each.message for each in stored), strict=True)
+            ):
                 return stored
     return []
 

@@ -86,7 +86,7 @@ def _opens_with_cut_turns(sent: Sequence[Message], prompt: Prompt) -> bool:
     """Whether the list starts with a prompt that left messages out. A very small one has no room to say so."""
     shown = [message for message in prompt.messages if message.role != "system"]
     is_partial = len(shown) < prompt._conversation_length
-    return is_partial and len(sent) >= len(shown) and all(map(is_same, sent, shown))
+    return is_partial and len(sent) >= len(shown) and all(map(is_same, sent, shown, strict=False))
 
 
 def _is_being_answered(text: str, view: SessionView, scene: str) -> bool:

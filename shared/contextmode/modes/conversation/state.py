@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+lazy import yaml
+
 from contextmode.assemble.pack import OVER_ITS_SHARE
 from contextmode.blocks import Block, Offer, PackOrder
 from contextmode.modes.conversation.allowances import given_tokens
@@ -81,6 +83,4 @@ def _plain(value: Any) -> str:
 
 
 def _yaml(slots: dict[str, Any]) -> str:
-    import yaml  # Slow to import, and seldom needed.
-
     return yaml.safe_dump(slots, allow_unicode=True, sort_keys=False).strip()
