@@ -9,18 +9,13 @@ from contextmode.assemble.trace import Trace, TraceRow
 from contextmode.display import charts
 from contextmode.display.html import foldable, heading, tag
 
+_BROWN = "#a5754f"
 _SECTIONS_BY_COLOUR = {
     charts.PURPLE: ("task", "pins", "parameters", "tool schemas"),
     charts.RED: ("constraints", "inherited constraints", "relevant constraints", "critical"),
     charts.ORANGE: ("facts", "relevant facts", "changed facts", "mentions", "state"),
-    charts.YELLOW: (
-        "opening",
-        "summaries",
-        "earlier work",
-        "earlier steps",
-        "tool results",
-        "recent identifiers",
-    ),
+    _BROWN: ("opening",),
+    charts.YELLOW: ("summaries", "earlier work", "earlier steps", "tool results", "recent identifiers"),
     charts.BLUE: ("recent", "steps"),
     charts.GREEN: ("recalled",),
     charts.TEAL: ("documents",),

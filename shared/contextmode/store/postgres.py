@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn, cast
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary, finalize
 
 from sqlalchemy import URL, Connection, Engine, Executable, QueuePool, create_engine, event, inspect, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
@@ -109,6 +109,7 @@ class Postgres:
             self._engine = _create_engine(store, self.timeout)
             # First of all, since SQLAlchemy puts questions of its own to a new connection.
             event.listen(self._engine, "connect", self._watchdog.watch, insert=True)
+            finalize(self, self._engine.dispose)
         else:
             self._engine = store.execution_options(isolation_level="AUTOCOMMIT")
         self._make_locks()

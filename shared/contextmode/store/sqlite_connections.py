@@ -23,6 +23,8 @@ DIALECT = pysqlite.dialect(paramstyle="named")
 _compiled: WeakKeyDictionary[Executable, tuple[str, Parameters]] = WeakKeyDictionary()
 _all_shared: WeakSet[SharedConnection] = WeakSet()
 _shared_by_pool: WeakKeyDictionary[object, SharedConnection] = WeakKeyDictionary()
+_open_drivers: set[sqlite3.Connection] = set()
+"""Those that are ours to close. Held here, one is never collected, with a warning, ahead of its owner."""
 _registry_lock = threading.RLock()
 _held_for_fork = ExitStack()
 
@@ -55,7 +57,7 @@ class SQLiteConnection:
 
 
 class SharedConnection:
-    """One connection, opened when it is first needed. Hold `lock` while using it."""
+    """One connection, opened when it is first needed and closed with its last user. Hold `lock` while using it."""
 
     def __init__(self, open_driver: Callable[[], sqlite3.Connection], *, in_memory: bool = False) -> None:
         self.lock = threading.RLock()
@@ -73,8 +75,11 @@ class SharedConnection:
     def close(self) -> None:
         with self.lock:
             connection, self._connection = self._connection, None
-            if connection:
+            if connection and connection.driver in _open_drivers:
+                _open_drivers.remove(connection.driver)
                 connection.driver.close()
+
+    __del__ = close
 
 
 def connect(target: str, **options: Any) -> sqlite3.Connection:
@@ -109,6 +114,7 @@ def _configured(driver: sqlite3.Connection) -> sqlite3.Connection:
     # Transactions are begun and ended explicitly.
     driver.autocommit = True
     driver.execute("PRAGMA secure_delete=ON")
+    _open_drivers.add(driver)
     return driver
 
 
