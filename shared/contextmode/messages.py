@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from functools import cache
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -139,13 +140,14 @@ class Message:
 
     def to_openai(self) -> dict[str, Any]:
         content: Any = self.preface + self.text
+        if not (self.parts or self.extras or self.name or self.tool_calls or self.role == "tool"):
+            return {"role": self.role, "content": content}
         if self.parts:
             content = json.loads(to_json(self.parts))
             if self.preface:
                 content.insert(0, {"type": "text", "text": self.preface})
-            if (
-                self.role == "assistant"
-            ):  # Providers send blank text beside a call, and refuse to take it back.
+            # Providers send blank text beside a call, and refuse to take it back.
+            if self.role == "assistant":
                 content = [part for part in content if not is_text_part(part) or part["text"].strip()]
         extras = json.loads(to_json(self.extras)) if self.extras else {}
         call_extras = extras.pop("tool_calls", None) or [{}] * len(self.tool_calls)
@@ -241,10 +243,15 @@ def as_time(at: object) -> datetime | None:
         return None
     if not isinstance(at, datetime):
         try:
-            at = TypeAdapter(datetime).validate_python(at)
+            at = _time_reader().validate_python(at)
         except ValueError:
             raise InputError(f"Cannot read {at!r} as a time. Give a datetime or ISO 8601 text.") from None
     return at if at.tzinfo else at.replace(tzinfo=UTC)
+
+
+@cache
+def _time_reader() -> TypeAdapter[datetime]:
+    return TypeAdapter(datetime)
 
 
 def check_nesting(value: object) -> None:

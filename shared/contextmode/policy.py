@@ -156,6 +156,13 @@ class Policy(BaseModel):
         except ZoneInfoNotFoundError, ValueError, OSError:
             raise ValueError(f"{name!r} is not the name of a time zone, as 'Asia/Shanghai' is") from None
 
+    # A policy is part of several cache keys in every build, and pydantic's own methods read all of its fields.
+    def __hash__(self) -> int:
+        return self.max_tokens
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or super().__eq__(other)
+
     def local(self, at: datetime) -> datetime:
         """The same moment in `timezone`, or as it is if none is set."""
         return at.astimezone(ZoneInfo(self.timezone)) if self.timezone else at

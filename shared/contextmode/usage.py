@@ -40,6 +40,8 @@ class Receipt(NamedTuple):
 
 def as_receipt(usage: object, model: object = None) -> Receipt | None:
     """Read the usage that any provider's client or framework gives with a reply. None if it says nothing."""
+    if usage is None and model is None:
+        return None
     counts = fields_of(usage)
     details = next(filter(None, (fields_of(counts.get(name)) for name in _OUTPUT_DETAILS)), counts)
     # A gateway may repeat Anthropic's cache counts beside a `prompt_tokens` that includes them.

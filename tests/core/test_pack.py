@@ -78,7 +78,7 @@ def test_a_required_block_takes_what_it_was_to_leave_and_raises_if_that_is_too_l
 
 def layout(language="en", **options):
     labels, plain = LABELS[language], {"front": False, "system_role": True, "sends_question": True}
-    return Layout(TOKENIZER, labels, labels["sections"], **plain | options)
+    return Layout(TOKENIZER, labels, labels["sections"], count_system=TOKENIZER.count, **plain | options)
 
 
 def line(text, section, **fields):

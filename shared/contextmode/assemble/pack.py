@@ -74,8 +74,7 @@ def pack(offers: Sequence[Offer], budget: int, frame_cost: FrameCost) -> Packing
         packer = _Packer(budget, frame_cost)
         for offer in ordered:
             if not offer.refused:
-                for block in offer.blocks:
-                    packer.take(block, offer)
+                packer.take(offer)
                 if is_full or not offer.holds_if_full:
                     packer.hold(offer)
         if not packer.ran_out:
@@ -94,62 +93,60 @@ class _Packer:
         self._open_frames: set[Hashable] = set()
         self._used_by_pool: defaultdict[Hashable, int] = defaultdict(int)
         self._broken_pools: set[Hashable] = set()
-        self._shown: dict[MessageKey | None, Zone] = {}
+        self._shown: dict[MessageKey, Zone] = {}
         self._quotations: dict[MessageKey, list[Block]] = {}
 
-    def take(self, block: Block, offer: Offer) -> None:
-        """Keep a block, keep a smaller version of it, or record why it was dropped."""
-        if block in self.kept:
-            return
-        pool, zone = offer.pool or id(offer), SECTIONS[block.section]
-        if block in self.shrunk:
-            # A block that is offered again after being shrunk may grow into the room that is left.
-            if min(self.left - offer.leave, self._share(offer)) < _WORTH_SHRINKING_TO:
-                return
-            self._release(self.shrunk.pop(block))
-        if self._shown.get(block.quotes, -1) >= zone:
-            self.dropped[block] = ALREADY_SHOWN
-            return
-        if pool in self._broken_pools:
-            self.dropped[block] = "a later turn did not fit"
-            return
-        frame, opened = 0, None
-        if (block.section, block.heading) not in self._open_frames:
-            frame, opened = self._frame_cost(block.section, block.heading, self._open_frames)
-        room, share = self.left - offer.leave - frame, self._share(offer) - frame
-        copies = self._copies(block)
-        if block.tokens > share or (block.tokens > room and block.tokens > room + _tokens(copies)):
-            self.ran_out |= room < share
-            smaller = self._shrink(block, offer, min(room, share), frame)
-            if smaller is None:
-                self.dropped[block] = OVER_ITS_SHARE if share < room else OUTRANKED
-                if offer.unbroken:
-                    self._broken_pools.add(pool)
-                return
-            self.shrunk[block] = smaller
-            block, copies = smaller, self._copies(smaller)
-        for copy in copies:
-            self._release(copy)
-        self.kept[block] = offer
-        self.left -= frame + block.tokens
-        self._used_by_pool[pool] += frame + block.tokens
-        if opened:
-            self._open_frames.update(opened)
-        for key in block.shows:
-            self._shown[key] = zone
-        if block.quotes:
-            self._quotations.setdefault(block.quotes, []).append(block)
+    def take(self, offer: Offer) -> None:
+        """Keep each of an offer's blocks, keep a smaller version of it, or record why it was dropped."""
+        # A large window has thousands of blocks, so one that simply fits costs no call.
+        pool, limit = offer.pool or id(offer), sys.maxsize if offer.limit is None else offer.limit
+        kept, shown, used, quoted = self.kept, self._shown, self._used_by_pool, self._quotations.keys()
+        for block in offer.blocks:
+            if block in kept:
+                continue
+            if block in self.shrunk:
+                # A block that is offered again after being shrunk may grow into the room that is left.
+                if min(self.left - offer.leave, limit - used[pool]) < _WORTH_SHRINKING_TO:
+                    continue
+                self._release(self.shrunk.pop(block))
+            zone = SECTIONS[block.section]
+            if block.quotes and shown.get(block.quotes, -1) >= zone:
+                self.dropped[block] = ALREADY_SHOWN
+                continue
+            if pool in self._broken_pools:
+                self.dropped[block] = "a later turn did not fit"
+                continue
+            frame, opened = 0, None
+            if (block.section, block.heading) not in self._open_frames:
+                frame, opened = self._frame_cost(block.section, block.heading, self._open_frames)
+            room, share = self.left - offer.leave - frame, limit - used[pool] - frame
+            copies = () if quoted.isdisjoint(block.shows) else self._copies(block)
+            if block.tokens > share or (block.tokens > room and block.tokens > room + _tokens(copies)):
+                self.ran_out |= room < share
+                smaller = self._shrink(block, offer, min(room, share), frame)
+                if smaller is None:
+                    self.dropped[block] = OVER_ITS_SHARE if share < room else OUTRANKED
+                    if offer.unbroken:
+                        self._broken_pools.add(pool)
+                    continue
+                self.shrunk[block] = smaller
+                block, copies = smaller, self._copies(smaller)
+            for copy in copies:
+                self._release(copy)
+            kept[block] = offer
+            self.left -= frame + block.tokens
+            used[pool] += frame + block.tokens
+            if opened:
+                self._open_frames.update(opened)
+            for key in block.shows:
+                shown[key] = zone
+            if block.quotes:
+                self._quotations.setdefault(block.quotes, []).append(block)
 
     def hold(self, offer: Offer) -> None:
         """Take out of the budget whatever an offer holds and its pool has not used."""
         if offer.hold:
             self.left -= max(0, min(self.left, offer.hold - self._used_by_pool[offer.pool or id(offer)]))
-
-    def _share(self, offer: Offer) -> int:
-        """What is left of an offer's limit."""
-        return (
-            sys.maxsize if offer.limit is None else offer.limit - self._used_by_pool[offer.pool or id(offer)]
-        )
 
     def _shrink(self, block: Block, offer: Offer, room: int, frame: int) -> Block | None:
         """A version of a block within `room` tokens, if there is one."""
@@ -166,8 +163,6 @@ class _Packer:
 
     def _copies(self, block: Block) -> list[Block]:
         """The kept quotations that `block` makes needless, by showing their messages whole."""
-        if self._quotations.keys().isdisjoint(block.shows):
-            return []
         return [
             copy
             for key in block.shows
@@ -182,5 +177,5 @@ class _Packer:
             self.dropped[block] = ALREADY_SHOWN
 
 
-def _tokens(blocks: list[Block]) -> int:
+def _tokens(blocks: Sequence[Block]) -> int:
     return sum(block.tokens for block in blocks)

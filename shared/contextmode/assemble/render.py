@@ -1,8 +1,11 @@
 """Packed blocks as messages."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter, is_
 from typing import NamedTuple
 
 from contextmode.blocks import SECTIONS, Block, Zone
@@ -24,6 +27,9 @@ _FRONT_ZONES: dict[str, Zone] = {
 _FRONT_ZONES["earlier steps"] = Zone.CONTEXT
 # Joining a tag to the text after it can cost a token more than the two do apart.
 _JOINT = 1
+# Only the signs after a line's last letter or digit can join a line break that follows. There are seldom many.
+_ENDING, _ENDING_CHARS = re.compile(r"[^\W_][\W_]*\Z"), 8
+_SECTION, _HEADING, _ORDER, _TOKENS = map(attrgetter, ("section", "heading", "order", "tokens"))
 
 
 class Rendered(NamedTuple):
@@ -48,6 +54,8 @@ class Layout:
     """False where the host owns the system message, so task text goes in the first user turn."""
     sends_question: bool
     """False where the host adds the question itself."""
+    count_system: Callable[[str], int]
+    """Counts the system message's text, which is long and the same from one prompt to the next."""
 
     def fixed_cost(self) -> int:
         """What every prompt costs before any block."""
@@ -69,30 +77,31 @@ class Layout:
 
     def render(self, blocks: Iterable[Block]) -> Rendered:
         """Write the kept blocks as messages, each section in its zone and under its heading."""
-        sections = _grouped(blocks, lambda block: block.section)
+        sections = _grouped(blocks, _SECTION)
         ordered: list[Block] = []
         lines: dict[Zone, list[str]] = {}
         messages: list[Message] = []
-        tokens, question = REPLY_OVERHEAD, None
+        costs, question = dict.fromkeys(Zone, 0), None
         for section in filter(sections.__contains__, _FRONT_ORDER if self.front else SECTIONS):
-            members = sorted(sections[section], key=lambda block: block.order)
+            members, zone = sorted(sections[section], key=_ORDER), self._zones[section]
             ordered += members
-            if (zone := self._zones[section]) in _TEXT_ZONES:
-                tokens += self._write(section, members, lines.setdefault(zone, []))
+            costs[zone] += sum(map(_TOKENS, members))
+            if zone in _TEXT_ZONES:
+                costs[zone] += self._write(section, members, lines.setdefault(zone, []))
             elif section != "question" or self.sends_question:
                 question = len(messages) if section == "question" else question
-                messages += [message for block in members for message in block.messages]
-        tokens += sum(block.tokens for block in ordered)
-        # Counting the messages again is most of a build's time, so the parts are summed where that is exact.
-        exact = self.tokenizer.additive
+                messages += [*block.messages for block in members]
+        system = lines.pop(Zone.SYSTEM, None) if self.system_role else None
+        plain, added, is_exact = messages.copy(), 0, self.tokenizer.additive
         for zone in filter(lines.__contains__, _TEXT_ZONES):
-            added, joins_cleanly = self._place(zone, lines[zone], messages, question)
-            tokens += added
-            exact &= joins_cleanly
-        if not exact:
-            unsent = () if self.sends_question else sections.get("question", ())
-            tokens = REPLY_OVERHEAD + sum(map(self.tokenizer.count_message, messages))
-            tokens += sum(block.tokens for block in unsent)
+            is_exact &= self._place(zone, lines[zone], messages, question)
+            added += costs[zone] + self._zone_cost(zone) - _JOINT
+        # Counting the text again would be much of a build's time, so the parts are summed where that is exact.
+        tokens = REPLY_OVERHEAD + costs[Zone.TURNS]
+        tokens += added if is_exact else growth(plain, messages, self.tokenizer)
+        if system:
+            messages.insert(0, Message("system", "\n\n".join(system)))
+            tokens += MESSAGE_OVERHEAD + self.count_system(messages[0].text)
         return Rendered(messages, ordered, tokens)
 
     def _write(self, section: str, blocks: list[Block], lines: list[str]) -> int:
@@ -101,7 +110,7 @@ class Layout:
             lines += [block.content for block in blocks]
             return 0
         cost = 0
-        by_heading = _grouped(blocks, lambda block: block.heading)
+        by_heading = _grouped(blocks, _HEADING)
         for heading in dict.fromkeys(["", *by_heading]):
             members = by_heading.get(heading, [])
             lines.append(f"{heading or self.headings[section]}\n")
@@ -114,13 +123,8 @@ class Layout:
                 lines.append(block.content)
         return cost
 
-    def _place(
-        self, zone: Zone, lines: list[str], messages: list[Message], question: int | None
-    ) -> tuple[int, bool]:
-        """Put a zone's text among the messages. Returns the added cost, and whether that sum is exact."""
-        if zone == Zone.SYSTEM and self.system_role:
-            messages.insert(0, Message("system", "\n\n".join(lines)))
-            return MESSAGE_OVERHEAD, len(lines) == 1
+    def _place(self, zone: Zone, lines: list[str], messages: list[Message], question: int | None) -> bool:
+        """Put a zone's text in front of a user's message. Returns whether it costs just the sum of its parts."""
         if zone == Zone.SYSTEM:
             text = instructions("\n\n".join(lines))
         else:
@@ -128,14 +132,13 @@ class Layout:
         if not messages:
             # With no turn to carry it, memory gets its own, so that roles still alternate.
             messages += [Message("user", preface=text), Message("assistant", self.labels["noted"])]
-            return 0, False
+            return False
         position = 0 if zone != Zone.CONTEXT else len(messages) - 1 if question is None else question
         while messages[position].role != "user":
             position -= 1
         carrier = messages[position]
         messages[position] = carrier.prefaced(text)
-        joins_cleanly = zone != Zone.SYSTEM and not carrier.text[:1].isspace() and carrier.text[:1] != "/"
-        return self._zone_cost(zone) - _JOINT, joins_cleanly
+        return zone != Zone.SYSTEM and not carrier.text[:1].isspace() and carrier.text[:1] != "/"
 
     @property
     def _zones(self) -> dict[str, Zone]:
@@ -149,19 +152,26 @@ class Layout:
         return MESSAGE_OVERHEAD if self.system_role else _count(self.tokenizer, instructions("")) + 2 * _JOINT
 
 
+def growth(before: list[Message], after: list[Message], tokenizer: Tokenizer) -> int:
+    """How many more tokens the second list has. Only the messages that the two do not share are counted."""
+    if len(before) == len(after) and all(map(is_, before, after, strict=True)):
+        return 0
+    old, new, count = set(map(id, before)), set(map(id, after)), tokenizer.count_message
+    added = sum([count(message) for message in after if id(message) not in old])
+    return added - sum([count(message) for message in before if id(message) not in new])
+
+
 def _grouped(blocks: Iterable[Block], key: Callable[[Block], str]) -> dict[str, list[Block]]:
     groups: dict[str, list[Block]] = {}
-    for block in blocks:
-        groups.setdefault(key(block), []).append(block)
+    for name, run in groupby(blocks, key):
+        groups.setdefault(name, []).extend(run)
     return groups
 
 
 def _blank_line_cost(tokenizer: Tokenizer, line: str) -> int:
     """What a blank line after `line` adds: mostly nothing, as a second line break joins the token of the first."""
-    # Only the signs after the last letter or digit can join it.
-    ending = line[-3:]
-    if any(map(str.isalnum, ending)):
-        return _count(tokenizer, f"{ending}\n") - _count(tokenizer, ending)
+    if ending := _ENDING.search(line[-_ENDING_CHARS:]):
+        return _count(tokenizer, f"{ending[0]}\n") - _count(tokenizer, ending[0])
     return tokenizer.count(f"{line}\n") - tokenizer.count(line)
 
 

@@ -27,6 +27,8 @@ _USE_PER_MEASURING = 60
 _GROWTH_BEFORE_MEASURING = 0.25
 """It is also measured once this share of its size has been added, since copying a long text takes no time."""
 
+_SAMPLED = 500
+"""A list of numbers or of passages' terms is sized from about this many of its items."""
 _FOLLOWED = ("builtins", "collections", "functools", "contextmode.")
 """The modules whose objects can hold something for a view."""
 _SHARED = tuple(
@@ -89,7 +91,8 @@ def _reachable_bytes(waiting: list[object]) -> int:
         if type(item) is FunctionType:
             waiting += item.__closure__ or ()  # Not its module's globals.
         elif type(item) is list and item and isinstance(item[0], int | float | bytes):
-            total += sum(map(sys.getsizeof, item))  # An index has such lists, as long as the session.
+            sample = item[:: 1 + len(item) // _SAMPLED]  # An index has such lists, as long as the session.
+            total += sum(map(sys.getsizeof, sample)) * len(item) // len(sample)
         elif _is_owned(cast(type, type(item))):
             waiting += gc.get_referents(item)
     return total
@@ -99,6 +102,5 @@ def _reachable_bytes(waiting: list[object]) -> int:
 def _is_owned(kind: type) -> bool:
     if issubclass(kind, type | ModuleType) or kind.__module__.startswith(_SHARED):
         return False
-    return kind.__module__.startswith(_FOLLOWED) or issubclass(
-        kind, BaseModel
-    )  # As frameworks' messages are.
+    # Frameworks' messages are pydantic models.
+    return kind.__module__.startswith(_FOLLOWED) or issubclass(kind, BaseModel)

@@ -40,7 +40,7 @@ def compose(
         cost, frames = (0, ()) if is_open else layout.frame_cost(block.section, block.heading, opened)
         opened.update(frames)
         insisted += block.tokens + cost
-    request.free = max(0, budget - insisted)
+    request.free, request.claimed = max(0, budget - insisted), 0
 
     for name, builder in registry.builders.items():
         # Turning isolation off opens every scene, which is still this mode's work.
@@ -61,7 +61,6 @@ def compose(
             packing = pack(offers, budget, layout.frame_cost)
         except NoRoom:
             if budget < planned:  # What is required was cut to the plan's room, so plan again with less.
-                request.claimed = 0
                 return compose(registry, switches, layout, request, outside, finish, spare + planned - budget)
             raise _too_small(request, insisted, outside) from None
         rendered = finish(layout.render(packing.kept), ceiling)

@@ -51,5 +51,9 @@ def offer_task(request: BuildRequest) -> Iterator[Offer]:
 
 def system_block(request: BuildRequest, text: str, section: str, source: str) -> Block:
     """A part of the system message. It is the application's own text, so it is not quoted."""
-    tokens = request.history.cached(_TokenCount(text), lambda: request.tokenizer.count(text))
-    return Block("task", text, "constraint", None, None, tokens, source, section)
+    return Block("task", text, "constraint", None, None, count_system(request, text), source, section)
+
+
+def count_system(request: BuildRequest, text: str) -> int:
+    """The tokens of the system message or a part of it, which are counted once."""
+    return request.history.cached(_TokenCount(text), lambda: request.tokenizer.count(text))

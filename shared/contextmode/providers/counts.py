@@ -10,6 +10,7 @@ import math
 import string
 from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -124,10 +125,8 @@ class Correction:
 
 def _receipts(latest_first: Iterable[Message]) -> list[Receipt]:
     """The latest receipts of the latest model, or none if it counts as we do."""
-    found = (
-        m.receipt for m in islice(latest_first, _MESSAGES_SEARCHED) if m.receipt and _is_plausible(m.receipt)
-    )
-    receipts = list(islice(found, _RECEIPTS))
+    found = filter(None, map(attrgetter("receipt"), islice(latest_first, _MESSAGES_SEARCHED)))
+    receipts = list(islice(filter(_is_plausible, found), _RECEIPTS))
     if not receipts:
         return []
     model = receipts[0].model

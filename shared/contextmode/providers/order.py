@@ -7,6 +7,9 @@ from itertools import count
 from contextmode.messages import Message
 from contextmode.parts import answers, is_text_part, kind_of, readable, unwrapped
 
+_ASKING = {"user", "tool"}
+"""The roles whose messages wait for a reply."""
+
 
 def with_whole_units(messages: Sequence[Message]) -> list[Message]:
     """Return the messages, each with all of its provider's blocks or with none.
@@ -50,14 +53,12 @@ def with_replies_between(
         may_stand: Whether a user's message may be followed by another as it is.
         question_follows: Whether the host adds a user's message at the end.
     """
-    result = []
-    roles = [*(message.role for message in messages[1:]), "user" if question_follows else None]
-    for message, next_role in zip(messages, roles, strict=False):
-        result.append(message)
-        if next_role == "user" and (
-            message.role == "tool" or (message.role == "user" and not may_stand(message))
-        ):
-            result.append(Message("assistant", no_reply))
+    roles = [message.role for message in messages] + ["user"] * question_follows
+    gaps = [place for place in range(1, len(roles)) if roles[place] == "user" and roles[place - 1] in _ASKING]
+    result = list(messages)
+    for place in reversed(gaps):
+        if roles[place - 1] == "tool" or not may_stand(messages[place - 1]):
+            result.insert(place, Message("assistant", no_reply))
     return result
 
 

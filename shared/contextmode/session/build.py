@@ -18,6 +18,7 @@ from contextmode.messages import Message, as_time
 from contextmode.modes.compose import compose
 from contextmode.modes.quotations import day_name
 from contextmode.modes.request import BuildRequest, Document
+from contextmode.modes.task import count_system
 from contextmode.providers.models import Model
 from contextmode.runtime import Scope
 from contextmode.session.consulting import Consultation
@@ -234,8 +235,15 @@ def _layout(request: BuildRequest, host: Host) -> Layout:
         began and day_name(request, began) != day_name(request, request.now)
     ) or request.policy.recall_scope == "user":
         headings = {**headings, "recalled": labels["today"].format(day=day_name(request, request.now))}
-    is_front = request.policy.layout == "front"
-    return Layout(request.tokenizer, labels, headings, is_front, not host.owns_system, not host.adds_question)
+    return Layout(
+        request.tokenizer,
+        labels,
+        headings,
+        front=request.policy.layout == "front",
+        system_role=not host.owns_system,
+        sends_question=not host.adds_question,
+        count_system=partial(count_system, request),
+    )
 
 
 def _notes(scope: Scope, view: SessionView) -> list[str]:

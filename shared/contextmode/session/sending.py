@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 from contextmode.assemble.pack import Packing
-from contextmode.assemble.render import Rendered
+from contextmode.assemble.render import Rendered, growth
 from contextmode.errors import BudgetError, InputError
 from contextmode.messages import Message, check_nesting, to_json
 from contextmode.modes.request import BuildRequest
@@ -28,6 +28,7 @@ Compose = Callable[[BuildRequest, int, Finish], tuple[Rendered, Packing]]
 
 _RECENT_MESSAGES = 400
 """How far back to look for what a prompt's own messages may hold: found tools, and unanswered questions."""
+_MESSAGE, _PARTS, _REASONING = map(attrgetter, ("message", "parts", "reasoning"))
 
 
 class Sending:
@@ -40,7 +41,7 @@ class Sending:
         tokenizer = request.tokenizer
         self._tools = tools or ()
         self._thought = [entry.message for entry in request.turn if entry.message.signed]
-        schemas = _schemas(self._tools, lambda: self._recent)
+        schemas = _schemas(self._tools, lambda: self._recent) if self._tools else ""
         self.tool_tokens = _count(tokenizer, schemas) if schemas else 0
         self.host_tokens = sum(tokenizer.count(text) + MESSAGE_OVERHEAD for text in host.added if text)
         self._frame = schemas + "\n".join(host.added)
@@ -51,12 +52,12 @@ class Sending:
     def compose(self, compose: Compose, reserve: int) -> tuple[Rendered, Packing, Sent]:
         """Compose the prompt, and again with less room for as long as the provider may find it too long."""
         request, fixed = self._request, self.tool_tokens + self.host_tokens
-        latest_first = (entry.message for entry in reversed(request.history.entries))
+        latest_first = map(_MESSAGE, reversed(request.history.entries))
         correction = Correction(latest_first, request.policy.max_tokens)
 
         def attempt(unused: int) -> tuple[Rendered, Packing, Sent]:
             # Room that the caller reserved for unseen text is the same room that the correction finds.
-            rendered, packing = compose(replace(request), fixed + max(reserve, unused), self._finish)
+            rendered, packing = compose(request, fixed + max(reserve, unused), self._finish)
             messages = [*rendered.messages, *(_question_of(rendered) if self._host.adds_question else ())]
             sent = Sent(
                 messages,
@@ -95,7 +96,7 @@ class Sending:
     def _finish(self, rendered: Rendered, ceiling: int) -> Rendered:
         request, labels = self._request, self._request.labels
         messages = rendered.messages
-        if any(message.parts for message in messages):
+        if any(map(_PARTS, messages)):
             messages = order.with_whole_units(messages)
         if self._model.cache == "anthropic":
             messages = order.with_unique_call_ids(messages)
@@ -105,7 +106,7 @@ class Sending:
         )
         if self._host.system_updates:
             messages = order.with_system_updates(messages, self._host.system_updates)
-        if not (self._thought or any(message.reasoning for message in messages)):
+        if not (self._thought or any(map(_REASONING, messages))):
             return self._recounted(rendered, messages)
         # Spare reasoning goes all at once and for good, so that the prefix changes only once for it.
         if self._is_whole(rendered):
@@ -146,11 +147,8 @@ class Sending:
 
     def _recounted(self, rendered: Rendered, messages: list[Message]) -> Rendered:
         """The prompt with these messages, counting only those that differ."""
-        before, after = set(map(id, rendered.messages)), set(map(id, messages))
-        count = self._request.tokenizer.count_message
-        added = sum(count(message) for message in messages if id(message) not in before)
-        removed = sum(count(message) for message in rendered.messages if id(message) not in after)
-        return rendered._replace(messages=messages, tokens=rendered.tokens + added - removed)
+        added = growth(rendered.messages, messages, self._request.tokenizer)
+        return Rendered(messages, rendered.blocks, rendered.tokens + added)
 
     def _may_stand(self, message: Message) -> bool:
         """Two user turns in a row stay as they are only if the conversation has them so, and the model can."""

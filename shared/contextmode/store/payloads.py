@@ -43,7 +43,12 @@ class Payload:
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
-        return cls(**data)
+        """The payload whose stored fields are `data`, which it keeps. The class's defaults serve for the rest."""
+        payload = cls.__new__(
+            cls
+        )  # Matching keywords that came from JSON would be much of a session's loading.
+        payload.__dict__ = data
+        return payload
 
     @classmethod
     def validate(cls, data: dict[str, Any]) -> Self:
@@ -52,7 +57,13 @@ class Payload:
         return payload
 
     def to_data(self) -> dict[str, Any]:
-        return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
+        defaults = _defaults(self.event_kind)
+        return {name: value for name, default in defaults if (value := getattr(self, name)) != default}
+
+
+@cache
+def _defaults(kind: str) -> list[tuple[str, object]]:
+    return [(each.name, each.default) for each in fields(PAYLOADS[kind])]
 
 
 @cache

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from dataclasses import fields, replace
+from dataclasses import fields
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -56,24 +56,24 @@ def record_terms(record: Record) -> bytes:
 def encode_message(message: Message, like: MessageData | None = None) -> MessageData:
     """The payload for a message. `like` gives the fields that say how it came, such as `resent`."""
     assert message.role != "system", "System text is stored by `SetSystem`."
-    return replace(
-        like or MessageData(message.role, ""),
-        role=message.role,
-        text=message.text,
-        name=message.name or None,
-        id=message.id or None,
-        at=message.at.isoformat() if message.at else None,
-        priority=message.priority,
-        tool_calls=message.tool_calls or (),
-        tool_call_id=message.tool_call_id or None,
-        parts=message.parts or (),
-        reasoning=message.reasoning or "",
-        signed=message.signed,
-        receipt=message.receipt,
-        extras=message.extras,
-        user_id=message.user_id,
-        framework=message.native.framework if message.native else None,
-    )
+    own = {
+        "role": message.role,
+        "text": message.text,
+        "name": message.name or None,
+        "id": message.id or None,
+        "at": message.at.isoformat() if message.at else None,
+        "priority": message.priority,
+        "tool_calls": message.tool_calls or (),
+        "tool_call_id": message.tool_call_id or None,
+        "parts": message.parts or (),
+        "reasoning": message.reasoning or "",
+        "signed": message.signed,
+        "receipt": message.receipt,
+        "extras": message.extras,
+        "user_id": message.user_id,
+        "framework": message.native.framework if message.native else None,
+    }
+    return MessageData.from_data(vars(like) | own if like else own)
 
 
 def decode_message(data: MessageData, native: str | None) -> Message:
@@ -82,22 +82,23 @@ def decode_message(data: MessageData, native: str | None) -> Message:
     signed, receipt = data.signed, Receipt(*data.receipt) if data.receipt else None
     if data.reasoning and not signed and native and _SIGNED_IN_FORMAT_1.search(native):
         signed, receipt = True, Receipt(request=UNSEEN_REQUEST)
+    # By position, which takes half the time of keywords, for every message of a session that is loaded.
     return Message(
-        role=role,
-        text=data.text,
-        name=data.name,
-        id=data.id,
-        at=datetime.fromisoformat(data.at) if data.at else None,
-        priority=data.priority,
-        tool_calls=tuple(map(ToolCall._make, data.tool_calls)),
-        tool_call_id=data.tool_call_id,
-        parts=tuple(data.parts),
-        reasoning=data.reasoning,
-        signed=signed,
-        receipt=receipt,
-        extras=data.extras,
-        user_id=data.user_id,
-        native=Native(data.framework, partial(json.loads, native)) if native and data.framework else None,
+        role,
+        data.text,
+        data.name,
+        data.id,
+        datetime.fromisoformat(data.at) if data.at else None,
+        data.priority,
+        tuple(map(ToolCall._make, data.tool_calls)) if data.tool_calls else (),
+        data.tool_call_id,
+        tuple(data.parts),
+        data.reasoning,
+        Native(data.framework, partial(json.loads, native)) if native and data.framework else None,
+        signed,
+        receipt,
+        data.extras,
+        data.user_id,
     )
 
 

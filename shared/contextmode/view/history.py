@@ -213,15 +213,13 @@ class SceneHistory:
             message = entry.message
             # What the llm adds later is left out, or workers that indexed at different times would differ.
             stated = [fact.record for fact in entry.facts if fact.record.origin == "rule"]
+            lasting = max([record.weight for record in stated]) if stated else 0
+            is_personal = message.role == "user" and any(record.kind in _PERSONAL for record in stated)
+            time = message.at.timestamp() if message.at else math.nan
+            is_first = previous is None or starts_sitting(previous, entry)
+            tokens = entry.line_tokens or entry.tokens
             yield Indexed(
-                passages=entry.passages,
-                tokens=entry.line_tokens or entry.tokens,
-                role=message.role,
-                name=message.name,
-                time=message.at.timestamp() if message.at else math.nan,
-                starts_sitting=previous is None or starts_sitting(previous, entry),
-                lasting=max([record.weight for record in stated], default=0),
-                is_personal=message.role == "user" and any(record.kind in _PERSONAL for record in stated),
+                entry.passages, tokens, message.role, message.name, time, is_first, lasting, is_personal
             )
             previous = entry
 

@@ -46,6 +46,8 @@ class SessionView(Timeline):
 
     def _apply(self, session_id: str, event: Event, data: payloads.Payload) -> None:
         match data:
+            case payloads.RecordData():  # By far the most of them, so first.
+                super()._apply(session_id, event, data)
             case payloads.SetTask():
                 self.tasks[data.scene] = data
             case payloads.SetSystem():

@@ -91,7 +91,10 @@ class Timeline:
             for session_id, event, data in zip(ids, batch, json.loads(text), strict=True):
                 if event.time is not None and event.time < self.oldest:
                     self.oldest = event.time
-                self._apply(session_id, event, PAYLOADS[event.kind].from_data(data))
+                if event.kind == MessageData.event_kind:
+                    self._apply_message(session_id, event, MessageData.from_data(data))
+                else:
+                    self._apply(session_id, event, PAYLOADS[event.kind].from_data(data))
         if self._reordered:
             self._rebuild()
 
@@ -111,8 +114,6 @@ class Timeline:
 
     def _apply(self, session_id: str, event: Event, data: Payload) -> None:
         match data:
-            case MessageData():
-                self._apply_message(session_id, event, data)
             case RecordData():
                 key = (session_id, event.seq)
                 record = decode_record(data, session_id, event.scene, event.seq)
@@ -143,17 +144,16 @@ class Timeline:
                 self.outdated.add(session_id)
         # The history's copy of the name, or each message would keep its own row's.
         scene = self.history(str(event.scene)).scene
-        entry = Entry(
-            key, message, scene, tokens, line_tokens, passages, data.resent, event.time, learn=data.learn
-        )
-        entry.follows = data.follows
-        self.size += len(event.native or "")
-        if data.amends is None:
-            self.items[key] = entry
-            self._place_entry(entry)
-        else:
+        entry = Entry(key, message, scene, tokens, line_tokens, passages, data.resent, event.time)
+        entry.learn, entry.follows = data.learn, data.follows
+        if event.native:
+            self.size += len(event.native)
+        if data.amends is not None:
             self._amend(self.entry((session_id, data.amends)), entry)
-        for checksum in data.was if data.amends is None else ():
+            return
+        self.items[key] = entry
+        self._place_entry(entry)
+        for checksum in data.was:
             self.rewritten.setdefault(checksum, []).append(entry)
 
     def _amend(self, entry: Entry | None, newer: Entry) -> None:
