@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from contextmode import dumps
 from contextmode.aio import to_async
 from contextmode.assemble.prompt import Prompt
 from contextmode.background import Background
@@ -30,6 +29,7 @@ from contextmode.text.redact import Detector
 from contextmode.text.tokens import TokenizerLike, load_tokenizer
 from contextmode.write.batch import Batch
 from contextmode.write.erasing import without_guest
+lazy from contextmode import dumps
 
 _CLOSING_SECONDS = 2
 """How long `close` waits for background work."""

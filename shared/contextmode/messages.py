@@ -1,7 +1,7 @@
 """A message in no framework's form, and its way in from and out to OpenAI-style dicts."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
@@ -23,6 +23,8 @@ MAX_TEXT_CHARS = 10_000_000
 MAX_STORED_CHARS = 64_000_000
 """The limit on one message as JSON, attachments and native payload included."""
 MAX_NESTING = 100
+CONTAINERS = (dict, list, tuple)
+"""What data nests in. Written out as a union, it would be built anew for every value that is tested."""
 
 _PRIORITIES = get_args(Priority)
 _ROLES: dict[str, Role] = {
@@ -256,14 +258,16 @@ def _time_reader() -> TypeAdapter[datetime]:
 
 def check_nesting(value: object) -> None:
     """Refuse data nested deeper than `MAX_NESTING`, which includes data that contains itself."""
-    level = [value]
+    level: Collection[Any] = [value] if isinstance(value, CONTAINERS) else ()
     for _ in range(MAX_NESTING + 1):
-        containers = {id(item): item for item in level if isinstance(item, dict | list | tuple)}.values()
-        if not containers:
+        if not level:
             return
-        level = [
-            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
-        ]
+        level = {
+            id(child): child
+            for item in level
+            for child in (item.values() if isinstance(item, dict) else item)
+            if isinstance(child, CONTAINERS)
+        }.values()
     raise InputError(f"The data is nested more than {MAX_NESTING} levels deep.")
 
 

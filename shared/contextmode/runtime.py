@@ -15,7 +15,6 @@ from contextmode.board import Board
 from contextmode.cache.views import ViewCache
 from contextmode.errors import InputError, ScopeError
 from contextmode.helpers.embeddings import Semantics
-from contextmode.helpers.llm import Helper
 from contextmode.helpers.models import LLM
 from contextmode.messages import MAX_TEXT_CHARS, Message
 from contextmode.metrics import Meter
@@ -32,6 +31,7 @@ from contextmode.text.redact import Detector, Redactor
 from contextmode.text.tokens import Tokenizer
 from contextmode.view.session_view import SessionView
 from contextmode.write.batch import Batch, check_size
+lazy from contextmode.helpers.llm import Helper
 
 
 @dataclass(eq=False)
@@ -92,12 +92,12 @@ class Scope:
 
     def resumed(self, token: str | None) -> Scope:
         """The scope for a turn whose `began` was `token`, on any worker. Another store's token has no effect."""
-        return replace(self, began=token)
+        return Scope(self.runtime, self.address, self.scene, self.policy, token, self.claimed)
 
     def was_erased(self) -> bool:
         """Whether an erasure has reached this turn since it began."""
         with self.runtime.database.read() as connection:
-            return self.runtime.database.fences.erased_since(connection, self.began, self.address, self.scene)
+            return self._was_erased(connection)
 
     def stored(self) -> StoredSession:
         """The session's row, or the one that it would get. Raises `ScopeError` if it is someone else's."""
@@ -137,8 +137,15 @@ class Scope:
             self._through_claim(attempt)
 
     def _check_fence(self, connection: Connection) -> None:
-        if self.runtime.database.fences.erased_since(connection, self.began, self.address, self.scene):
+        if self._was_erased(connection):
             raise ErasedSince
+
+    def _was_erased(self, connection: Connection) -> bool:
+        fences = self.runtime.database.fences
+        # In most turns nothing at all is erased, which is quicker to find out than whose it was.
+        if self.began is None or fences.token(connection) == self.began:
+            return False
+        return fences.erased_since(connection, self.began, self.address, self.scene)
 
     def _through_claim[T](self, action: Callable[[], T]) -> T:
         """Run `action`, and again under the new owner if the session has been claimed since this turn began."""

@@ -171,8 +171,15 @@ def _grouped(blocks: Iterable[Block], key: Callable[[Block], str]) -> dict[str, 
 def _blank_line_cost(tokenizer: Tokenizer, line: str) -> int:
     """What a blank line after `line` adds: mostly nothing, as a second line break joins the token of the first."""
     if ending := _ENDING.search(line[-_ENDING_CHARS:]):
-        return _count(tokenizer, f"{ending[0]}\n") - _count(tokenizer, ending[0])
-    return tokenizer.count(f"{line}\n") - tokenizer.count(line)
+        return _cached_break_cost(tokenizer, ending[0])
+    return _break_cost(tokenizer, line)
+
+
+def _break_cost(tokenizer: Tokenizer, text: str) -> int:
+    return tokenizer.count(f"{text}\n") - tokenizer.count(text)
+
+
+_cached_break_cost = lru_cache(maxsize=4096)(_break_cost)
 
 
 @lru_cache(maxsize=64)

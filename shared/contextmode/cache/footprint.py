@@ -53,6 +53,7 @@ class Footprint:
     use_seconds: float = 0
     """How long it has been in use since."""
     measuring_seconds: float = 0
+    is_in_use: bool = False
 
     @property
     def bytes(self) -> int:
@@ -90,7 +91,7 @@ def _reachable_bytes(waiting: list[object]) -> int:
         total += sys.getsizeof(item)
         if type(item) is FunctionType:
             waiting += item.__closure__ or ()  # Not its module's globals.
-        elif type(item) is list and item and isinstance(item[0], int | float | bytes):
+        elif type(item) is list and item and type(item[0]) in (int, float, bytes):
             sample = item[:: 1 + len(item) // _SAMPLED]  # An index has such lists, as long as the session.
             total += sum(map(sys.getsizeof, sample)) * len(item) // len(sample)
         elif _is_owned(cast(type, type(item))):

@@ -133,6 +133,9 @@ class ViewCache:
         """Hold a view's lock, and afterwards account for what it has gained."""
         asked, cached = time.monotonic(), self._cached(owner, name, kind)
         with (view := cast(View, cached.view)).lock:
+            if cached.is_in_use:  # By this thread, which will account for this use too.
+                yield view
+                return
             began, replayed, size = time.monotonic(), view.size, cached.bytes
             # Calls that queued here while the database was stuck must not each wait for it in turn.
             if view.failed_at > asked and began - asked > self.database.timeout:
@@ -140,11 +143,13 @@ class ViewCache:
                     f"Cannot use the store at {self.database.name}: this call timed out behind one that failed."
                 )
             try:
+                cached.is_in_use = True
                 yield view
             except StoreError:
                 view.failed_at = time.monotonic()
                 raise
             finally:
+                cached.is_in_use = False
                 cached.use_seconds += time.monotonic() - began
                 cached.new_bytes += max(0, view.size - replayed)
                 if cached.is_due():

@@ -39,6 +39,7 @@ class Contents(NamedTuple):
 # For each kind: the tokens that a provider is first guessed to add for one of them, and the doubt in that.
 _GUESS = np.array(Contents(0, 0.05, 0, 0, 0, 0.5, 0.1, 0.2, 0.05))
 _DOUBT = np.array(Contents(200, 0.1, 2, 15, 400, 0.25, 0.2, 0.5, 0.12))
+_PRIOR_PRECISION, _PRIOR_PULL = np.diag(_DOUBT**-2), _GUESS / _DOUBT**2
 _NOISE_SHARE, _NOISE_TOKENS = 0.012, 4
 """How far a request's count strays from any such sum: a share of its size, and a few tokens."""
 _CAUTION = 2.5
@@ -59,11 +60,11 @@ _BYTE_CLASSES = [list(each.encode()) for each in (string.digits, string.punctuat
 def contents_of(messages: Sequence[Message], frame: str, tokens: int) -> Contents:
     """Return the contents of a request of `tokens` by our count, with `frame` beside its messages."""
     calls = [call for message in messages for call in message.tool_calls]
-    texts = [frame, *(m.preface + m.text for m in messages), *(call.arguments for call in calls)]
+    texts = [frame, *[m.preface + m.text for m in messages], *(call.arguments for call in calls)]
     data = np.frombuffer("".join(texts).encode(errors="replace"), np.uint8)
     seen = np.bincount(data, minlength=256)
     digits, punctuation, line_breaks = (int(seen[members].sum()) for members in _BYTE_CLASSES)
-    attachments = sum(is_media(part) for message in messages for part in message.parts)
+    attachments = sum([is_media(part) for m in messages if m.parts for part in m.parts])
     return Contents(
         1,
         tokens,
@@ -89,8 +90,8 @@ class Correction:
         contents = np.array([receipt.contents for receipt in self._receipts], float)
         excess = np.array([receipt.input_tokens for receipt in self._receipts]) - contents[:, 1]
         weighted = contents.T / (_NOISE_SHARE * contents[:, 1] + _NOISE_TOKENS) ** 2
-        self._covariance = np.linalg.inv(weighted @ contents + np.diag(_DOUBT**-2))
-        self._rates = self._covariance @ (weighted @ excess + _GUESS / _DOUBT**2)
+        self._covariance = np.linalg.inv(weighted @ contents + _PRIOR_PRECISION)
+        self._rates = self._covariance @ (weighted @ excess + _PRIOR_PULL)
         # Text that a host adds unseen can vary far more than a tokenizer does.
         self._stray = float(np.mean((excess - contents @ self._rates) ** 2))
         # It starts where it was, so that the window does not move for a change in the mix of content.

@@ -35,9 +35,12 @@ def to_anthropic(messages: Sequence[Message], points: Sequence[int], tools: Sequ
 
 
 def _anthropic_turn(message: Message) -> dict[str, Any]:
-    content = message.to_openai()["content"]
-    parts = content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
-    blocks = [_anthropic_block(part) for part in parts if not is_text_part(part) or part["text"].strip()]
+    if message.parts:
+        parts = message.to_openai()["content"]
+        blocks = [_anthropic_block(part) for part in parts if not is_text_part(part) or part["text"].strip()]
+    else:
+        text = message.preface + message.text
+        blocks = [{"type": "text", "text": text}] if text.strip() else []
     if message.role == "tool":
         result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": blocks}
         return {"role": "user", "content": [result]}

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from contextmode.messages import Message
 from contextmode.parts import kind_of
-from contextmode.providers.counts import contents_of
+from contextmode.providers.counts import Contents, contents_of
 from contextmode.providers.models import Model
 from contextmode.providers.reasoning import Digest
 from contextmode.usage import UNSEEN_REQUEST, Receipt
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Sent:
     """What a reply needs to know of the request that it answers."""
 
@@ -35,6 +36,10 @@ class Sent:
     def digest(self) -> str:
         return str(Digest(self.frame).after(self.messages))
 
+    @cached_property
+    def contents(self) -> Contents:
+        return contents_of(self.messages, self.frame, self.tokens)
+
     def after(self, earlier: Sent) -> Sent:
         """Return this request, knowing which was built before it."""
         if earlier.position != self.position:
@@ -55,7 +60,7 @@ def receipt_for(reply: Message, sent: Sent | None, *, is_imported: bool) -> Rece
         receipt = receipt._replace(request=sent.digest if sent and sent.is_certain else UNSEEN_REQUEST)
     # A provider that ran tools of its own reports the sum of several requests.
     if sent and receipt.input_tokens and all(kind_of(part) != "server" for part in reply.parts):
-        contents = tuple(map(int, contents_of(sent.messages, sent.frame, sent.tokens)))
+        contents = tuple(map(int, sent.contents))
         receipt = receipt._replace(
             model=receipt.model or sent.model.name, contents=contents, correction=sent.correction
         )

@@ -7,7 +7,6 @@ from typing import Any, Unpack, cast
 
 from pydantic import BaseModel
 
-from contextmode import dumps
 from contextmode.aio import once, to_async
 from contextmode.assemble.prompt import Prompt
 from contextmode.board import Board
@@ -27,6 +26,7 @@ from contextmode.store.address import as_name
 from contextmode.store.payloads import Pin, SetModes, SetTask, Unpin
 from contextmode.transcripts import Source, has_tool_blocks, needs_reading, read_transcript
 from contextmode.write.batch import Batch
+lazy from contextmode import dumps
 lazy from contextmode.display.html import tables_fragment
 
 Content = str | list[Any] | None

@@ -14,7 +14,7 @@ from contextmode.messages import Message, check_nesting, to_json
 from contextmode.modes.request import BuildRequest
 from contextmode.modes.task import task_texts
 from contextmode.providers import order
-from contextmode.providers.counts import Correction, contents_of
+from contextmode.providers.counts import Correction
 from contextmode.providers.models import Model, resumes_without_thinking, takes_two_user_turns
 from contextmode.providers.reasoning import with_reasoning_left_out, with_valid_thinking
 from contextmode.providers.receipts import Sent
@@ -77,9 +77,7 @@ class Sending:
             if not correction.tokens:
                 raise
             result = attempt(0)  # An estimate is no reason to fail a turn.
-        while correction.is_needed and correction.raise_for(
-            contents_of(result[2].messages, self._frame, result[2].tokens)
-        ):
+        while correction.is_needed and correction.raise_for(result[2].contents):
             try:
                 result = attempt(correction.tokens)
             except BudgetError:

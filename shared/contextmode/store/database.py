@@ -12,9 +12,9 @@ from contextmode.errors import StoreError
 from contextmode.store import migrations, scrubbing, settings
 from contextmode.store.connection import Backend, Connection, fail
 from contextmode.store.fences import Fences
-from contextmode.store.postgres import Postgres
 from contextmode.store.schema import FORMAT, meta
 from contextmode.store.sqlite import SQLite
+lazy from contextmode.store.postgres import Postgres
 
 StoreLike = str | os.PathLike[str] | URL | Engine | None
 

@@ -25,8 +25,9 @@ _MOST_PLACES = 200
 _LEFT_BY_AN_END = 0.8
 # Where an endless sentence may be cut: after a space or comma, or between two Chinese characters.
 _BREAK = rf"(?:\Z|(?<=[\s，、])|(?<=,)(?!\d)|(?<=[{UNSPACED}])(?=[{UNSPACED}])(?![零一二两三四五六七八九十百千万亿]))"
-_CLAUSE = re.compile(rf".{{1,200}}{_BREAK}|.{{1,{_LONG_SENTENCE}}}", re.DOTALL)
-_PHRASE = re.compile(rf".{{1,16}}{_BREAK}|.+?{_BREAK}", re.DOTALL)
+# These two are seldom needed and slow to compile, so that is left to their first use.
+_CLAUSE = rf"(?s).{{1,200}}{_BREAK}|.{{1,{_LONG_SENTENCE}}}"
+_PHRASE = rf"(?s).{{1,16}}{_BREAK}|.+?{_BREAK}"
 _NOTABLE = re.compile(r"[A-Za-z][-_#]?\d{2}|\d{5}|(?i:error|exception|failed|denied)|错误|失败")
 _EXCEPTION = re.compile(
     r"\W{0,4}(?:" + "|".join(WORDS["en"]["exceptions"] + WORDS["zh"]["exceptions"]) + ")", re.IGNORECASE
@@ -55,7 +56,7 @@ class Excerpts:
             if self.units and _EXCEPTION.match(sentence) and len(self.units[-1]) < 2 * _LONG_SENTENCE:
                 self.units[-1] += sentence  # A clause without its exception says the opposite.
             else:
-                self.units += _CLAUSE.findall(sentence) if len(sentence) > _LONG_SENTENCE else [sentence]
+                self.units += re.findall(_CLAUSE, sentence) if len(sentence) > _LONG_SENTENCE else [sentence]
 
     def ends(self, limit: int, weights: Mapping[int, float] = frozendict(), *, notable: bool = False) -> str:
         """The start and the end, where a long message says what it wants, and the best of what lies between.
@@ -215,7 +216,7 @@ class Excerpts:
 
     def _opening_words(self, limit: int) -> str:
         """The last resort, when not even one sentence fits."""
-        phrases = _PHRASE.findall(self.units[0]) if self.units else []
+        phrases = re.findall(_PHRASE, self.units[0]) if self.units else []
         while phrases and self._count("".join(phrases) + GAP) > limit:
             phrases.pop()
         return ("".join(phrases) + GAP).rstrip() if phrases else ""

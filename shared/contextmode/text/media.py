@@ -5,7 +5,7 @@ import io
 import math
 from collections.abc import Callable, Mapping
 
-import imagesize
+lazy import imagesize
 lazy from pypdf import PdfReader
 
 from contextmode.messages import to_json

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from contextmode.errors import InputError
-from contextmode.messages import check_nesting
+from contextmode.messages import CONTAINERS, check_nesting
 from contextmode.text.step_words import IDENTIFYING_KEY
 
 IDENTIFIER = re.compile(r"(?=[^\s:]*\d)[\w@#./+-]{4,80}")
@@ -86,7 +86,7 @@ def outline(value: Any) -> str:
     if len(rows) > 1 and all(isinstance(row, dict) and list(row) == list(rows[0]) for row in rows):
         lines = (" + ".join("|".join(map(_nested, row.values())) for row in group) for group in groups)
         return f"({'|'.join(rows[0])})\n" + "\n".join(lines)
-    return ("\n" if any(isinstance(item, dict | list) for item in value) else " ").join(map(_nested, value))
+    return ("\n" if any(isinstance(item, CONTAINERS) for item in value) else " ").join(map(_nested, value))
 
 
 def identifying(value: Any, describing: int | None) -> Any:
@@ -115,7 +115,7 @@ def identifying(value: Any, describing: int | None) -> Any:
 def identifiers(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Every identifier in the data, with the name of its field. An object's own come before those within it."""
     if isinstance(value, dict):
-        for name, item in sorted(value.items(), key=lambda field: isinstance(field[1], dict | list)):
+        for name, item in sorted(value.items(), key=lambda field: isinstance(field[1], CONTAINERS)):
             if _is_identifying_name(name):
                 yield key, name
             yield from identifiers(item, name)

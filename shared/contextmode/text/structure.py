@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from contextmode.messages import CONTAINERS
 from contextmode.text import logs
 from contextmode.text.outlines import LONGEST_LABEL, Omission, identifiers, identifying, listing, outline
 from contextmode.text.terms import term_ids
@@ -86,7 +87,7 @@ def _has_table(value: Any) -> bool:
         return (len(value) > 2 * _SHORT_LIST and bool(_unusual(value))) or any(map(_has_table, value))
     if not isinstance(value, dict):
         return False
-    is_record = sum(not isinstance(item, dict | list) for item in value.values()) >= _RECORD_FIELDS
+    is_record = sum(not isinstance(item, CONTAINERS) for item in value.values()) >= _RECORD_FIELDS
     return any(
         (is_record and isinstance(item, list) and len(item) > _SHORT_LIST) or _has_table(item)
         for item in value.values()
@@ -106,7 +107,7 @@ def _only(value: Any, fields: Collection[str]) -> Any:
 def _plain_fields(row: Any) -> set[tuple[str, Any]]:
     if not isinstance(row, dict):
         return set()
-    return {(key, value) for key, value in row.items() if not isinstance(value, dict | list)}
+    return {(key, value) for key, value in row.items() if not isinstance(value, CONTAINERS)}
 
 
 def _unusual(rows: Sequence[Any]) -> list[int]:
@@ -144,7 +145,7 @@ class _Trimmer:
                 else self._trimmed(item, outer, inner, chars)
                 for key, item in value.items()
             }
-        if not isinstance(value, dict | list):
+        if not isinstance(value, CONTAINERS):
             return value
         rows = list(value.values()) if isinstance(value, dict) else value
         kept: Sequence[int] = range(len(rows))

@@ -160,7 +160,7 @@ def _bundled_encodings() -> Path | None:
     package = importlib.util.find_spec("llama_index")
     roots = package.submodule_search_locations if package else None
     folders = (Path(root, "core", "_static", "tiktoken_cache") for root in roots or ())
-    # An older llama-index-core bundles only one of the two encodings.
+    # It may be installed without our plugin, in a release that bundles only one of the two encodings.
     return next((folder for folder in folders if len(list(folder.glob("?" * 40))) >= 2), None)
 
 
