@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from contextmode.assemble.digest import digest, newest_states
 from contextmode.assemble.shrink import Keep, Sized, least_tokens, remembered, shorten, whole
-from contextmode.assemble.step_notes import StepNote, note_of, problem_in
+from contextmode.assemble.step_notes import Counted, StepNote, note_of, problem_in
 from contextmode.assemble.turns import Step, shorten_together, tools_of
 from contextmode.policy import Policy
 from contextmode.text.outlines import opens_as_json
@@ -49,7 +49,7 @@ class Compacted(NamedTuple):
 
     kept: dict[int, list[Sized]]
     """The steps that stay as messages, by their index."""
-    digest: str
+    digest: Counted
     """What stands for the others."""
 
 
@@ -74,10 +74,10 @@ class Compactor:
             return Compacted(kept, self._digest(notes, kept, limit, summaries))
         self._keep_protected(steps[:stop], kept, min(limit - _tokens(kept), int(_KEPT_WHOLE_SHARE * limit)))
         for_digest = self._keep_cleared(steps, notes, stop, kept, limit, summaries)
-        text = self._digest(notes, kept, for_digest, summaries)
-        room = limit - _tokens(kept) - (self.tokenizer.count(text) + self.frame if text else 0)
+        written = self._digest(notes, kept, for_digest, summaries)
+        room = limit - _tokens(kept) - (written.tokens + self.frame if written.text else 0)
         self._restore_results(steps, stop, kept, room)
-        return Compacted(kept, text)
+        return Compacted(kept, written)
 
     def _last_steps(self, steps: Sequence[Step], limit: int) -> dict[int, list[Sized]]:
         """The latest step, cut if it must be, and the one before it if that can be whole."""
@@ -229,7 +229,7 @@ class Compactor:
 
     def _digest(
         self, notes: Sequence[StepNote], kept: dict[int, list[Sized]], room: int, summaries: Sequence[str]
-    ) -> str:
+    ) -> Counted:
         gone = [index for index in range(len(notes)) if index not in kept]
         if not gone:
             return digest((), (), summaries, room - self.frame, self.tokenizer, self.labels)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median_low
 from typing import NamedTuple
 
-from contextmode.assemble.step_notes import CallNote, Remark, State, StepNote, remarks_line
+from contextmode.assemble.step_notes import CallNote, Counted, Remark, State, StepNote, remarks_line
 from contextmode.text import logs
 from contextmode.text.quoting import Labels, quote
 from contextmode.text.tokens import Tokenizer
@@ -60,7 +60,7 @@ def digest(
     limit: int,
     tokenizer: Tokenizer,
     labels: Labels,
-) -> str:
+) -> Counted:
     """The states and the steps within `limit` tokens. It is empty if not even a count of the steps fits.
 
     `summaries` are lines about the steps that the `llm` wrote, oldest first.
@@ -68,12 +68,11 @@ def digest(
     room = limit
     while room > 0:
         text = _digest(notes, states, summaries, room, tokenizer, labels)
-        excess = tokenizer.count(text) - limit
-        if excess <= 0:
-            return text
-        room -= max(excess, room // 20)
-    counted = labels["merged"].format(count=len(notes)) + "\n"
-    return counted if notes and tokenizer.count(counted) <= limit else ""
+        if (tokens := tokenizer.count(text)) <= limit:
+            return Counted(text, tokens)
+        room -= max(tokens - limit, room // 20)
+    text = labels["merged"].format(count=len(notes)) + "\n"
+    return Counted(text, tokens) if notes and (tokens := tokenizer.count(text)) <= limit else Counted("", 0)
 
 
 def _share_out(wants: Sequence[int], room: int) -> list[int]:

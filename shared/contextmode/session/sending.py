@@ -40,7 +40,10 @@ class Sending:
         self._request, self._host, self._model = request, host, model
         tokenizer = request.tokenizer
         self._tools = tools or ()
-        self._thought = [entry.message for entry in request.turn if entry.message.signed]
+        # A tool loop may be thousands of messages long. Its stored ones are read only if one of them is signed.
+        history, start = request.history, request.turn_start
+        skipped = len(history.entries) - start if history.last_signed < start else 0
+        self._thought = [entry.message for entry in request.turn[skipped:] if entry.message.signed]
         schemas = _schemas(self._tools, lambda: self._recent) if self._tools else ""
         self.tool_tokens = _count(tokenizer, schemas) if schemas else 0
         self.host_tokens = sum(tokenizer.count(text) + MESSAGE_OVERHEAD for text in host.added if text)

@@ -51,6 +51,8 @@ class SceneHistory:
         self.tool_results: list[int] = []
         self.flagged: list[Entry] = []
         """Messages with a priority above background."""
+        self.last_signed = -1
+        """The position of the latest reply with signed reasoning."""
         self.ledger = Ledger()
         self.facts_by_kind: defaultdict[tuple[str, bool], list[Fact]] = defaultdict(list)
         """Facts from messages, by kind and by whether they have a key."""
@@ -84,6 +86,8 @@ class SceneHistory:
             self.tool_results.append(position)
         if message.priority != "background":
             self.flagged.append(entry)
+        if message.signed:
+            self.last_signed = position
 
     def add_record(self, record: Record, terms: bytes) -> None:
         if record.kind == "summary":

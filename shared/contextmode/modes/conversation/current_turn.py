@@ -120,12 +120,12 @@ def _compacted(request: BuildRequest, loop: Loop) -> _Blocks:
     if not steps:
         return _Blocks([], [], [])
     fit = compactor(request, request.question[-_ASKING_CHARS:])
-    kept, text = fit.compact(steps, loop.compaction.limit, _summaries(request, steps))
+    kept, (text, tokens) = fit.compact(steps, loop.compaction.limit, _summaries(request, steps))
     blocks = [sized_block(steps[i], steps[i], kept[i], "steps", f"step {i + 1}", i + 1) for i in sorted(kept)]
     gone = [index for index in range(len(steps)) if index not in kept]
     block = partial(Block, "session", scene=request.scene)
     source = f"steps {gone[0] + 1}-{gone[-1] + 1}" if gone else "the llm"
-    digest = block(text, "critical", tokens=request.tokenizer.count(text), source=source)
+    digest = block(text, "critical", tokens=tokens, source=source)
     digest.section, digest.outcome = "earlier steps", "summarised"
     left_out = block("", tokens=sum(e.tokens for i in gone for e in steps[i]), source=source, section="steps")
     return _Blocks(blocks, [digest] if text else [], [left_out] if gone else [])

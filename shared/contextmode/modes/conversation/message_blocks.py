@@ -63,7 +63,7 @@ def steps_block(
 def _compacted_turn(steps: Sequence[Step], limit: int, fit: Compactor) -> tuple[list[Entry], list[Sized]]:
     """A finished turn with a tool loop. The digest goes in front of its question, as it did while it ran."""
     question = shorten(steps[0][0], limit // 2, fit.tokenizer, Keep(fit.about))
-    kept, digest = fit.compact(steps[1:], limit - question.tokens)
+    kept, (digest, _) = fit.compact(steps[1:], limit - question.tokens)
     if digest:
         message = question.message.prefaced(_framed(digest, fit.labels))
         question = Sized(message, fit.tokenizer.count_message(message))

@@ -111,10 +111,8 @@ def _work_blocks(request: BuildRequest, results: Sequence[int], limit: int) -> l
     notes = [note for note in notes if note.lines]
 
     def within(room: int) -> Block | None:
-        text = digest(notes, states, (), room, tokenizer, labels)
-        block = Block(
-            "session", text, "critical", history.scene, None, tokenizer.count(text), f"turns {first}-{last}"
-        )
+        text, tokens = digest(notes, states, (), room, tokenizer, labels)
+        block = Block("session", text, "critical", history.scene, None, tokens, f"turns {first}-{last}")
         block.section, block.outcome, block.shrink = "earlier work", "summarised", shrink
         return block if text else None
 
