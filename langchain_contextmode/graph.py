@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 
-from contextmode import ContextMode
+from contextmode import ContextMode, InputError
 from contextmode.adapters import Setup, to_async
 from langchain_contextmode.conversation import GraphCall
 from langchain_contextmode.identity import Identify, call_options
@@ -36,7 +36,7 @@ def prepare(
         identify: From the config to a session id, or to a dict of `session_id`, `user_id` and `scene`.
         **options: `reserve`, `documents`, `params` and the other options that every adapter takes.
     """
-    setup, config = Setup.of(memory, options), ensure_config(config)
+    setup, config = _setup("prepare", memory, options), ensure_config(config)
     system, rest = split_system(messages)
     schemas = bound_schemas(model) if tools is None else tool_schemas(tools)
     options = {**setup.build_options(call_options(config)), "model": model_of(model)}
@@ -53,7 +53,17 @@ def record(
     **options: Any,
 ) -> None:
     """Store a graph's messages, reply included. Without this, a reply is stored by the next `prepare`."""
-    GraphCall(Setup.of(memory, options), split_system(messages)[1], ensure_config(config), identify).store()
+    setup = _setup("record", memory, options)
+    GraphCall(setup, split_system(messages)[1], ensure_config(config), identify).store()
+
+
+def _setup(name: str, memory: Any, options: dict[str, Any]) -> Setup:
+    if isinstance(memory, list | tuple):
+        raise InputError(
+            f"The first argument is the memory: {name}(memory, messages, config). To make one from options, "
+            f"write {name}(None, messages, config, store=...)."
+        )
+    return Setup.of(memory, options)
 
 
 aprepare = to_async(prepare)

@@ -86,7 +86,7 @@ class ContextModeChatMessageHistory(BaseChatMessageHistory):
         said, turn, session = said_now(messages), self._turns.current(), self.session
         # A chain saves its input and output together, after the model call for which it read the history.
         if turn and len(said) > 1 and said[-1].role == "assistant":
-            session = turn.handle(session)
+            session = turn.handle(session, said)
             turn.end()
         store_cutting(session.extend, said)
 

@@ -56,7 +56,7 @@ _encode_arguments = json.JSONEncoder(ensure_ascii=False, default=repr, skipkeys=
 
 
 def as_langchain(messages: Iterable[Any]) -> list[BaseMessage]:
-    """From any of the forms that LangChain takes: messages, dicts, (role, text) pairs and text."""
+    """A new list, from any of the forms that LangChain takes: messages, dicts, (role, text) pairs and text."""
     if isinstance(messages, str | dict | BaseMessage) or not isinstance(messages, Iterable):
         raise InputError(f"Give a list of messages, not {type(messages).__name__}.")
     given = list(messages)
@@ -70,7 +70,10 @@ def as_langchain(messages: Iterable[Any]) -> list[BaseMessage]:
 
 def split_system(messages: Iterable[Any]) -> tuple[SystemMessage | None, list[BaseMessage]]:
     given = as_langchain(messages)
-    return (given[0], given[1:]) if given and isinstance(given[0], SystemMessage) else (None, given)
+    if given and isinstance(system := given[0], SystemMessage):
+        del given[0]
+        return system, given
+    return None, given
 
 
 def to_core(message: BaseMessage) -> Message:

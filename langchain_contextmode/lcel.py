@@ -15,7 +15,15 @@ from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.utils import get_unique_config_specs
 
 from contextmode import ContextMode, InputError, Message, Session
-from contextmode.adapters import Receipt, Setup, in_turn, is_unanswered, store_cutting, to_async
+from contextmode.adapters import (
+    Receipt,
+    Setup,
+    in_turn,
+    is_unanswered,
+    store_cutting,
+    to_async,
+    without_examples,
+)
 from langchain_contextmode.documents import to_core_documents
 from langchain_contextmode.identity import Identify, call_options, read_identity
 from langchain_contextmode.inbound import said_now, split_system, to_core
@@ -164,7 +172,7 @@ class RunnableWithContext(Runnable[Any, Any]):
             yield chunk
 
     def _enter(self, value: Any, config: RunnableConfig, **options: Any) -> _Turn:
-        session, _ = in_turn(self._session(config))
+        session = self._session(config)
         options |= {"documents": to_core_documents(options.get("documents")), "tools": self._schemas}
         key, history_key = self._keys(value)
         if key is not None and not isinstance(value, Mapping):
@@ -172,10 +180,11 @@ class RunnableWithContext(Runnable[Any, Any]):
         given = value if key is None else value[key]
         system, messages = split_system(input_messages(given))
         new = said_now(messages)
+        session, _ = in_turn(session, said=new[-1:])
         question = new[0] if len(new) == 1 and new[0].role == "user" else None
         if question is None:
             # Tool results, or a history that the caller keeps: some of it may be stored already.
-            store_cutting(session.reconcile, list(map(to_core, messages)))
+            store_cutting(session.reconcile, without_examples(session, list(map(to_core, messages))))
         if question is None or is_unanswered(session, question):
             new = []
         is_apart = history_key is not None and question is not None

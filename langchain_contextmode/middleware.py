@@ -12,6 +12,8 @@ from langchain.agents.middleware.types import (
     ModelResponse,
     PrivateStateAttr,
     ToolCallRequest,
+    TracePolicy,
+    omit_payload,
 )
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AnyMessage, ToolMessage
@@ -22,7 +24,7 @@ from contextmode import BudgetError, ContextMode
 from contextmode.adapters import Setup, store_cutting, to_async
 from langchain_contextmode.conversation import GraphCall
 from langchain_contextmode.identity import Identify, Identity, acting_as, call_options
-from langchain_contextmode.inbound import note_request, said_now, split_system
+from langchain_contextmode.inbound import as_langchain, note_request, said_now, split_system
 from langchain_contextmode.placement import Placement
 from langchain_contextmode.providers import for_provider, model_of, yielding_marks
 from langchain_contextmode.schemas import output_schemas, tool_schemas
@@ -49,6 +51,8 @@ class ContextModeMiddleware(AgentMiddleware[ContextModeState, Any, Any]):
     """
 
     state_schema = ContextModeState
+    # The hook's input is the whole list, unmasked. The model's own span shows what was sent.
+    trace_policy = TracePolicy(process_inputs=omit_payload)
 
     def __init__(
         self, memory: ContextMode | None = None, *, identify: Identify | None = None, **options: Any
@@ -130,7 +134,11 @@ class _ModelCall:
         self._given = request
         self._options = {**options, "model": model_of(request.model, request.model_settings)}
         self._kept = Placement.from_state(request.state)
-        self._call = GraphCall(setup, _before_clearing(request), config, identify, self._kept)
+        messages = as_langchain(_before_clearing(request))
+        aside = messages.pop() if _asks_for_a_summary(config) else None
+        self._call = GraphCall(setup, messages, config, identify, self._kept)
+        if aside:
+            self._call.ask_aside(aside)
         self._build()
 
     def shrink_after(self, error: Exception) -> bool:
@@ -168,6 +176,11 @@ class _ModelCall:
         system, rest = split_system(marked)
         with yielding_marks(self._messages, marked, self._prompt):
             yield given.override(system_message=system, messages=cast("list[AnyMessage]", rest))
+
+
+def _asks_for_a_summary(config: RunnableConfig) -> bool:
+    """deepagents has its summaries written by the agent's own model call, with its instructions last."""
+    return bool(config.get("metadata", {}).get("lc_source") == "summarization")
 
 
 def _is_overflow(error: Exception) -> bool:

@@ -1,7 +1,7 @@
 """The core's messages as LangChain's."""
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import (
     AIMessage,
@@ -14,7 +14,7 @@ from langchain_core.messages import (
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from contextmode import Message, Prompt
-from contextmode.adapters import is_media, kind_of, unwrapped
+from contextmode.adapters import is_media, kind_of, question_as_sent, unwrapped
 from langchain_contextmode.payloads import FRAMEWORK, stored_fields
 
 _CLASSES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage, "tool": ToolMessage}
@@ -35,18 +35,28 @@ _NO_SCREENSHOT = {
 """One black pixel. A computer call can be answered with nothing but a picture."""
 
 
+class _Shared(NamedTuple):
+    """A message that later prompts reuse, and a copy of its content to show whether a caller has written in it."""
+
+    message: BaseMessage
+    content: str | list[Any]
+
+
 def from_prompt(prompt: Prompt) -> list[BaseMessage]:
     """The prompt's messages. Unchanged ones are shared with later prompts."""
     result = []
-    call_types: dict[str | None, Any] = {}
+    calling = None
     for message in prompt.messages:
-        converted = message.translated
-        if not _is_intact(converted, message):
-            converted = message.translated = from_core(message)
-        if message.role == "assistant":
-            converted = _without_blank_text(converted)
-            call_types = {block.get("call_id"): block.get("type") for block in map(unwrapped, message.parts)}
-        elif message.tool_call_id and call_types and (message.shortened or message.native is None):
+        shared = message.translated
+        if type(shared) is not _Shared or shared.message.content != shared.content:
+            converted = from_core(message)
+            converted = _without_blank_text(converted) if message.role == "assistant" else converted
+            shared = message.translated = _Shared(converted, copy.deepcopy(converted.content))
+        converted = shared.message
+        if message.tool_calls:
+            calling = message
+        elif message.tool_call_id and calling and (message.shortened or message.native is None):
+            call_types = {block.get("call_id"): block.get("type") for block in map(unwrapped, calling.parts)}
             converted = _as_output_of(call_types.get(message.tool_call_id), converted, message)
         result.append(_with_preface(converted, message.preface) if message.preface else converted)
     return result
@@ -80,7 +90,7 @@ def from_core(message: Message) -> BaseMessage:
 
 def shown_turn(prompt: Prompt) -> list[BaseMessage]:
     """The question as the prompt counts it, for a host that adds the question itself."""
-    return [from_core(m) for block in prompt.blocks if block.section == "question" for m in block.messages]
+    return list(map(from_core, question_as_sent(prompt)))
 
 
 def with_host_system(messages: list[BaseMessage], system: BaseMessage | None, text: str) -> list[BaseMessage]:
@@ -98,11 +108,6 @@ def as_blocks(content: str | list[Any]) -> list[Any]:
     return (
         list(content) if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
     )
-
-
-def _is_intact(cached: Any, message: Message) -> bool:
-    """False if there is none, or if whoever it was last handed to has written in it."""
-    return BaseMessage in type(cached).__mro__ and cached.content == message.text
 
 
 def _with_preface(message: BaseMessage, preface: str) -> BaseMessage:

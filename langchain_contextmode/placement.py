@@ -11,8 +11,19 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from contextmode import ContextMode, ScopeError, Session
-from contextmode.adapters import Setup, as_its_owner, in_turn, nested_id, note_refusal, scene_of, was_erased
-from langchain_contextmode.checkpoints import checkpointer_of
+from contextmode.adapters import (
+    Erasure,
+    Setup,
+    as_its_owner,
+    began_before,
+    in_turn,
+    last_erasure,
+    nested_id,
+    note_refusal,
+    scene_of,
+    was_erased,
+)
+from langchain_contextmode.checkpoints import Checkpoints
 from langchain_contextmode.identity import Identify, Identity, current_caller, nesting, read_identity
 from langchain_contextmode.inbound import questions_in, to_core
 
@@ -50,13 +61,20 @@ class Placer:
     """Places one list of messages.
 
     Args:
+        fields: Each message's `vars`.
         kept: The placement of the thread's last model call, where that is checkpointed.
     """
 
     def __init__(
-        self, setup: Setup, messages: Sequence[BaseMessage], config: RunnableConfig, kept: Placement
+        self,
+        setup: Setup,
+        messages: Sequence[BaseMessage],
+        fields: Sequence[dict[str, Any]],
+        config: RunnableConfig,
+        kept: Placement,
     ) -> None:
         self._setup, self._messages, self._config, self._kept = setup, messages, config, kept
+        self._fields, self.checkpoints = fields, Checkpoints(config)
         positions = questions_in(messages)
         self._start = next(positions, len(messages))
         self._question = messages[self._start] if self._start < len(messages) else None
@@ -77,35 +95,43 @@ class Placer:
         turn = kept if is_resumed else NOWHERE if is_asked_now else self._recall(named, self._question)
         named = named._replace(began=turn.identity.began or named.began)
         try:
-            session, identity = self._open(named, kept, is_resumed)
+            session, identity = self._open(named, kept, turn, is_resumed)
         except ScopeError:
-            if checkpointer_of(self._config):
+            if self.checkpoints:
                 owners = as_its_owner(self._setup.memory, str(named.session_id))
                 note_refusal(owners, named.user_id, list(map(to_core, self._messages)))
             raise
 
-        session, began = in_turn(session, named.began)
+        named_speaker = [m for m in self._messages[self._start :][:1] if "user_id" in m.additional_kwargs]
+        session, began = in_turn(session, named.began, map(to_core, named_speaker))
         erased_through = turn.erased_through or kept.erased_through
         if turn is NOWHERE:
             last = self._recall(named, self._earlier)
             last = kept if last is NOWHERE else last
             erased_through = last.erased_through
+            if self.checkpoints and (erasure := last_erasure(session, self._fields)):
+                count = self._older_than(erasure)
+                if count > self._start:
+                    session, began = in_turn(session, began_before(session, erasure.at))
+                elif count:
+                    erased_through = self._messages[count - 1].id
             if self._start and last.identity.began not in (None, began) and self._was_erased(last.identity):
                 erased_through = self._messages[self._start - 1].id
         placement = Placement(identity._replace(began=began), thread_id, asked, erased_through)
         self._remember(placement)
         return session, placement
 
-    def finish(self, session: Session, placement: Placement) -> None:
+    def finish(self, session: Session, placement: Placement, *, is_stored: bool) -> None:
         """Forget a turn that has its reply, unless the next one must learn from it what was erased."""
-        if not placement.erased_through and not was_erased(session):
+        if not placement.erased_through and (is_stored or not was_erased(session)):
             with _running_lock:
                 _running[self._setup.memory].pop(_key(placement.identity, self._question), None)
 
     def _named(self, identify: Identify | None) -> tuple[Identity, str | None]:
         """What the call and its callers say of the session, and the call's own thread id."""
         config = self._config
-        identity, thread_id = read_identity(config, identify), read_identity(config, None).session_id
+        identity = read_identity(config, identify)
+        thread_id = (read_identity(config, None) if identify else identity).session_id
         if caller := current_caller(config):
             outer = caller.identity
             if identity.user_id is None:
@@ -122,14 +148,16 @@ class Placer:
             return identity._replace(session_id=self._kept.identity.session_id), thread_id
         return identity, thread_id
 
-    def _open(self, named: Identity, kept: Placement, is_resumed: bool) -> tuple[Session, Identity]:
+    def _open(
+        self, named: Identity, kept: Placement, turn: Placement, is_resumed: bool
+    ) -> tuple[Session, Identity]:
         identity = named
         if named.user_id is None and kept.identity.user_id is not None:
             # A new question that names no user may be anyone's, who must not see the owner's other sessions.
             is_unnamed = kept.identity.is_unnamed if is_resumed else not self._is_rerun()
             identity = identity._replace(user_id=kept.identity.user_id, is_unnamed=is_unnamed)
-        if is_resumed:
-            identity = identity._replace(scene=kept.identity.scene)
+        if turn is not NOWHERE:
+            identity = identity._replace(scene=turn.identity.scene)
         asked = self._question.id if self._question else None
         try:
             session = identity.open(self._setup)
@@ -141,9 +169,29 @@ class Placer:
             identity = identity._replace(user_id=owners.user_id)
             session = identity.open(self._setup)
         # A turn that is resumed or run again belongs where it was first asked.
-        home = (asked and not is_resumed and scene_of(session, asked, if_elsewhere=True)) or session.scene
+        home = (asked and turn is NOWHERE and scene_of(session, asked, if_elsewhere=True)) or session.scene
         identity = identity._replace(scene=home)
         return session if home == session.scene else identity.open(self._setup), identity
+
+    def _older_than(self, erasure: Erasure) -> int:
+        """How many messages at the list's head are left over in the checkpoints from before an erasure."""
+        messages, checkpoints = self._messages, self.checkpoints
+        # What came before a message that has been stored since was left out then, so no checkpoint need be read.
+        count = self._start if erasure.resumed is None else min(self._start, erasure.resumed)
+        old = checkpoints.ids_before(erasure.at) if erasure.resumed is None else None
+
+        def is_gone(message: BaseMessage) -> bool:
+            return message.id not in erasure.held and (old is None or message.id in old)
+
+        is_dated = old is not None or checkpoints.starts_before(erasure.at)
+        if checkpoints.is_resuming and is_dated and self._question and is_gone(self._question):
+            return len(messages)
+        # A turn that was asked before the erasure goes whole, whenever it was answered.
+        for position in questions_in(messages[:count]):
+            if is_gone(messages[position]):
+                return count
+            count = position
+        return count if any(m.type == "ai" and is_gone(m) for m in messages[:count]) else 0
 
     def _is_rerun(self) -> bool:
         """Whether the question is one that the owner's session holds, as in a regenerate."""

@@ -58,7 +58,7 @@ def for_provider(
     """
     models = [part for part in parts_of(runnable) if isinstance(part, BaseChatModel)]
     skips = not models or any(vars(model).get("use_previous_response_id") for model in models)
-    result = list(map(_without_response_id, messages)) if skips else list(messages)
+    result = [_without_response_id(m) if skips and "id" in m.response_metadata else m for m in messages]
     if rule := prompt.sent.model.cache:
         bound = [part.kwargs for part in parts_of(runnable) if isinstance(part, RunnableBinding)]
         whole = [settings or {}, *bound, *(vars(model).get("model_kwargs") or {} for model in models)]

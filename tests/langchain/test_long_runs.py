@@ -149,3 +149,15 @@ def test_a_deep_agents_own_summary_is_quoted_beside_its_sub_agents_result():
     model = Model(reply=reply, profile={"max_input_tokens": 24_000})
     run(deep_agent(model, ContextModeMiddleware(max_tokens=12_000)))
     assert next(summaries) and all(each in model.text for each in (TASK, FINDING, SUMMARY))
+
+
+def test_a_deep_agents_request_for_a_summary_is_no_part_of_the_conversation():
+    replies, memory = iter([*showing(45), "Done."]), ContextMode(policy=Policy(max_tokens=12_000))
+    model = Model(
+        reply=lambda messages: SUMMARY if "<messages>" in messages[-1].text else next(replies),
+        profile={"max_input_tokens": 24_000},
+    )
+    run(deep_agent(model, ContextModeMiddleware(memory)))
+    assert any("Every message above this one" in messages[-1].text for messages in model.calls)
+    assert not any(text in str(memory.session("chat").dump()) for text in ("Every message above", SUMMARY))
+    model.check(12_000)

@@ -4,7 +4,9 @@ Whatever both plugins need is written here once, so that an option or a tool beh
 Applications have no use for it, and it may change with any release.
 """
 
+from contextmode.adapters.awaiting import once_if_async
 from contextmode.adapters.conversion import as_json, convert_documents, with_bytes
+from contextmode.adapters.examples import without_examples
 from contextmode.adapters.fitting import search_within_budget, select_passages, shown_documents
 from contextmode.adapters.follow_ups import follow_up_queries, rewriting_request
 from contextmode.adapters.lists import KeptList, build_from_list, holds_any, retire_list, store_list
@@ -18,11 +20,13 @@ from contextmode.adapters.options import (
     take_build_options,
 )
 from contextmode.adapters.oversized import store_cutting
+from contextmode.adapters.positions import Bearings, Erasure, bearings, last_erasure
+from contextmode.adapters.questions import BesideQuestion, beside_question, question_as_sent
 from contextmode.adapters.refusals import as_its_owner, note_refusal, refused_ids
 from contextmode.adapters.sessions import is_unanswered, open_turn, scene_of, scratch_memory
 from contextmode.adapters.tools import bound_tools
 from contextmode.adapters.tracing import TRACE_NAME, trace_data
-from contextmode.adapters.turns import Turn, Turns, in_turn, was_erased
+from contextmode.adapters.turns import Turn, Turns, began_before, in_turn, turn_begun_here, was_erased
 from contextmode.aio import to_async
 from contextmode.helpers.models import LLM, Embedder
 from contextmode.messages import (

@@ -131,7 +131,9 @@ def open_memory(memory: ContextMode | None, options: Mapping[str, Any]) -> tuple
     if memory is None:
         memory = _shared_memory({**rest, "policy": (policy or Policy()).replace(**settings)})
         return memory, memory.policy
-    if rest or not isinstance(memory, ContextMode):
+    if not isinstance(memory, ContextMode):
+        raise InputError(f"memory must be a ContextMode or None, not {type(memory).__name__}.")
+    if rest:
         raise InputError("Give either a ContextMode, or the options to make one, such as store= and llm=.")
     if policy is not None and "redact" not in policy.model_fields_set:
         settings.setdefault("redact", memory.policy.redact)  # Another budget must not switch masking down.

@@ -10,7 +10,7 @@ from contextmode.store.tombstones import after_expired
 from contextmode.view.entry import Entry
 from contextmode.view.session_view import SessionView
 from contextmode.write.lineage import HEAD, Lineage, framework_of
-from contextmode.write.overlap import CANDIDATES, Intent, OverlapFinder, is_same
+from contextmode.write.overlap import CANDIDATES, MERGES, Intent, OverlapFinder, is_same
 
 
 class Alignment(NamedTuple):
@@ -26,7 +26,7 @@ class Alignment(NamedTuple):
 
 def align(sent: Sequence[Message], view: SessionView, scene: str, intent: Intent) -> Alignment:
     """Line `sent` up with a session. What is missing from its head was trimmed, and stays."""
-    greeting = _greeting(sent, view.live) if intent == "merge" else []
+    greeting = _greeting(sent, view.live) if intent in MERGES else []
     live = [entry for entry in view.live if entry not in greeting] if greeting else view.live
     own = sent[len(greeting) :]
     overlap = (finder := OverlapFinder(own, live, view, scene, intent)).find()
@@ -59,8 +59,9 @@ def align(sent: Sequence[Message], view: SessionView, scene: str, intent: Intent
     entries = [*matched, *_recognise(rest, [*in_doubt, *retired], scene, keeps_ids)]
     if in_doubt:
         suspects.difference_update(entries)
-    if suspects and intent == "merge":
-        suspects -= _never_held(own, entries, finder.lineage, retired)
+    if suspects and intent in MERGES:
+        is_overtaken = intent == "overtaken" or _goes_on_with_a_turn(own, entries, finder.lineage, retired)
+        suspects -= _never_held(own, entries, finder.lineage, is_overtaken)
     given_up = [entry for entry in in_doubt if entry in suspects]
     settled = _settled(own, matched, view.history(matched[-1].scene).entries, suspects) if matched else 0
     return Alignment([*sent[: len(greeting)], *own], [*greeting, *entries], len(greeting) + settled, given_up)
@@ -136,7 +137,7 @@ def _recognise(
 
 
 def _never_held(
-    sent: Sequence[Message], entries: Sequence[Entry | None], lineage: Lineage, retired: Sequence[Entry]
+    sent: Sequence[Message], entries: Sequence[Entry | None], lineage: Lineage, is_overtaken: bool
 ) -> set[Entry]:
     """The turns that branch off the list, and came from calls that overlapped with its own."""
     held = set(entries)
@@ -144,7 +145,7 @@ def _never_held(
     passed = [
         x for x, following in pairwise(entries) if x and following and lineage.parents.get(following) is x
     ]
-    if _goes_on_with_a_turn(sent, entries, lineage, retired):
+    if is_overtaken:
         passed = [entry for entry in entries if entry]
     edited = {message.id for message in sent if message.id}
     return lineage.subtrees(

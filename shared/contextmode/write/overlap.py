@@ -11,8 +11,12 @@ from contextmode.view.entry import Entry
 from contextmode.view.timeline import Timeline
 from contextmode.write.lineage import Lineage
 
-Intent = Literal["merge", "replace", "import"]
-"""A merged list retires what its caller gave up, one that replaces retires all it lacks, and an import nothing."""
+Intent = Literal["merge", "overtaken", "replace", "import"]
+"""A merged list retires what its caller gave up, one that replaces retires all it lacks, and an import nothing.
+
+An overtaken list is merged, but is known never to have had the turns that branch off it.
+"""
+MERGES = ("merge", "overtaken")
 
 CANDIDATES = 50
 """How many stored messages with the same words are tried. It bounds the cost of a chat that says "go on" all day."""
@@ -99,7 +103,7 @@ class OverlapFinder:
             variety = len({entry.message.text for entry in entries})
             is_latest = entries[-1] in (live[-1], self._in_scene[-1])
             if is_latest or self._is_convincing(entries, variety):
-                weight = variety if self._intent == "merge" else len(entries)
+                weight = variety if self._intent in MERGES else len(entries)
                 rank = (weight, is_latest, len(entries), entries[0] is live[0], entries[0].seq)
                 ranked.append((rank, entries))
         return Overlap(0, max(ranked, key=lambda pair: pair[0])[1]) if ranked else None
