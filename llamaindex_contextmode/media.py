@@ -28,7 +28,7 @@ def inlined(block: Media) -> Media:
             data = Path(block.path).read_bytes()
     except (OSError, ValueError) as error:
         raise InputError(f"The attached {block.block_type} cannot be read: {error}") from None
-    return _make(type(block), **{**dict(block), field: data, "path": None})
+    return type(block)(**{**dict(block), field: data, "path": None})
 
 
 def to_part(block: Media) -> dict[str, Any]:
@@ -65,23 +65,16 @@ def from_part(part: dict[str, Any]) -> Media | TextBlock:
     try:
         if url or data:
             if "image" in kind:
-                return _make(
-                    ImageBlock, image=data, url=url, image_mimetype=mimetype, detail=body.get("detail")
-                )
+                return ImageBlock(image=data, url=url, image_mimetype=mimetype, detail=body.get("detail"))
             if "audio" in kind:
-                return _make(AudioBlock, audio=data, url=url, format=body.get("format"))
+                return AudioBlock(audio=data, url=url, format=body.get("format"))
             if "video" in kind:
-                return _make(VideoBlock, video=data, url=url, video_mimetype=mimetype)
+                return VideoBlock(video=data, url=url, video_mimetype=mimetype)
             if kind in ("file", "input_file", "document"):
-                return _make(
-                    DocumentBlock, data=data, url=url, document_mimetype=mimetype, title=body.get("filename")
+                return DocumentBlock(
+                    data=data, url=url, document_mimetype=mimetype, title=body.get("filename")
                 )
     except ValueError:
         # One malformed attachment in the log must not fail every later turn.
         return TextBlock(text=f"[unreadable {kind} omitted]")
     return TextBlock(text=f"[{kind} omitted]")
-
-
-def _make(kind: type[Media], **fields: Any) -> Media:
-    # Older versions refuse an explicit url=None.
-    return kind(**{name: value for name, value in fields.items() if value is not None})

@@ -1,7 +1,8 @@
-"""The core's messages as LlamaIndex's. Every call makes new objects, because hosts change what they get."""
+"""The core's messages as LlamaIndex's."""
 
-from operator import is_not
-from typing import Any
+from copy import deepcopy
+from operator import attrgetter, is_not
+from typing import Any, NamedTuple
 
 from llama_index.core.base.llms.types import (
     ChatMessage,
@@ -19,6 +20,16 @@ from llamaindex_contextmode.providers import mark_for_anthropic
 
 _ROLES = {role.value: role for role in MessageRole}
 _CALL_KEYS = ("tool_calls", "function_call")
+_FIELDS = attrgetter("__dict__")
+
+
+class _Shared(NamedTuple):
+    """A message that later prompts reuse, and copies of its fields to show whether a host has written in it."""
+
+    chat: ChatMessage
+    role: MessageRole
+    extras: dict[str, Any]
+    blocks: list[dict[str, Any]]
 
 
 class LiteralText(TextBlock):
@@ -32,12 +43,27 @@ class LiteralText(TextBlock):
 
 
 def from_prompt(prompt: Prompt, *, ends_with_question: bool = True) -> list[ChatMessage]:
-    result = list(map(to_chat_message, prompt.messages))
-    for message, chat in zip(prompt.messages, result, strict=True):
-        if message.tool_calls:  # Providers send blank text beside a call, and refuse to take it back.
-            _set_blocks(chat, [b for b in chat.blocks if not isinstance(b, TextBlock) or b.text.strip()])
-        if not ends_with_question:  # The engines that make a template of the history all add the question.
-            _keep_braces(chat.blocks)
+    """The prompt's messages. Those that hosts are known to write in are new, and the rest are shared."""
+    # The engines that make a template of the history all add the question.
+    is_template, result = not ends_with_question, []
+    for message in prompt.messages[:-1]:
+        shared = message.translated
+        if is_template and "{" in message.text:
+            result.append(_as_sent(message, is_template))
+        elif (
+            type(shared) is _Shared
+            and (chat := shared.chat).role is shared.role
+            and chat.additional_kwargs == shared.extras
+            and list(map(_FIELDS, chat.blocks)) == shared.blocks
+        ):
+            result.append(chat)
+        else:
+            result.append(chat := _as_sent(message, is_template))
+            if not (message.preface or message.parts or message.shortened):
+                blocks = [dict(vars(b)) if type(b) is TextBlock else deepcopy(vars(b)) for b in chat.blocks]
+                extras = deepcopy(chat.additional_kwargs) if chat.additional_kwargs else {}
+                message.translated = _Shared(chat, chat.role, extras, blocks)
+    result += [_as_sent(message, is_template) for message in prompt.messages[-1:]]
     mark_for_anthropic(result, prompt)
     return result
 
@@ -47,12 +73,25 @@ def to_chat_message(message: Message) -> ChatMessage:
     stored = native.data() if native and native.framework == payload.FRAMEWORK else None
     chat = _as_the_core_left_it(payload.decode(stored), message) if stored else _from_neutral(message)
     if message.preface:
-        # One block where there can be, as many clients read and set only `content`.
-        first = chat.blocks[0] if chat.blocks else None
-        if isinstance(first, TextBlock):
-            first.text = message.preface + first.text
-        else:
-            _set_blocks(chat, [TextBlock(text=message.preface), *chat.blocks])
+        put_in_front(chat, message.preface)
+    return chat
+
+
+def put_in_front(chat: ChatMessage, text: str) -> None:
+    """In one block where there can be, as many clients read and set only `content`."""
+    first = chat.blocks[0] if chat.blocks else None
+    if isinstance(first, TextBlock):
+        chat.blocks = [TextBlock(text=text + first.text), *chat.blocks[1:]]
+    else:
+        _set_blocks(chat, [TextBlock(text=text), *chat.blocks])
+
+
+def _as_sent(message: Message, is_template: bool) -> ChatMessage:
+    chat = to_chat_message(message)
+    if message.tool_calls:  # Providers send blank text beside a call, and refuse to take it back.
+        _set_blocks(chat, [b for b in chat.blocks if not isinstance(b, TextBlock) or b.text.strip()])
+    if is_template:
+        _keep_braces(chat.blocks)
     return chat
 
 

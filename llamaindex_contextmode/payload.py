@@ -26,7 +26,7 @@ def decode(payload: dict[str, Any]) -> ChatMessage:
 
 
 def plain(value: Any) -> Any:
-    """Return JSON data, without the unset fields that some clients and older versions refuse to take back."""
+    """Return JSON data, without the unset fields that some clients refuse to take back."""
     return as_json(value, keep_none=False)
 
 

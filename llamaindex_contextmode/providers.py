@@ -50,7 +50,8 @@ def mark_for_anthropic(messages: list[ChatMessage], prompt: Prompt) -> None:
         theirs += [(place, mark) for mark in (*marks, message.additional_kwargs.get("cache_control")) if mark]
     points = [point for point in prompt.cache_points if prompt.messages[point].role != "system"]
     for point, mark in marks_at(points, "anthropic", theirs).items():
-        messages[point].additional_kwargs["cache_control"] = mark
+        extras = {**messages[point].additional_kwargs, "cache_control": mark}
+        messages[point] = messages[point].model_copy(update={"additional_kwargs": extras})
 
 
 def breakpoint_options(llm: BaseLLM, messages: list[ChatMessage], prompt: Prompt) -> dict[str, Any]:

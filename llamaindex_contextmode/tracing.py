@@ -11,6 +11,7 @@ from llama_index.core.instrumentation.span_handlers import NullSpanHandler
 
 from contextmode import Host, Prompt
 from contextmode.adapters import TRACE_NAME, trace_data
+from llamaindex_contextmode.requests import RequestListener
 from llamaindex_contextmode.usage import UsageListener
 
 _dispatcher = instrumentation.get_dispatcher(__name__)  # type: ignore[attr-defined]
@@ -31,7 +32,10 @@ def _traced(build: Callable[[], Prompt]) -> Prompt:
     handlers = (
         h for each in (_dispatcher, _dispatcher.root) for h in (*each.span_handlers, *each.event_handlers)
     )
-    if all(type(handler) in (NullSpanHandler, NullEventHandler, UsageListener) for handler in handlers):
+    if all(
+        type(handler) in (NullSpanHandler, NullEventHandler, RequestListener, UsageListener)
+        for handler in handlers
+    ):
         return build()
     prompts = []
 

@@ -21,6 +21,7 @@ from contextmode.adapters import (
 )
 from llamaindex_contextmode.inbound import quotes_a_tool, to_message, to_messages
 from llamaindex_contextmode.outbound import from_prompt
+from llamaindex_contextmode.requests import finish_requests
 from llamaindex_contextmode.tracing import traced_host
 
 _ENGINE_SPAN = re.compile(r".*\.a?(?:stream_)?chat-")
@@ -71,6 +72,8 @@ def read_history(session: Session, asked: Asked, **options: Unpack[BuildOptions]
         options["host"] = traced_host(owns_system=True, adds_question=True)
         handle = turn.handle(session) if turn else session
         prompt = handle.build(question if question.text or question.parts else None, **options)
+        if turn and is_engine and question.text:
+            finish_requests(turn, question.text, prompt)
         return from_prompt(prompt, ends_with_question=False)
     if turn and question and (served := turn.served()) and served is session.last_prompt:
         # The agent keeps its steps to itself, and their thinking holds only after the same history.
@@ -99,7 +102,7 @@ def store(
 ) -> None:
     """Store messages as part of a turn. With `may_be_retry`, a question that is still open is not stored again."""
     new = to_messages(messages, datetime.now(UTC))
-    handle = turn.handle(session) if turn else session
+    handle = turn.handle(session, new) if turn else session
     if not (may_be_retry and new[0].role == "user" and is_unanswered(handle, new[0])):
         store_cutting(partial(handle.extend, learn=not any(map(quotes_a_tool, new))), new)
     if turn and new:

@@ -79,3 +79,23 @@ async def test_a_guest_is_not_the_owner_and_can_be_forgotten(host):
         await ask("Hello again.")
         assert not any(trace in held(provider, memory) for trace in ("diabetes", "Bob", "guest-7"))
         assert len(memory.session("s", user_id="ann").transcript()) == 4
+
+
+@pytest.mark.parametrize("host", [in_langchain, in_llamaindex])
+@pytest.mark.parametrize(("forgotten", "replies"), [("guest-7", 0), ("guest-8", 1)])
+async def test_a_guest_who_is_forgotten_during_their_turn_is_not_quoted_by_its_reply(
+    host, forgotten, replies
+):
+    def reply(request):
+        if len(provider.requests) > 1:
+            return "I see."
+        memory.forget(user_id=forgotten)
+        return "Sorry about your diabetes."
+
+    with Provider(reply) as provider, ContextMode() as memory:
+        ask = host(provider, memory)
+        await ask("I have diabetes.", name="Bob", user_id="guest-7")
+        await ask("Hello again.")
+        texts = [message.text for message in memory.session("s", user_id="ann").messages()]
+        assert texts[1:] == [*["Sorry about your diabetes."] * replies, "Hello again.", "I see."]
+        assert ("diabetes" in held(provider, memory)) == bool(replies)
