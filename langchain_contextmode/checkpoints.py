@@ -77,16 +77,15 @@ class Checkpoints:
 
     def ids_before(self, time: float) -> set[str] | None:
         """Return the ids of the messages that the thread had before a time, or None if that cannot be seen."""
+        if self.starts_before(time):
+            return None
         older = [saved for saved in self._history.values() if saved.time < time]
-        is_seen = (older or self._is_whole) and not self.starts_before(time)
+        is_seen = older or self._is_whole or self._list(1, before=_id_at(time)) == []
         return {*saved.ids for saved in older} if is_seen else None
 
     def starts_before(self, time: float) -> bool:
         """Return whether the run was sent back to a checkpoint from before a time."""
-        with suppress(ValueError):
-            chosen = uuid.UUID(str(self._chosen))
-            return chosen.version == 6 and _UUID_EPOCH + chosen.time / 1e7 < time
-        return False
+        return bool(self._chosen) and str(self._chosen) < _id_at(time)
 
     @property
     def is_resuming(self) -> bool:
@@ -110,15 +109,19 @@ class Checkpoints:
 
     @cached_property
     def _listed(self) -> list[Any] | None:
+        return self._list(_CHECKPOINTS_READ)
+
+    def _list(self, limit: int, before: str | None = None) -> list[Any] | None:
         """Newest first, or None if they cannot be read from here."""
         thread = {"thread_id": str(self._configurable["thread_id"]), "checkpoint_ns": ""}
         config, saver = {"configurable": thread}, self._saver
+        options = {"limit": limit, "before": before and {"configurable": {**thread, "checkpoint_id": before}}}
 
         async def alist() -> list[Any]:
-            return [each async for each in saver.alist(config, limit=_CHECKPOINTS_READ)]
+            return [each async for each in saver.alist(config, **options)]
 
         # Some checkpointers hold a lock until their list has been read to the end.
-        return _either("checkpoints", lambda: list(saver.list(config, limit=_CHECKPOINTS_READ)), alist)
+        return _either(("checkpoints", before), lambda: list(saver.list(config, **options)), alist)
 
     @cached_property
     def _history(self) -> dict[str | None, _Saved]:
@@ -168,6 +171,12 @@ class Checkpoints:
         has its own count.
         """
         return self._is_nested or bool(self._metadata.get("langgraph_step", 0) > saved.step + 1)
+
+
+def _id_at(time: float) -> str:
+    """The lowest checkpoint id of a time. They are version 6 UUIDs, which sort by their time."""
+    ticks = int((time - _UUID_EPOCH) * 10_000_000)
+    return str(uuid.UUID(int=(ticks >> 12) << 80 | (ticks & 0xFFF) << 64, version=6))
 
 
 def _either[T](key: Hashable, read: Callable[[], T], aread: Callable[[], Awaitable[T]]) -> T | None:

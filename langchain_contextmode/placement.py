@@ -109,7 +109,8 @@ class Placer:
             last = self._recall(named, self._earlier)
             last = kept if last is NOWHERE else last
             erased_through = last.erased_through
-            if self.checkpoints and (erasure := last_erasure(session, self._fields)):
+            may_be_old = self.checkpoints and (self._start or self.checkpoints.is_resuming)
+            if may_be_old and (erasure := last_erasure(session, self._fields)):
                 count = self._older_than(erasure)
                 if count > self._start:
                     session, began = in_turn(session, began_before(session, erasure.at))

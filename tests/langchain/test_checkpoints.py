@@ -207,6 +207,19 @@ def test_a_user_who_was_once_forgotten_can_begin_a_thread_with_a_history(memory,
     assert asked(memory) == [ALLERGY, "Hello.", DINNER]
 
 
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_thread_with_many_checkpoints_since_an_erasure_is_still_dated(memory, model, is_older):
+    graph = agent(model, memory, InMemorySaver())
+    for step in range(60):
+        if step == is_older:
+            memory.forget(user_id="ann")
+        graph.update_state(
+            ANN, {"messages": [] if step else [HumanMessage(ALLERGY), AIMessage("Noted.")]}, "model"
+        )
+    say(graph, DINNER)
+    assert asked(memory) == [ALLERGY, DINNER][is_older:]
+
+
 class OnlyAsync(InMemorySaver):
     async def alist(self, *args, **options):
         for saved in InMemorySaver.list(self, *args, **options):

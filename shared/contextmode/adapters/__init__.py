@@ -20,7 +20,7 @@ from contextmode.adapters.options import (
     take_build_options,
 )
 from contextmode.adapters.oversized import store_cutting
-from contextmode.adapters.positions import Bearings, Erasure, bearings, last_erasure
+from contextmode.adapters.positions import Erasure, bearings, last_erasure
 from contextmode.adapters.questions import BesideQuestion, beside_question, question_as_sent
 from contextmode.adapters.refusals import as_its_owner, note_refusal, refused_ids
 from contextmode.adapters.sessions import is_unanswered, open_turn, scene_of, scratch_memory
