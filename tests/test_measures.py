@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from contextmode import Policy
 from contextmode.cli import app
 from contextmode.evaluate import Clearing, Scores, Window, count_tokens, replay, run
-from contextmode.evaluate.measures import Scorer
+from contextmode.evaluate.measures import Scorer, mean_scores
 
 WORDS = ["".join(letters) for letters in product("abcdefghij", repeat=3)]
 
@@ -72,6 +72,12 @@ def test_an_agents_prompt_needs_its_task_its_written_files_and_the_text_that_it_
     assert score(AGENT, 3, AGENT[:3], agent=True)[3:] == (None, None)
 
 
+def test_each_written_file_counts_once_a_turn():
+    one_of_one, one_of_two = score(AGENT, 5, AGENT[:5], agent=True), score(AGENT, 9, AGENT[7:], agent=True)
+    assert (one_of_one.files, one_of_two.files) == (1, 0.5)
+    assert mean_scores([one_of_one, one_of_two]).files == pytest.approx(2 / 3)
+
+
 def last_prompt(system, transcript):
     steps = list(run(system, transcript, turns=True))
     assert not any(turn.problems for turn, _ in steps)
@@ -89,6 +95,11 @@ def test_clearing_takes_the_oldest_results_first_and_steps_only_then():
     assert [new == old for new, old in zip(prompt, AGENT, strict=True)] == [n != 2 for n in range(9)]
     prompt = last_prompt(Clearing(60), AGENT)
     assert prompt[:2] == [AGENT[0], AGENT[7]]
+
+
+def test_clearing_drops_steps_before_it_clears_a_result_that_the_model_has_not_seen():
+    shown = [AGENT[0], *AGENT[5:7]]
+    assert last_prompt(Clearing(count_tokens(shown)), AGENT[:7]) == shown
 
 
 def test_an_interrupted_call_is_no_fault_of_a_baseline():

@@ -31,8 +31,8 @@ class Window:
 class Clearing(Window):
     """The system message, the task and every step, with the oldest results cleared until they fit.
 
-    Only when that is not enough do the oldest steps go. In a run with no tool messages, the user messages
-    after the first are the results.
+    The latest step's results, which the model has not seen yet, are never cleared. Only when clearing is not enough
+    do the oldest steps go. In a run with no tool messages, the user messages after the first are the results.
     """
 
 
@@ -78,8 +78,9 @@ class _Trimmed:
         result_role = "tool" if any(message["role"] == "tool" for message in steps) else "user"
         excess = sum(map(self._size, steps)) - room
         cleared: list[ChatMessage] = []
-        for message in steps:
-            if excess > 0 and message["role"] == result_role:
+        latest = max((n for n, message in enumerate(steps) if message["role"] == "assistant"), default=0)
+        for number, message in enumerate(steps):
+            if excess > 0 and number < latest and message["role"] == result_role:
                 cleared.append({**message, "content": _CLEARED})
                 excess -= self._size(message) - self._size(cleared[-1])
             else:

@@ -29,6 +29,12 @@ _REPLACED_ARGUMENT = re.compile(r"old_?(?:str|string|text)", re.IGNORECASE)
 _WRITTEN_ARGUMENT = re.compile(r"new_?(?:str|string|text)|(?:file_?)?(?:text|contents?)|edits", re.IGNORECASE)
 
 
+class _Share(float):
+    """The share of some cases that passed. It knows how many there were, so that turns can be pooled."""
+
+    cases = 1
+
+
 class Scores(NamedTuple):
     """How well a prompt served the real reply. Each is from 0 to 1, or None where it does not apply."""
 
@@ -39,13 +45,13 @@ class Scores(NamedTuple):
     task: float | None = None
     """In an agent run, whether the first user message is whole."""
     files: float | None = None
-    """In an agent run, whether the prompt names every file written so far."""
+    """In an agent run, the share of the files written so far that the prompt names."""
     edits: float | None = None
     """In an agent run, whether the prompt shows the text that the reply replaces in a file."""
 
 
 def mean_scores(scores: Sequence[Scores]) -> Scores:
-    """Each measure's mean over the turns that it applies to."""
+    """Each measure's mean over the turns that it applies to. Each file and each edit counts once a turn."""
     columns = ([value for value in column if value is not None] for column in zip(*scores, strict=True))
     return Scores(*map(_share, columns))
 
@@ -87,7 +93,7 @@ class Scorer:
         named = [any(path in text for text in shown) for path in self._written_paths]
         return scores._replace(
             task=self._are_whole(self._task, shown),
-            files=float(all(named)) if named else None,
+            files=_share(named),
             edits=self._edits(reply, shown),
         )
 
@@ -117,7 +123,12 @@ class Scorer:
 
 
 def _share(values: Sequence[float]) -> float | None:
-    return fmean(values) if values else None
+    if not values:
+        return None
+    cases = [value.cases if isinstance(value, _Share) else 1 for value in values]
+    share = _Share(fmean(values, cases))
+    share.cases = sum(cases)
+    return share
 
 
 def word_runs(text: str) -> frozenset[int]:
