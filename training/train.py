@@ -1,10 +1,11 @@
-"""Train the sentence classifier on `training/statements`, and write its weights into the package.
+"""Train the sentence classifier on `training/statements`, and write its weights and the common words into the package.
 
 Run `python -m training.train`. The same sentences always give the same weights. With `--check` it writes
 nothing, and prints how it does on sentences that were left out of training, a fifth at a time.
 """
 
 import argparse
+import json
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextmode.distill.classifier import FEATURE_BITS, WEIGHTS_FILE, Reading, features
+from contextmode.distill.statements import LEAST_WEIGHT
+from contextmode.distill.topics import COMMON_WORDS_FILE, topic_of
 
 LABELS = Reading._fields
 LASTING = [LABELS.index(label) for label in ("health", "rule", "about")]
@@ -32,6 +35,8 @@ DROPOUT = 0.3
 FOLDS = 5
 LEVELS = 15
 """Weights are rounded to this many steps on each side of zero, which keeps the file small."""
+LEAST_COMMON = 3
+"""A word is common if it is in so many of a language's everyday sentences."""
 
 
 class Example(NamedTuple):
@@ -115,6 +120,22 @@ def cross_validate(examples: list[Example]) -> NDArray[np.float64]:
     return found
 
 
+def common_words(examples: list[Example]) -> dict[str, int]:
+    """Count the common words in every 10,000 sentences, in the language where each is commonest.
+
+    Rules, health and corrections are left out: their subjects recur in these files far more than in a chat.
+    """
+    topics = defaultdict(list)
+    for example in examples:
+        if LABELS[example.label] in ("none", "about", "intro", "promise"):
+            topics[example.language].append(topic_of(example.text))
+    found: Counter[str] = Counter()
+    for sentences in topics.values():
+        counts = Counter(word for topic in sentences for word in topic)
+        found |= {word: 10_000 * n // len(sentences) for word, n in counts.items() if n >= LEAST_COMMON}
+    return dict(sorted(found.items()))
+
+
 def report(examples: list[Example], found: NDArray[np.float64], least: float) -> None:
     labels = np.array([example.label for example in examples])
     languages = np.array([example.language for example in examples])
@@ -129,8 +150,6 @@ def report(examples: list[Example], found: NDArray[np.float64], least: float) ->
 
 
 def main() -> None:
-    from contextmode.distill.statements import LEAST_WEIGHT
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="cross-validate, and write nothing")
     examples = read_examples()
@@ -141,6 +160,9 @@ def main() -> None:
     scale = np.quantile(np.abs(weights[weights != 0]), 0.9999) / LEVELS
     rounded = np.round(weights / scale).astype(np.int8)
     np.savez_compressed(WEIGHTS_FILE, weights=rounded, scale=scale, bias=bias)
+    COMMON_WORDS_FILE.write_text(
+        json.dumps(common_words(examples), ensure_ascii=False, indent=0) + "\n", "utf-8"
+    )
     print(f"{len(examples):,} sentences, {WEIGHTS_FILE.stat().st_size:,} bytes")
 
 

@@ -1,6 +1,6 @@
 """The tools that let an agent use its own memory. Each plugin wraps these, and binds the caller's session."""
 
-from contextmode.distill.follow_ups import topic_of
+from contextmode.distill.topics import topic_of
 from contextmode.errors import InputError
 from contextmode.session import Session
 from contextmode.session.memories import Memories

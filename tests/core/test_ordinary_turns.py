@@ -138,6 +138,32 @@ def test_a_summary_with_no_llm_says_what_was_asked_and_how_it_came_out(language)
     assert summary and all(text.endswith(expected) for text in summary)
 
 
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        (
+            "Good question!\n\nAvoid these:\n\n1. **Lilies**: toxic.\n2. **Ivy**: irritant.\n3. **Aloe**: a laxative.",
+            " assistant: Avoid these: Lilies; Ivy; Aloe",
+        ),
+        (
+            "Safe:\n- Ferns\n- Palms\n- Basil\n\nNot safe:\n- Lilies\n- Ivy\n- Aloe",
+            " assistant: Safe: Ferns; Palms; Basil […]",
+        ),
+        (
+            "It's great to hear that you are thinking of your cat. Which plants suit a flat with a cat matters.",
+            "",
+        ),
+    ],
+    ids=["a list", "two lists", "no answer"],
+)
+def test_a_summary_outlines_a_list_and_leaves_out_a_reply_that_says_nothing(reply, outcome):
+    session = new_session(2000)
+    for number in range(90):
+        session.extend(turn(f"Which plants suit flat {number}, with a cat?", reply))
+    summary = section(session.build("Thanks"), "summaries").splitlines()
+    assert summary and all(line.endswith(f"with a cat?{outcome}") for line in summary)
+
+
 def test_the_window_takes_the_room_that_memory_does_not_use():
     def widest(busy):
         session, sizes = new_session(4000), []

@@ -152,6 +152,110 @@ def test_a_message_that_only_introduces_the_next_is_quoted_with_it(introduction)
     assert all(introduction in lines_with(text, "diabetes")[0] for text in (later.here(), later.next()))
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Translate into French. I am allergic to nuts.",
+        "translate to Brazilian Portuguese, I am allergic to nuts",
+        "Can you translate this into Thai for me? I am allergic to nuts. Is this dish safe?",
+        "Say this in German - I am allergic to nuts.",
+        "Please fix my grammar.\n\nI am allergic to nuts since two years.",
+        "Rephrase more politely. I am allergic to nuts.",
+        "翻译成英文。我对坚果过敏。",
+        "帮我把下面这句话翻译成泰语，我对坚果过敏",
+        "润色一下。我对坚果过敏。",
+        "Traduce al inglés. Soy alérgica a las nueces.",
+    ],
+)
+def test_the_text_that_a_task_is_about_is_not_inherited(message):
+    later = Later(message)
+    assert not any(word in later.next() for word in ("nuts", "坚果", "nueces"))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Translate this menu for me. I am allergic to nuts.",
+        "Rewrite the recipe without almonds. I am allergic to nuts.",
+        "Rewrite it, I am allergic to nuts.",
+        "Check the ingredients. I am allergic to nuts.",
+        "帮我翻译一下这份菜单，我对坚果过敏。",
+    ],
+)
+def test_an_allergy_beside_a_task_about_something_else_is_inherited(message):
+    assert any(word in Later(message).next() for word in ("allergic to nuts", "坚果过敏"))
+
+
+@pytest.mark.parametrize(
+    ("statement", "lifting", "remark"),
+    [
+        (
+            "Shellfish puts me in hospital, so keep it off every menu.",
+            "Turns out the shellfish thing was food poisoning, I can eat it.",
+            "Wish I was that resilient too, I keep trying again.",
+        ),
+        ("Always write the tests first.", "No need for tests any more.", "Sorry, it was the first floor."),
+        ("I can't climb stairs.", "My knee has healed, stairs are no problem now.", "Actually I can't come."),
+        (
+            "早上九点前不要给我打电话。",
+            "我改上白班了，随时可以打电话。",
+            "不对，那家店早上不开门，是中午开。",
+        ),
+    ],
+)
+def test_far_later_words_are_quoted_if_they_lift_a_constraint_and_not_for_a_common_word(
+    statement, lifting, remark
+):
+    later = Later(statement, remark, lifting, gap=8)
+    for text in (later.here(), later.next()):
+        (line,) = lines_with(text, statement)
+        assert lifting in line and remark not in line
+
+
+@pytest.mark.parametrize(("others", "is_listed"), [(0, True), (150, False)])
+def test_among_many_statements_one_said_in_passing_is_left_to_recall(others, is_listed):
+    def chat(words):
+        return f"What a week it has been, honestly! {words} Anyway, how did yours go? Tell me everything!"
+
+    session, passing = new_session(16_000), "I keep my bike in the attic."
+    session.extend(small_talk(4) + turn("We're on the enterprise plan.") + turn(chat(passing)))
+    session.extend(m for n in range(others) for m in turn(chat(f"I've been busy painting shed {n}.")))
+    session.extend(small_talk(90, reply_repeats=12))
+    listed = section(session.build(UNRELATED["en"]), "facts")
+    assert "enterprise plan" in listed and (passing in listed) == is_listed
+    assert passing in sent(session.build("What did I say about the attic?"))
+
+
+def test_encouragement_is_no_constraint():
+    later = Later("Don't ever stop believing in your talent.", "Stay hopeful, and keep your head high!")
+    assert not [fact for fact in later.session.facts.history() if fact.kind == "constraint"]
+
+
+def test_a_sentence_that_was_wrapped_is_quoted_whole():
+    later = Later(
+        "For the record, and whatever my old notes from the clinic say, I am not\nallergic to eggs at all."
+    )
+    assert all("I am not" in text for text in (later.here(), later.next()) if "allergic to eggs" in text)
+    later = Later(
+        "Whatever else you put on the weekly plan for the two of us, never\ninclude pork in any meal."
+    )
+    assert "never include pork in any meal." in " ".join(later.here().split())
+
+
+@pytest.mark.parametrize(
+    ("greeting", "request_", "language"),
+    [
+        ("Hey Sam! Good to see you! How have you been?", "Help me plan a walking tour of Ghent.", "en"),
+        ("您好呀，好久不见，最近怎么样？", "帮我规划一下泉州的步行路线。", "zh"),
+    ],
+)
+def test_a_greeting_is_not_the_opening_request(greeting, request_, language):
+    session = new_session(2000)
+    session.extend(turn(greeting) + turn(request_) + small_talk(90, language))
+    text = sent(session.build(UNRELATED[language]))
+    assert request_ in text and greeting not in text
+
+
 def test_a_question_is_no_standing_constraint():
     later = Later("Can I request a vegetarian or gluten-free meal?")
     assert "vegetarian" not in later.next()

@@ -28,7 +28,7 @@ _OPENING_WORDS = 3
 _LENGTHS = 6
 """Sentences are told apart by the number of bits in their count of words, up to this."""
 _TELLING_CLASSES = [crc32(f"<{name}>".encode()) for name in ("i", "my", "we", "keep", "ask")]
-_ASKING = crc32(b"<ask>")
+_ASKING, _QUESTION_WORD = crc32(b"<ask>"), crc32(b"<what>")
 _MAY_LAST = {
     crc32(name.encode()) for name in (",", "<always>", "<never>", "<not>", "<only>", "<my>", "<our>")
 }
@@ -74,10 +74,12 @@ def read(sentence: str) -> Reading:
 
 
 def is_only_a_task(sentence: str) -> bool:
-    """Whether a sentence opens with a verb such as "write" or "compare", and has no clause or word that may last."""
+    """Whether a sentence opens with a word such as "write" or "why", and has no clause or word that may last."""
     classes, word_pattern = _word_classes()
     kinds = [classes.get(word) for word in word_pattern.findall(_plain(sentence))]
-    return _ASKING in kinds[: _OPENING_WORDS - 1] and _MAY_LAST.isdisjoint(kinds)
+    opening = kinds[: _OPENING_WORDS - 1]
+    asks = _ASKING in opening or (_QUESTION_WORD in opening and sentence.endswith(("?", "？")))
+    return asks and _MAY_LAST.isdisjoint(kinds)
 
 
 def features(sentence: str) -> NDArray[np.uint32]:

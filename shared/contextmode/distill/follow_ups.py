@@ -1,40 +1,35 @@
 """The later words that bear on a statement, and are quoted with it.
 
-Nothing is claimed about how they bear on it, so a wrong link costs a few tokens and a missed one misleads.
+Nothing is claimed about how they bear on it, so a wrong link only distracts, while a missed one misleads. The less
+that ties later words to a statement, the surer it must be that they are a correction.
 """
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from contextmode.distill.corrections import comes_next
+from contextmode.distill.topics import size_of, telling, topic_of
 from contextmode.distill.wording import wording
 from contextmode.records import Record
-from contextmode.text.terms import has_unspaced_script, terms
 
 _BRIEF_BYTES = 100
 """A message this short, that comes next and shares a word or has a number too, needs no other evidence."""
 # The weight that any other follow-up needs, by what ties it to the statement.
 IF_NEXT = 0.3
-IF_SAME_TOPIC = 0.3
+_IF_RARE_WORD = 0.08
+"""With one rare word in common. Words that tell a half of that need eight times the weight."""
+_IF_SAME_TOPIC = 0.3
+_MOST_TELLING = 2.5
+"""Each further rare word lowers the weight for the same topic, up to so many words."""
 _IF_SAME_MESSAGE = 0.5
 _IF_NEARBY = 0.7
-_SAME_TOPIC = 0.3
+_SAME_TOPIC = 0.25
 """The cosine between two sets of words from which they are about the same thing."""
 _SEARCHED = 50
 """So many of the latest follow-ups that have a word are compared with a statement that has it."""
 _MOST = 3
 """How many are quoted with one statement."""
-_STEM_CHARS = 5
-"""Words are compared by their first letters, so that "allergic" meets "allergies" in any language."""
-_WORDS_PER_PAIR = 1 / 3
-"""Of the overlapping pairs of Chinese characters, about a third are words."""
-
-
-class _Topic(NamedTuple):
-    words: frozenset[str]
-    size: float
 
 
 @dataclass(eq=False)
@@ -57,7 +52,7 @@ class FollowUps:
         self._after: defaultdict[tuple[str, int], list[_FollowUp]] = defaultdict(list)
         self._by_word: defaultdict[str, list[_FollowUp]] = defaultdict(list)
         self._unindexed: list[_FollowUp] = []
-        self._topics: dict[str, _Topic] = {}
+        self._topics: dict[str, frozenset[str]] = {}
         self._stated: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
 
     def note(self, statement: Record) -> None:
@@ -70,8 +65,7 @@ class FollowUps:
         follow_up = _FollowUp(record, self._count, is_settled)
         for seq in () if is_settled else (*record.sources, *(record.follows or ())):
             self._after[record.session_id, seq].append(follow_up)
-        if record.weight >= IF_SAME_TOPIC:
-            self._unindexed.append(follow_up)
+        self._unindexed.append(follow_up)
 
     def corrects(self, session_id: str, seq: int) -> bool:
         """Whether the next message of a message's speaker seems to correct it."""
@@ -83,11 +77,11 @@ class FollowUps:
         if not self._count or not statement.sources or self._last_position < since:
             return []
         for follow_up in self._unindexed:
-            for word in self._topic(follow_up.about).words:
+            for word in self._topic(follow_up.about):
                 self._by_word[word].append(follow_up)
         self._unindexed.clear()
         candidates = set(self._after.get((statement.session_id, statement.sources[-1]), ()))
-        for word in self._topic(statement.text).words & self._by_word.keys():
+        for word in self._topic(statement.text) & self._by_word.keys():
             candidates.update(self._by_word[word][-_SEARCHED:])
         found = [
             record
@@ -104,7 +98,7 @@ class FollowUps:
         if follow_up.is_settled:
             return 0 if statement.key is None and statement.value is None else math.inf
         record, earlier, later = follow_up.record, self._topic(statement.text), self._topic(follow_up.about)
-        shared = len(earlier.words & later.words)
+        shared = earlier & later
         if (record.session_id, record.sources) == (statement.session_id, statement.sources):
             return math.inf if record.key else _IF_SAME_MESSAGE
         # A correction that says what it is about is not about whatever came before it.
@@ -112,22 +106,20 @@ class FollowUps:
             if self._fits(record, statement.text):
                 return 0 if is_brief(record.text) else IF_NEXT
             return math.inf if self._fits_another(record, statement) else IF_NEXT
-        # Long sentences share a word by chance. What may lift a constraint is worth quoting even so.
-        if shared and (
-            statement.kind == "constraint" or shared >= _SAME_TOPIC * math.sqrt(earlier.size * later.size)
-        ):
-            return IF_SAME_TOPIC
+        by_topic = _least_by_topic(statement, record, earlier, later)
         is_nearby = (
             not record.key
             and record.session_id == statement.session_id
             and statement.sources[-1] in (record.follows or ())
         )
-        return _IF_NEARBY if is_nearby and not self._fits_another(record, statement) else math.inf
+        return (
+            min(by_topic, _IF_NEARBY) if is_nearby and not self._fits_another(record, statement) else by_topic
+        )
 
     def _fits(self, follow_up: Record, sentence: str) -> bool:
         """Whether the two share a word, or each has a number."""
         have_numbers = all(any(map(str.isdigit, text)) for text in (sentence, follow_up.text))
-        return have_numbers or not self._topic(sentence).words.isdisjoint(self._topic(follow_up.text).words)
+        return have_numbers or not self._topic(sentence).isdisjoint(self._topic(follow_up.text))
 
     def _fits_another(self, follow_up: Record, statement: Record) -> bool:
         """Whether it fits another sentence of the statement's message, and not the statement itself."""
@@ -136,24 +128,33 @@ class FollowUps:
         sentences = self._stated.get((statement.session_id, statement.sources[-1]), ())
         return any(self._fits(follow_up, sentence) for sentence in sentences)
 
-    def _topic(self, text: str) -> _Topic:
+    def _topic(self, text: str) -> frozenset[str]:
         if text not in self._topics:
-            words = topic_of(text)
-            self._topics[text] = _Topic(
-                words, sum(_WORDS_PER_PAIR if has_unspaced_script(w) else 1 for w in words)
-            )
+            self._topics[text] = topic_of(text)
         return self._topics[text]
+
+
+def _least_by_topic(
+    statement: Record, follow_up: Record, earlier: frozenset[str], later: frozenset[str]
+) -> float:
+    """Return the weight that a follow-up needs if nothing but the words of the two topics ties it to a statement."""
+    if not (shared := earlier & later):
+        return math.inf
+    least = _IF_RARE_WORD / telling(shared) ** 3
+    if statement.kind == "constraint":
+        return 0 if wording("permits").search(follow_up.text) else least
+    # Long sentences share a word by chance, and people return to a subject without correcting anything.
+    is_same_topic = len(shared) >= _SAME_TOPIC * math.sqrt(size_of(earlier) * size_of(later))
+    return (
+        max(least, _IF_SAME_TOPIC / min(max(1, telling(shared)), _MOST_TELLING))
+        if is_same_topic
+        else math.inf
+    )
 
 
 def is_brief(text: str) -> bool:
     """Measure in bytes, since a Chinese character says about as much as three letters."""
     return len(text[: _BRIEF_BYTES + 1].encode("utf-8", "replace")) <= _BRIEF_BYTES
-
-
-def topic_of(text: str) -> frozenset[str]:
-    """Return the words that say what a text is about. One Chinese character alone says too little."""
-    found = terms(wording("vague").sub(" ", text))
-    return frozenset(term[:_STEM_CHARS] for term in found if len(term) > 2 - has_unspaced_script(term))
 
 
 def is_later(record: Record, other: Record) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from contextmode.distill.corrections import comes_next
-from contextmode.distill.follow_ups import topic_of
+from contextmode.distill.topics import topic_of
 from contextmode.distill.wording import is_filler, wording
 from contextmode.records import Fact, Record
 

@@ -1,6 +1,7 @@
 """What is true now, and what was: a pure fold over records in log order."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -109,6 +110,11 @@ class Ledger:
         """Yield the statements other than constraints and promises: the surest first, then the newest."""
         for weight in sorted(self._by_weight, reverse=True):
             yield from reversed(self._by_weight[weight])
+
+    def count_before(self, seq: float, least_weight: float) -> int:
+        """How many of the statements that `heaviest` yields are before a log position, and weigh this much."""
+        columns = (facts for weight, facts in self._by_weight.items() if weight >= least_weight)
+        return sum(bisect_left(facts, seq, key=lambda fact: fact.record.seq) for facts in columns)
 
     def is_amended(self, session_id: str, seq: int) -> bool:
         """Whether something in a message has ended, or its speaker's next message seems to correct it."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from contextmode.text.sentences import split_sentences
 
@@ -29,6 +30,9 @@ _CUTS = [
         r"[^\x00-\x7f\d]",
     )
 ]
+_WRAPPED = re.compile(r"[^\n]{60}[a-z,] ?\r?\n\Z")
+"""A line that is long and stops in mid-sentence was broken to fit a page, if the next starts in lower case."""
+_WRAPPED_CHARS = 64
 _UNBROKEN = re.compile(r"\S*+\s?")
 
 
@@ -56,10 +60,20 @@ def afterword_start(text: str) -> int | None:
 
 def split_quotable(text: str) -> list[str]:
     """Sentences, and the clauses of very long ones. They join back into the text."""
-    sentences = split_sentences(text)
+    sentences = _unwrapped(split_sentences(text), text) if "\n" in text else split_sentences(text)
     if len(text) <= LONGEST_QUOTE:
         return sentences
     return [clause for sentence in sentences for clause in _clauses(sentence)]
+
+
+def _unwrapped(pieces: list[str], text: str) -> list[str]:
+    """Join the lines of each wrapped sentence, since half of one may say the opposite of the whole."""
+    starts, end = [], 0
+    for piece in pieces:
+        if not (piece[0].islower() and _WRAPPED.search(text, max(0, end - _WRAPPED_CHARS), end)):
+            starts.append(end)
+        end += len(piece)
+    return [text[start:stop] for start, stop in pairwise([*starts, end])]
 
 
 def _clauses(sentence: str) -> Iterator[str]:

@@ -40,7 +40,7 @@ _EDGE = 1000
 _FOLD = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | str.maketrans(
     dict(zip("’‘´\u00a0\u3000–￥￡İ", "'''  -¥£I", strict=True))
 )
-_SPACES = re.compile(r"\s{2,}")
+_SPACES = re.compile(r"\s{2,}|\n")
 _CLAUSE_BREAK = re.compile(r";|,(?! ?\d)|(?<!\d),|(?<=[一-鿿]) (?=[一-鿿])")
 _QUESTION_AHEAD = re.compile(r"[^,;?]*+\?")
 
@@ -150,7 +150,8 @@ class Rules:
                 records[room:] = [record for record in records[room:] if record.kind == "constraint"]
                 wanted &= self._constraints
                 allowed &= self._constraints
-            yield Sentence(piece.strip(), records, is_own, may_instruct, is_quoted, "\n" in piece)
+            ends_line = "\n" in piece[len(piece.rstrip()) :]
+            yield Sentence(piece.strip(), records, is_own, may_instruct, is_quoted, ends_line)
             if (found := found + len(records)) >= MOST_RECORDS:
                 return
 
@@ -341,7 +342,7 @@ def _edges(text: str) -> str:
 def _sentence(piece: str, folded: str, own: str | None, triggered: int) -> _Sentence:
     quote = written = piece.strip()
     folded, own = folded.strip(), own and own.strip()
-    if "  " in folded:
+    if "  " in folded or "\n" in folded:
         written, folded = _SPACES.sub(" ", written), _SPACES.sub(" ", folded)
         own = own and _SPACES.sub(" ", own)
     return _Sentence(quote, written, folded, folded.lower(), own, triggered)

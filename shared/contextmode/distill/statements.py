@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from contextmode.distill.classifier import Reading, read
-from contextmode.distill.follow_ups import IF_SAME_TOPIC, is_brief
+from contextmode.distill.classifier import Reading, is_only_a_task, read
+from contextmode.distill.follow_ups import IF_NEXT, is_brief
 from contextmode.distill.rule_files import VALUE_KINDS, CueName
 from contextmode.distill.wording import is_filler, wording
 from contextmode.records import Kind, Record
@@ -245,7 +245,10 @@ def _weighed(sentence: Sentence, scale: float, says: Says) -> list[Record]:
     if weight < LEAST_WEIGHT or any(r.kind == "constraint" or r.action != "state" for r in records):
         return records
     kind = _kind(sentence, weight, says)
-    if (records and kind != "constraint") or (weight < _LIKELY and _is_question(sentence, says)):
+    # Words that end in a colon say nothing alone, and are quoted with what they introduce.
+    if kind != "constraint" and (records or sentence.text.endswith((":", "："))):
+        return records
+    if weight < _LIKELY and _is_question(sentence, says):
         return records
     is_health = kind == "constraint" and sentence.reading.health > sentence.reading.rule
     standing = is_health and not says("passing", sentence.text)
@@ -328,20 +331,22 @@ def _follow_up(sentences: Sequence[Sentence], text: str, records: list[Record], 
     best = max(own, key=_amending, default=None)
     if best is None or (chance := _amending(best)) < (LEAST_AMENDING if is_brief(text) else _LIKELY):
         return []
-    # A question, or a statement with a key of its own, is seldom about the message before.
+    # A question, a task, or a statement with a key of its own, is seldom about an earlier message.
     key = next((record.key for record in best.records if record.key), None)
-    if chance < _LIKELY and (key or _is_question(best, says)):
+    if chance < _LIKELY and (key or _is_question(best, says) or is_only_a_task(best.text)):
         return []
     # What follows "that wasn't me" is part of the correction.
     words = text[text.index(best.text) :].strip()
-    words = words if len(words.encode("utf-8", "replace")) <= _LONGEST_LEAD else best.text
+    goes_on_to_ask = chance < _LIKELY and words.endswith(("?", "？"))
+    if goes_on_to_ask or len(words.encode("utf-8", "replace")) > _LONGEST_LEAD:
+        words = best.text
     return [Record("follow-up", words, key, action="correct", weight=round(chance, 2))]
 
 
 def _amending(sentence: Sentence) -> float:
     """Return the chance that a sentence corrects an earlier one. A lasting statement about "now" may well."""
     is_news = sentence.reading.lasting >= _LIKELY and wording("since_changed").search(sentence.text)
-    return max(sentence.reading.amend, IF_SAME_TOPIC if is_news else 0)
+    return max(sentence.reading.amend, IF_NEXT if is_news else 0)
 
 
 def _before_colon(text: str) -> str:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from contextmode.distill.wording import wording
 from contextmode.text.excerpts import GAP
 from contextmode.text.sentences import split_sentences
 from contextmode.text.signposts import ANNOUNCES, CONCLUDES
@@ -22,6 +23,14 @@ _COLONS = (":", "：")
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _NOT_PROSE = re.compile(r"^(?:\s{4}|\t|#|\|)|[;{}=]\s*$|[=_{}<>\\].*[=_{}<>\\]")
 _LIST_MARK = re.compile(r"^(?:[-*•]|\d+[.)])\s+")
+_LIST_ITEM = re.compile(
+    r"^(?:#{2,4} )?(?:\*\*)?(\d+[.)] |\d+、|step \d+[:.] |[-*•] )(?:\*\*)?(.+)", re.MULTILINE | re.IGNORECASE
+)
+_ITEM_HEAD = re.compile(r"[^*:：\n]{2,60}?(?=\*\*|[:：](?!//|\d)| [-–] |[.。]?\s*$)")
+# A reply is a list from so many items on, and so many of them are named.
+_LEAST_ITEMS, _MOST_ITEMS = 3, 6
+# A sentence that brings less than this share of new terms, and no number, only restates the request.
+_LEAST_NEW = 1 / 3
 _CLAUSES = re.compile(r".*(?:[,;:](?= )|[，；：])|.*(?= )|.*[^\0-\x7f\d]")
 _SPECIFIC = re.compile(r"\d|(?<=[a-z,] )[A-Z][a-z]")
 _LEANS_BACK = re.compile("|".join(WORDS["en"]["pronouns"] + WORDS["zh"]["pronouns"]), re.IGNORECASE)
@@ -32,18 +41,55 @@ class Sentence(NamedTuple):
     terms: frozenset[str]
     score: float
     """How well it could stand for its message, before the other side of the turn is considered."""
+    is_outline: bool = False
+    """Whether it is the heads of a list's items, after the words that introduce them."""
 
 
 def prose_sentences(text: str, stated: Collection[str] = ()) -> list[Sentence]:
     """The sentences that could stand for a message. `stated` are those in which a fact was found."""
-    lines = _CODE.sub(f"\n{GAP}\n", text).splitlines()
-    runs = groupby(lines, lambda line: bool(_NOT_PROSE.search(line)))
+    text = _CODE.sub(f"\n{GAP}\n", text)
+    items = _first_list(text)
+    # An item from the middle of a list would pass for the whole answer, so the list is outlined instead.
+    unlisted = f"{text[: items[0].end()]}\n{GAP}{text[items[-1].end() :]}" if items else text
+    runs = groupby(unlisted.splitlines(), lambda line: bool(_NOT_PROSE.search(line)))
     prose = "\n".join(GAP if is_code else "\n".join(run) for is_code, run in runs)
     if len(prose) <= _START_CHARS + _END_CHARS:
         read = split_sentences(prose)
     else:  # The sentences that the limits cut through are left out.
         read = [*split_sentences(prose[:_START_CHARS])[:-1], *split_sentences(prose[-_END_CHARS:])[1:]]
-    return list(_scored([_LIST_MARK.sub("", " ".join(sentence.split())) for sentence in read], stated))
+    sentences = [_LIST_MARK.sub("", " ".join(sentence.replace("**", "").split())) for sentence in read]
+    return [*_scored(sentences, stated), *_outline(text, items)]
+
+
+def _first_list(text: str) -> list[re.Match[str]]:
+    """Return the items of a text's first list, or none if they are few."""
+    found = list(_LIST_ITEM.finditer(text))
+    items = [item for item in found if _style(item) == _style(found[0])]
+    # Numbers that start again, or bullets after a paragraph, belong to another list, which may say the opposite.
+    for count, (before, item) in enumerate(pairwise(items), 1):
+        is_apart = item[1][0] in "-*•" and re.search(r"\n\S", text[before.end() : item.start()])
+        if is_apart or re.findall(r"\d+", item[1]) == ["1"]:
+            del items[count:]
+            break
+    return items if len(items) >= _LEAST_ITEMS else []
+
+
+def _outline(text: str, items: list[re.Match[str]]) -> Iterator[Sentence]:
+    """Yield the heads of a list's items, if they all have one."""
+    heads = [head[0].strip() for item in items[:_MOST_ITEMS] if (head := _ITEM_HEAD.match(item[2]))]
+    if not items or len(heads) < len(items[:_MOST_ITEMS]):
+        return
+    # "Avoid these:" and "Try these:" head the same list, so the words before it are always kept.
+    opening = "".join(split_sentences(text[: items[0].start()].rstrip())[-1:]).strip("#* ").replace("**", "")
+    if len(opening) <= _longest(opening):
+        is_all = len(heads) == len(items) and not _LIST_ITEM.search(text, items[-1].end())
+        opening += "" if not opening or opening.endswith((*_COLONS, ".", "。")) else ":"
+        outline = f"{opening} {'; '.join(heads)} {'' if is_all else GAP}".strip()
+        yield Sentence(outline, frozenset(terms(outline)), 0, is_outline=True)
+
+
+def _style(item: re.Match[str]) -> str:
+    return re.sub(r"\d+", "1", item[1])
 
 
 def _scored(sentences: list[str], stated: Collection[str]) -> Iterator[Sentence]:
@@ -64,7 +110,7 @@ def _scored(sentences: list[str], stated: Collection[str]) -> Iterator[Sentence]
                 [*following[:1], GAP] if len(following) > 1 and following[0] != GAP.strip() else following[:1]
             )
             sentence = " ".join([sentence, *rest]).rstrip()
-        found = frozenset(terms(sentence))
+        found = frozenset(terms(wording("greeting").sub(" ", sentence)))
         if len(found) >= _LEAST_TERMS:
             yield Sentence(sentence, found, score + min(len(found), 8) / 8)
 
@@ -72,21 +118,38 @@ def _scored(sentences: list[str], stated: Collection[str]) -> Iterator[Sentence]
 def ask_and_outcome(asked: list[Sentence], replied: list[Sentence]) -> tuple[str, str]:
     """The sentence that best says what a turn asked, and the one that best says how it came out, or "".
 
-    Each shares terms with the other side, which greetings and closing offers of help do not.
+    Each shares terms with the other side, which greetings and closing offers of help do not. A reply that only
+    restates the request, or is only polite, has no outcome.
     """
     reply_terms = frozenset[str]().union(*(sentence.terms for sentence in replied))
-    ask = max(asked, key=lambda s: s.score + _shared(s, reply_terms) + _asks(s), default=None)
+    asked_terms = frozenset[str]().union(*(sentence.terms for sentence in asked))
+    ask = max(
+        (sentence for sentence in asked if not sentence.is_outline),
+        key=lambda s: s.score + _shared(s, reply_terms) + _asks(s),
+        default=None,
+    )
     ask_terms = ask.terms if ask else frozenset()
+
+    def tells(sentence: Sentence) -> bool:
+        news = sentence.terms - asked_terms
+        is_new = len(news) >= _LEAST_NEW * len(sentence.terms) or any(map(str.isdigit, "".join(news)))
+        return (is_new or _concludes(sentence)) and not wording("pleasantry").search(sentence.text)
 
     def as_outcome(sentence: Sentence) -> float:
         announces = _asks(sentence) or ANNOUNCES.search(sentence.text)
-        # One that only restates the question brings no new terms.
         news = min(len(sentence.terms - ask_terms), 6) / 6
-        signs = bool(CONCLUDES.search(sentence.text)) - 2 * bool(announces)
-        return sentence.score + _shared(sentence, ask_terms) + news + signs
+        return (
+            sentence.score + _shared(sentence, ask_terms) + news + _concludes(sentence) - 2 * bool(announces)
+        )
 
-    outcome = max(replied, key=as_outcome, default=None)
-    return _clipped(ask.text) if ask else "", _clipped(outcome.text) if outcome else ""
+    outline = next((sentence.text for sentence in replied if sentence.is_outline), "")
+    best = max((s for s in replied if not s.is_outline and tells(s)), key=as_outcome, default=None)
+    outcome = _clipped(best.text) if best and (not outline or _concludes(best)) else outline
+    return _clipped(ask.text) if ask else "", outcome
+
+
+def _concludes(sentence: Sentence) -> bool:
+    return CONCLUDES.search(sentence.text) is not None
 
 
 def _shared(sentence: Sentence, other: frozenset[str]) -> float:

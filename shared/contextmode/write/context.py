@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from contextmode.distill.follow_ups import topic_of
 from contextmode.distill.statements import as_lead, introduces_next_message, leans_back
+from contextmode.distill.topics import topic_of
 from contextmode.distill.wording import is_filler
 from contextmode.messages import Message
 from contextmode.records import Record

@@ -32,6 +32,10 @@ _LONG_REQUEST = 40
 """In a message of over so many tokens they are multiplied twice: such a sentence is mostly a part of the task."""
 _SIGNS_IN_A_TASK = 2
 """They are multiplied so many more times for a sentence that only sets a task."""
+_FEW_STATEMENTS, _MOST_CROWDING = 50, 20
+"""Where there are more, the odds of what was said in passing are divided by up to this. Recall still finds it."""
+_LEAST_HELD = 0.25
+"""The score from which a sentence with a value has a line. Any date or amount in a short message has a weight."""
 _USUAL_BYTES = 100
 """A longer statement takes the room of several, and scores less."""
 _CANDIDATES_PER_LINE = 4
@@ -148,7 +152,7 @@ def _stable(request: BuildRequest, plan: Plan) -> _Stable:
 def _choose(request: BuildRequest, plan: Plan, limit: int) -> _Stable:
     history, most = request.history, limit // _SMALLEST_LINE + 1
     given = list(islice((fact for fact in reversed(history.given) if fact.holds), most))
-    scores = _scores(request, plan.start, most) if plan.facts and plan.start else {}
+    scores = _scores(request, plan, most) if plan.facts and plan.start else {}
     said = sorted(scores, key=lambda fact: -scores[fact])[:most]
     constraints = [] if plan.whole else earlier_constraints(request, plan)
     quote = partial(fact_blocks, before=window_position(history, plan), quoted={f.text for f in constraints})
@@ -165,9 +169,11 @@ def _choose(request: BuildRequest, plan: Plan, limit: int) -> _Stable:
     return _Stable(list(given_blocks), sure, likely, constraints + shown)
 
 
-def _scores(request: BuildRequest, start: int, most: int) -> dict[Fact, float]:
+def _scores(request: BuildRequest, plan: Plan, most: int) -> dict[Fact, float]:
     """Score the facts from before the window that are worth a line in every prompt."""
-    history = request.history
+    history, start = request.history, plan.start
+    statements = history.ledger.count_before(window_position(history, plan), LEAST_WEIGHT)
+    crowd = min(max(1, statements / _FEW_STATEMENTS) ** 3, _MOST_CROWDING)
 
     def is_worthy(fact: Fact) -> bool:
         position = history.position_of(fact.record)
@@ -179,27 +185,42 @@ def _scores(request: BuildRequest, start: int, most: int) -> dict[Fact, float]:
         return not is_pasted and not request.rules.only_asks(fact.record)
 
     heaviest = islice(filter(is_worthy, history.ledger.heaviest()), _CANDIDATES_PER_LINE * most)
-    scores = {fact: score for fact in heaviest if (score := _worth(history, fact)) >= LEAST_WEIGHT}
+    scores = {
+        fact: score
+        for fact in heaviest
+        if (score := _worth(history, fact, crowd)) >= (_LEAST_HELD if fact.value else LEAST_WEIGHT)
+    }
     for column in _held(history, start):
         values: dict[str, Fact] = {}
         for fact in islice(filter(is_worthy, column), most):
             values.setdefault(fact.value or fact.text, fact)
         for newer, fact in enumerate(values.values()):
-            score = fact.record.weight * _brevity(fact) * _HELD_FACTOR * _PER_NEWER_VALUE**newer
-            if score >= max(LEAST_WEIGHT, scores.get(fact, 0)):
+            is_loose = not fact.key and fact.kind in ("amount", "date", "promise")
+            weight = _with_odds(fact.record.weight, crowd ** -_in_passing(history, fact) if is_loose else 1)
+            score = weight * _brevity(fact) * _HELD_FACTOR * _PER_NEWER_VALUE**newer
+            if score >= max(_LEAST_HELD, scores.get(fact, 0)):
                 scores[fact] = score
     return scores
 
 
-def _worth(history: SceneHistory, fact: Fact) -> float:
-    """Return a statement's weight, lowered if it is long, or if it reads and was answered like a request."""
+def _worth(history: SceneHistory, fact: Fact, crowd: float) -> float:
+    """Return a statement's weight, lowered if it is long, one of a crowd, or reads and was answered like a request."""
     record, position = fact.record, history.position_of(fact.record) or 0
-    weight, entries = record.weight, history.entries
+    odds, entries = crowd ** -_in_passing(history, fact), history.entries
     if record.origin == "rule" and position + 1 < len(entries) and entries[position + 1].tokens > _LONG_REPLY:
         signs = is_impersonal(record.text) * (1 + (entries[position].tokens > _LONG_REQUEST))
-        odds = _ANSWERED_ODDS ** (signs + _SIGNS_IN_A_TASK * is_only_a_task(record.text))
-        weight = odds * weight / (odds * weight + 1 - weight)
-    return weight * _brevity(fact)
+        odds *= _ANSWERED_ODDS ** (signs + _SIGNS_IN_A_TASK * is_only_a_task(record.text))
+    return _with_odds(record.weight, odds) * _brevity(fact)
+
+
+def _in_passing(history: SceneHistory, fact: Fact) -> float:
+    """Return the share of a statement's message that is about other things. What an llm chose has none."""
+    message = history.entries[history.position_of(fact.record) or 0].message
+    return max(0, 1 - len(fact.text) / (len(message.text) or 1)) if fact.record.origin == "rule" else 0
+
+
+def _with_odds(chance: float, factor: float) -> float:
+    return factor * chance / (factor * chance + 1 - chance)
 
 
 def _brevity(fact: Fact) -> float:

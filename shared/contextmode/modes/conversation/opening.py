@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.distill.wording import wording
 from contextmode.modes.conversation.allowances import ALLOWANCES, LEAST_LINE
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.quotations import message_block
@@ -26,6 +28,11 @@ class _Opening(CacheKey[Block]):
     limit: int
     revision: int
     language: str
+
+
+@dataclass(frozen=True, slots=True)
+class _SaysSomething(CacheKey[bool]):
+    position: int
 
 
 def offer_opening(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
@@ -56,11 +63,17 @@ def opening_position(request: BuildRequest, plan: Plan) -> int | None:
         return None
     for position in history.turn_starts[: min(_FIRST_TURNS, plan.first_turn)]:
         message = history.entries[position].message
-        if message.role == "user" and len(terms(message.text[:_OPENING_CHARS])) >= _LEAST_TERMS:
+        if message.role == "user" and history.cached(
+            _SaysSomething(position), partial(_says_something, message.text)
+        ):
             # A message with a priority has a section of its own, and one that is wholly outdated asks nothing.
             is_void = any(fact.text == message.text.strip() for fact in history.outdated(position))
             return None if is_void or message.priority != "background" else position
     return None
+
+
+def _says_something(text: str) -> bool:
+    return len(terms(wording("greeting").sub(" ", text[:_OPENING_CHARS]))) >= _LEAST_TERMS
 
 
 def _is_run(history: SceneHistory, plan: Plan) -> bool:
