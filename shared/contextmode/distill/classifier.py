@@ -6,8 +6,9 @@
 import re
 import tomllib
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, combinations, pairwise
+from math import exp
 from typing import NamedTuple
 from zlib import crc32
 
@@ -32,8 +33,12 @@ _ASKING, _QUESTION_WORD = crc32(b"<ask>"), crc32(b"<what>")
 _MAY_LAST = {
     crc32(name.encode()) for name in (",", "<always>", "<never>", "<not>", "<only>", "<my>", "<our>")
 }
-_MIX = np.uint32(0x9E3779B1)
+# These two are arrays, since NumPy converts a scalar again for each operation.
+_MIX = np.array(0x9E3779B1, np.uint32)
 """An odd multiplier whose products differ in their high bits, as in Fibonacci hashing."""
+_UNUSED_BITS = np.array(32 - FEATURE_BITS, np.uint32)
+_ONES = np.ones(2048, np.float32)
+_CACHED_CLASSES = 4096
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD_REPEATS = 2
 """Words and their classes count this many times, or the far more numerous runs of characters would drown them."""
@@ -69,13 +74,18 @@ def read(sentence: str) -> Reading:
     """Judge one sentence, in any language."""
     weights, scale, bias = _model()
     found = features(sentence)
-    scores = np.exp(weights.take(found, axis=0).sum(axis=0) * (scale / len(found) ** 0.5) + bias)
-    return Reading(*(scores / scores.sum()).tolist())
+    # A product is several times faster than NumPy's sum down so few columns, and as exact for small integers.
+    ones = _ONES[: len(found)] if len(found) <= len(_ONES) else np.ones(len(found), np.float32)
+    sums = ones.dot(weights.take(found, axis=0).astype(np.float32)).tolist()
+    scale /= len(found) ** 0.5
+    odds = [exp(score * scale + offset) for score, offset in zip(sums, bias, strict=True)]
+    total = sum(odds)
+    return Reading._make([each / total for each in odds])
 
 
 def is_only_a_task(sentence: str) -> bool:
     """Whether a sentence opens with a word such as "write" or "why", and has no clause or word that may last."""
-    classes, word_pattern = _word_classes()
+    classes, _, word_pattern = _word_classes()
     kinds = [classes.get(word) for word in word_pattern.findall(_plain(sentence))]
     opening = kinds[: _OPENING_WORDS - 1]
     asks = _ASKING in opening or (_QUESTION_WORD in opening and sentence.endswith(("?", "？")))
@@ -84,30 +94,36 @@ def is_only_a_task(sentence: str) -> bool:
 
 def features(sentence: str) -> NDArray[np.uint32]:
     """Return the hashes of a sentence's words, word classes, pairs of each and runs of characters."""
-    classes, word_pattern = _word_classes()
+    classes, stems, word_pattern = _word_classes()
     words = word_pattern.findall(_plain(sentence))
     # Whether people type a last full stop says nothing about the sentence.
     words = ["^", *(words[:-1] if words and words[-1] in ".。।" else words), "$"]
-    hashes = [crc32(word.encode(errors="ignore")) for word in words]
-    kinds = [
-        classes.get(word) or classes.get(f"{word[:5]}*") or classes.get(f"{word[:4]}*", 0) for word in words
-    ]
-    present = sorted(set(kinds))
+    spaced = " ".join(words)
+    hashes = list(map(crc32, spaced.encode(errors="ignore").split(b" ")))
+    kinds = [classes.get(word) or stems.get(word[:5]) or stems.get(word[:4], 0) for word in words]
     hashes += [first >> 1 ^ second for first, second in pairwise(hashes)]
     hashes += [word ^ place for place, word in enumerate(hashes[1 : _OPENING_WORDS + 1], 1)]
-    shared = [first >> 1 ^ second for first, second in pairwise(kinds) if first or second]
-    shared += [first >> 2 ^ second for first, second in combinations(present, 2)]
-    # What a sentence lacks tells too: one with no "I" and no "must" is seldom about its speaker.
-    length = min(len(words).bit_length(), _LENGTHS)
-    shared += [~kind & 0xFFFFFFFF for kind in _TELLING_CLASSES if kind not in present]
-    shared += [kind + length for kind in present]
-    found = [np.array([*dict.fromkeys(hashes + shared)] * _WORD_REPEATS, np.uint32)]
-    run = characters = np.frombuffer(" ".join(words).encode("utf-32-le", "ignore"), np.uint32)
+    hashes += [first >> 1 ^ second for first, second in pairwise(kinds) if first or second]
+    hashes += _of_classes(frozenset(kinds), min(len(words).bit_length(), _LENGTHS))
+    distinct = dict.fromkeys(hashes)
+    characters = np.frombuffer(spaced.encode("utf-32-le", "ignore"), np.uint32)
+    found = [np.fromiter(distinct, np.uint32, len(distinct))] * _WORD_REPEATS
+    run = characters
     for length in range(2, _LONGEST_RUN + 1):
         run = run[:-1] * _MIX + characters[length - 1 :]
         if length > 2:
             found.append(run)
-    return np.concatenate(found) * _MIX >> np.uint32(32 - FEATURE_BITS)
+    return np.concatenate(found) * _MIX >> _UNUSED_BITS
+
+
+@lru_cache(maxsize=_CACHED_CLASSES)
+def _of_classes(kinds: frozenset[int], length: int) -> list[int]:
+    """Return the features that follow from which classes a sentence has, and how long it is."""
+    present = sorted(kinds)
+    found = [first >> 2 ^ second for first, second in combinations(present, 2)]
+    # What a sentence lacks tells too: one with no "I" and no "must" is seldom about its speaker.
+    found += [~kind & 0xFFFFFFFF for kind in _TELLING_CLASSES if kind not in kinds]
+    return found + [kind + length for kind in present]
 
 
 def _plain(text: str) -> str:
@@ -116,8 +132,8 @@ def _plain(text: str) -> str:
 
 
 @cache
-def _word_classes() -> tuple[dict[str, int], re.Pattern[str]]:
-    """Load each listed word's class as a hash, and a pattern for words that keeps the listed ones whole."""
+def _word_classes() -> tuple[dict[str, int], dict[str, int], re.Pattern[str]]:
+    """Load the class of each listed word and stem as a hash, and a pattern for words that keeps the listed whole."""
     languages = read_rule_files(()).languages.values()
     classes = {sign: crc32(sign.encode()) for sign in "^$?:,*0"}
     for name, listed in tomllib.loads((LANGUAGES_FOLDER / "word_classes.toml").read_text("utf-8")).items():
@@ -127,11 +143,12 @@ def _word_classes() -> tuple[dict[str, int], re.Pattern[str]]:
                 classes.setdefault(word, crc32(f"<{name}>".encode()))
     unspaced = sorted((word for word in classes if re.match(f"[{_UNSPACED}].", word)), key=len, reverse=True)
     spaced = rf"[^\s!-/:-@\[-`{{-~{_UNSPACED}、。،؟।¿¡]+"
-    return classes, re.compile(rf"{spaced}|(?=[{_UNSPACED}])(?:{'|'.join(unspaced)})|\S")
+    stems = {word[:-1]: kind for word, kind in classes.items() if word.endswith("*")}
+    return classes, stems, re.compile(rf"{spaced}|(?=[{_UNSPACED}])(?:{'|'.join(unspaced)})|\S")
 
 
 @cache
-def _model() -> tuple[NDArray[np.int8], float, NDArray[np.float64]]:
+def _model() -> tuple[NDArray[np.int8], float, list[float]]:
     """Load each feature's weight for each sort, what one unit of weight stands for, and each sort's bias."""
     with np.load(WEIGHTS_FILE) as file:
-        return file["weights"], float(file["scale"]), file["bias"]
+        return file["weights"], float(file["scale"]), file["bias"].tolist()

@@ -48,6 +48,8 @@ class FollowUps:
     """One ledger's possible corrections, by the messages that they came soon after and by their words."""
 
     def __init__(self) -> None:
+        self.corrections = 0
+        """How many are sure enough to count as correcting the message before them."""
         self._count = self._last_position = 0
         self._after: defaultdict[tuple[str, int], list[_FollowUp]] = defaultdict(list)
         self._by_word: defaultdict[str, list[_FollowUp]] = defaultdict(list)
@@ -66,6 +68,7 @@ class FollowUps:
         for seq in () if is_settled else (*record.sources, *(record.follows or ())):
             self._after[record.session_id, seq].append(follow_up)
         self._unindexed.append(follow_up)
+        self.corrections += record.weight >= IF_NEXT
 
     def corrects(self, session_id: str, seq: int) -> bool:
         """Whether the next message of a message's speaker seems to correct it."""
@@ -81,8 +84,10 @@ class FollowUps:
                 self._by_word[word].append(follow_up)
         self._unindexed.clear()
         candidates = set(self._after.get((statement.session_id, statement.sources[-1]), ()))
-        for word in self._topic(statement.text) & self._by_word.keys():
+        for word in filter(self._by_word.__contains__, self._topic(statement.text)):
             candidates.update(self._by_word[word][-_SEARCHED:])
+        if not candidates:
+            return []
         found = [
             record
             for follow_up in sorted(candidates, key=lambda follow_up: follow_up.number)

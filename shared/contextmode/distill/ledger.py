@@ -133,7 +133,8 @@ class Ledger:
                 if fact.record.speaker == record.speaker and _value_of(fact.record) != _value_of(record)
             ]
             later += [other for other in values[-1:] if other.seq >= since and is_later(other, record)]
-        later = [other for other in later if other.sources]
+        if not (later := [other for other in later if other.sources]):
+            return later
         return list({(other.session_id, other.sources): other for other in reversed(later)}.values())[::-1]
 
     def revise(self, record: Record) -> None:

@@ -133,7 +133,8 @@ class Rules:
             if len(piece) > LONGEST_QUOTE or piece.isspace():
                 continue
             triggered = self._triggers.find(lower[start:end])
-            is_quoted = own is not None and 2 * own.count(HIDDEN, start, end) > len("".join(piece.split()))
+            hidden = own.count(HIDDEN, start, end) if own else 0
+            is_quoted = hidden > 0 and 2 * hidden > len("".join(piece.split()))
             is_own = not is_pasted and not is_quoted
             records: list[Record] = []
             if triggered & (allowed | framing):
@@ -150,7 +151,7 @@ class Rules:
                 records[room:] = [record for record in records[room:] if record.kind == "constraint"]
                 wanted &= self._constraints
                 allowed &= self._constraints
-            ends_line = "\n" in piece[len(piece.rstrip()) :]
+            ends_line = "\n" in piece and "\n" in piece[len(piece.rstrip()) :]
             yield Sentence(piece.strip(), records, is_own, may_instruct, is_quoted, ends_line)
             if (found := found + len(records)) >= MOST_RECORDS:
                 return

@@ -43,7 +43,7 @@ _MAY_ASK_TO_FORGET = 0.01
 _LEAST_LETTERS = 0.8
 """Of the characters of prose, at least this share are letters, digits, spaces or ordinary punctuation."""
 _SYMBOL = re.compile(r"[=+*/\\^_|<>{}\[\]()~−×]")
-_CODE = re.compile(r"[;{}]$|[\w)\]] ?[=^] ?[\w(\[\"']")
+_CODE = re.compile(r"[;{}]$|[=^](?:(?<=[\w)\]].)|(?<=[\w)\]] .)) ?[\w(\[\"']")
 _COLON = re.compile(r"[:：](?!\d|//)")
 _LABEL = re.compile(r"(?:[a-z]+|\w{1,3})[:：]", re.IGNORECASE)
 """One word before a colon names a field, as in "Budget: 500"."""
@@ -165,20 +165,19 @@ def _read_in_order(sentences: list[Sentence]) -> None:
 def assistant_records(sentences: Sequence[Sentence], text: str) -> list[Record]:
     """Return what the rules found in a reply, and the promises that only the classifier finds in a short one."""
     records, scale = [], _scale(text)
-    for sentence in sentences:
+    for position, sentence in enumerate(sentences):
+        closes = position >= len(sentences) - _CLOSING
         for record in sentence.records:
             # A long answer explains what "you will receive". A real promise tends to close it.
-            is_placed = record.key or record.trusted or sentence in sentences[-_CLOSING:]
+            is_placed = record.key or record.trusted or closes
             weight = _RULE_WEIGHT if record.key or record.kind == "promise" else _LIKELY
             record.weight = round(weight * (scale if is_placed else scale**3), 2)
         records += sentence.records
-        is_candidate = (
-            scale == 1 and sentence in sentences[-_CLOSING:] and not sentence.text.endswith(("?", "？"))
-        )
         if (
-            is_candidate
+            closes
+            and scale == 1
             and sentence.is_own
-            and not sentence.records
+            and not (sentence.records or sentence.text.endswith(("?", "？")))
             and (chance := read(sentence.text).promise) >= _LIKELY
         ):
             records.append(Record("promise", sentence.text, weight=round(chance, 2)))
@@ -357,8 +356,7 @@ def _before_colon(text: str) -> str:
 
 
 def _is_prose(text: str) -> bool:
-    letters = sum(map(str.isalpha, text))
-    is_wordy = len(text) <= _SHORT_OPENING or 2 * letters >= len(text)
+    is_wordy = len(text) <= _SHORT_OPENING or 2 * sum(map(str.isalpha, text)) >= len(text)
     return (
         is_wordy and len(_SYMBOL.findall(text)) <= (1 - _LEAST_LETTERS) * len(text) and not _CODE.search(text)
     )

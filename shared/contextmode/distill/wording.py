@@ -20,4 +20,10 @@ def wording(name: str, followed_by: str = "") -> re.Pattern[str]:
 
 def is_filler(text: str) -> bool:
     """Whether a short text has only words that name nothing, as "oh, thanks" has."""
-    return len(text) <= _LONGEST_FILLER and not any(map(str.isalnum, wording("filler").sub("", text)))
+    return len(text) <= _LONGEST_FILLER and _only_filler().fullmatch(text) is not None
+
+
+@cache
+def _only_filler() -> re.Pattern[str]:
+    """It gives up at the first word that names something, which is mostly among the first few."""
+    return re.compile(rf"(?:{wording('filler').pattern}|[\W_])*+", re.IGNORECASE)

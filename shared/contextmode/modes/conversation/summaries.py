@@ -32,7 +32,7 @@ class _Summaries(CacheKey[list[Block]]):
     shown: tuple[int, ...]
     written: int
     segment: tuple[int, int]
-    revision: int
+    amendments: int
     language: str
 
 
@@ -47,7 +47,8 @@ def offer_summaries(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     shown = [history.positions[key] for key in quoted_as_facts(request, plan)]
     shown += [] if (opening := opening_position(request, plan)) is None else [opening]
     segment, language = (policy.segment_turns, policy.segment_tokens), request.labels["language"]
-    key = _Summaries(plan.start, plan.summaries, tuple(shown), ready, segment, history.revision, language)
+    amendments = history.ledger.settled + history.ledger.follow_ups.corrections
+    key = _Summaries(plan.start, plan.summaries, tuple(shown), ready, segment, amendments, language)
     blocks = history.cached(key, lambda: _blocks(request, plan, history.summaries[:ready], shown))
     yield Offer(PackOrder.STABLE, blocks, "stands for turns before the window", plan.summaries + FRAME_TOKENS)
 
