@@ -250,6 +250,14 @@ def test_forget_erases_only_what_is_named(store):
     assert b"peanuts" not in Path("memory.db").read_bytes()
 
 
+def test_forget_erases_a_guest_who_has_no_session_of_their_own(store):
+    with ContextMode("memory.db") as memory:
+        memory.session("chat-2", user_id="ann").add("user", "I have diabetes.", name="Bob", user_id="bob")
+    assert "'bob' in group sessions" in invoke("forget memory.db --user bob", "n\n").stderr
+    run("forget memory.db --user bob --yes")
+    assert b"diabetes" not in Path("memory.db").read_bytes() and len(stored_sessions()) == 3
+
+
 def test_memories_are_shown_added_edited_and_erased(store):
     assert "allergic to peanuts" in (listed := run("memories memory.db ann")) and CARD not in listed
     assert "Keeps bees." in run("memories memory.db ann --add 'Keeps bees.'")

@@ -15,6 +15,7 @@ from contextmode.errors import InputError
 from contextmode.memory import ContextMode
 from contextmode.policy import Policy
 from contextmode.session import Session
+from contextmode.store import guests
 
 Store = Annotated[str, Argument(help="A SQLite file or a database URL.")]
 Namespace = Annotated[str, Option(help="The tenant.")]
@@ -82,12 +83,15 @@ def forget(
         raise BadParameter("give exactly one of --user and --session")
     with ContextMode(store, namespace=namespace, create=False) as memory:
         doomed = memory.sessions(user) if session is None else [_open(memory, session).id]
-        if not doomed:
+        is_guest = user is not None and _is_guest(memory, user)
+        if not (doomed or is_guest):
             raise InputError(f"User {user!r} has no sessions in namespace {namespace!r}. Nothing was erased.")
         more = f" and {len(doomed) - _NAMED_SESSIONS} more" if len(doomed) > _NAMED_SESSIONS else ""
-        named = ", ".join(map(repr, doomed[:_NAMED_SESSIONS]))
+        named = ", ".join(map(repr, doomed[:_NAMED_SESSIONS])) + more
+        if is_guest:
+            named += f"{named and ', and '}the messages of {user!r} in group sessions"
         if not yes:
-            confirm(f"Erase {named}{more}? This cannot be undone.", abort=True, err=True)
+            confirm(f"Erase {named}? This cannot be undone.", abort=True, err=True)
         with progress("Erasing"):
             erased = memory.forget(user_id=user, session_id=session)
     show("\n".join(map(one_line, erased)))
@@ -122,6 +126,11 @@ def memories(
                 remembered.erase(erase)
             table = remembered.table()
     show(draw_tables([table]))
+
+
+def _is_guest(memory: ContextMode, user: str) -> bool:
+    with memory._runtime.database.read() as connection:
+        return bool(guests.hosts(connection, memory.namespace, user))
 
 
 def _listing(memory: ContextMode, user: str | None) -> Table:

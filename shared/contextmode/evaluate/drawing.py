@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache
 from itertools import cycle
 from operator import attrgetter
-from statistics import fmean
 
 from markupsafe import Markup
 
@@ -16,6 +15,7 @@ from contextmode.display import charts
 from contextmode.display.html import Content, draw_table, heading, page, tag
 from contextmode.display.table import Table
 from contextmode.evaluate.checks import text_of
+from contextmode.evaluate.measures import mean_scores
 from contextmode.evaluate.outcomes import Totals, Turn, place
 from contextmode.text.redact import Redactor
 
@@ -23,7 +23,7 @@ _MEASURES = {
     "reuse": "of the earlier wording that the reply repeats, the share in the prompt",
     "last": "the three latest messages are whole",
     "task": "the first request is whole",
-    "files": "every file written so far is named",
+    "files": "of the files written so far, the share that is named",
     "edits": "the text that the reply replaces in a file is shown",
 }
 _LISTED_MISSES = 5
@@ -66,8 +66,8 @@ def _scores_table(results: Sequence[Totals]) -> Table:
 
 
 def _score(turns: Sequence[Turn], measure: str) -> str:
-    values = [value for turn in turns if (value := getattr(turn.scores, measure)) is not None]
-    return f"{fmean(values):.0%} ({len(values):,})" if values else "-"
+    scores = [turn.scores for turn in turns if turn.scores and getattr(turn.scores, measure) is not None]
+    return f"{getattr(mean_scores(scores), measure):.0%} ({len(scores):,})" if scores else "-"
 
 
 def _summary_table(results: Sequence[Totals]) -> Table:
