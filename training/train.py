@@ -26,6 +26,7 @@ JOINED_SHARE = (0.1, 0.6)
 """Of the lasting sentences and of the others, this share is also joined to a passing one."""
 JUMBLED_SHARE = 0.3
 """This share also gives a run of random words, so that unknown text is not taken for a statement."""
+FITS = 3
 PASSES = 6
 RATE = 0.35
 DAMPING = 0.03
@@ -56,9 +57,9 @@ def read_examples() -> list[Example]:
     return list(found.values())
 
 
-def with_variations(examples: list[Example]) -> list[Example]:
+def with_variations(examples: list[Example], random: np.random.RandomState) -> list[Example]:
     """Add what real chats have and written examples lack: stray words, and long sentences that run on."""
-    random, varied = random_state(), list(examples)
+    varied = list(examples)
     passing, vocabulary = defaultdict(list), defaultdict(list)
     for example in examples:
         vocabulary[example.language] += example.text.split()
@@ -80,14 +81,18 @@ def with_variations(examples: list[Example]) -> list[Example]:
     return varied
 
 
-def random_state() -> np.random.RandomState:
-    """NumPy keeps the stream of this generator the same in every release."""
-    return np.random.RandomState(0)
-
-
 def fit(examples: list[Example]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return the mean weights and biases of several fits. One fit's luck tips many sentences near a threshold."""
+    # NumPy keeps the stream of this generator the same in every release.
+    fits = [fit_once(examples, np.random.RandomState(seed)) for seed in range(FITS)]
+    return np.mean([weights for weights, _ in fits], axis=0), np.mean([bias for _, bias in fits], axis=0)
+
+
+def fit_once(
+    examples: list[Example], random: np.random.RandomState
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Fit a multinomial logistic regression by AdaGrad, and return its weights and biases."""
-    random, examples = random_state(), with_variations(examples)
+    examples = with_variations(examples, random)
     weights = np.zeros((1 << FEATURE_BITS, len(LABELS)))
     squares = np.full(1 << FEATURE_BITS, DAMPING)
     counts = np.bincount([example.label for example in examples], minlength=len(LABELS)) + 1

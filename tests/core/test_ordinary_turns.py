@@ -164,6 +164,12 @@ def test_a_summary_outlines_a_list_and_leaves_out_a_reply_that_says_nothing(repl
     assert summary and all(line.endswith(f"with a cat?{outcome}") for line in summary)
 
 
+def test_small_talk_is_not_worth_a_summary():
+    session = new_session(2000)
+    session.extend(m for _ in range(200) for m in turn("No worries, Sam!", "Your support means a lot."))
+    assert not section(session.build("Thanks"), "summaries")
+
+
 def test_the_window_takes_the_room_that_memory_does_not_use():
     def widest(busy):
         session, sizes = new_session(4000), []

@@ -16,7 +16,7 @@ from contextmode.distill.wording import is_filler, wording
 from contextmode.records import Kind, Record
 from contextmode.text.sentences import split_sentences
 
-LEAST_WEIGHT = 0.2
+LEAST_WEIGHT = 0.18
 """A sentence is kept from this weight on."""
 LEAST_AMENDING = 0.05
 """A brief message is kept as a possible follow-up from this chance on. `FollowUps` asks for more evidence."""
@@ -26,7 +26,7 @@ _SURE = 0.75
 _VERY_SURE = 0.85
 _RULE_WEIGHT = 0.9
 """What a rule finds under a key is nearly always right."""
-_VALUE_WEIGHT = 0.3
+VALUE_WEIGHT = 0.3
 """An amount, date, code or decision in a short message is worth a line if there is room."""
 _REMARK_CHARS = 300
 """A message up to this long is a remark. Beyond it, weights fall: long messages set tasks or hold pasted text."""
@@ -273,7 +273,7 @@ def _least_weight(record: Record, is_own: bool, scale: float) -> float:
         return _RULE_WEIGHT
     if record.key:
         return _RULE_WEIGHT * scale * (1 if is_own else scale)
-    return _VALUE_WEIGHT * scale**2 if is_own and record.kind != "quantity" else 0
+    return VALUE_WEIGHT * scale**2 if is_own and record.kind != "quantity" else 0
 
 
 def _kind(sentence: Sentence, weight: float, says: Says) -> Kind:

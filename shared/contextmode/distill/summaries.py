@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from contextmode.distill.topics import telling, topic_of
 from contextmode.distill.wording import wording
 from contextmode.text.excerpts import GAP
 from contextmode.text.sentences import split_sentences
@@ -31,6 +32,8 @@ _ITEM_HEAD = re.compile(r"[^*:：\n]{2,60}?(?=\*\*|[:：](?!//|\d)| [-–] |[.�
 _LEAST_ITEMS, _MOST_ITEMS = 3, 6
 # A sentence that brings less than this share of new terms, and no number, only restates the request.
 _LEAST_NEW = 1 / 3
+# A turn that asks no question and has no number needs words that are worth so many rare ones.
+_LEAST_TELLING = 3
 _CLAUSES = re.compile(r".*(?:[,;:](?= )|[，；：])|.*(?= )|.*[^\0-\x7f\d]")
 _SPECIFIC = re.compile(r"\d|(?<=[a-z,] )[A-Z][a-z]")
 _LEANS_BACK = re.compile("|".join(WORDS["en"]["pronouns"] + WORDS["zh"]["pronouns"]), re.IGNORECASE)
@@ -145,7 +148,13 @@ def ask_and_outcome(asked: list[Sentence], replied: list[Sentence]) -> tuple[str
     outline = next((sentence.text for sentence in replied if sentence.is_outline), "")
     best = max((s for s in replied if not s.is_outline and tells(s)), key=as_outcome, default=None)
     outcome = _clipped(best.text) if best and (not outline or _concludes(best)) else outline
+    if ask and not _asks(ask) and _is_small_talk(f"{ask.text} {outcome}"):
+        return "", ""
     return _clipped(ask.text) if ask else "", outcome
+
+
+def _is_small_talk(text: str) -> bool:
+    return not any(map(str.isdigit, text)) and telling(topic_of(text)) < _LEAST_TELLING
 
 
 def _concludes(sentence: Sentence) -> bool:

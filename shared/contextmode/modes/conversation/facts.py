@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from contextmode.blocks import FRAME_TOKENS, Block, MessageKey, Offer, PackOrder
 from contextmode.distill.classifier import is_only_a_task
-from contextmode.distill.statements import LEAST_WEIGHT, is_impersonal
+from contextmode.distill.statements import LEAST_WEIGHT, VALUE_WEIGHT, is_impersonal
 from contextmode.distill.values import is_appointment
 from contextmode.modes.conversation.allowances import given_tokens
 from contextmode.modes.conversation.constraints import earlier_constraints, window_position
@@ -215,6 +215,8 @@ def _worth(history: SceneHistory, fact: Fact, crowd: float) -> float:
 
 def _in_passing(history: SceneHistory, fact: Fact) -> float:
     """Return the share of a statement's message that is about other things. What an llm chose has none."""
+    if fact.value and not fact.key and fact.record.weight <= VALUE_WEIGHT:
+        return 1  # Nothing but its value is worth keeping.
     message = history.entries[history.position_of(fact.record) or 0].message
     return max(0, 1 - len(fact.text) / (len(message.text) or 1)) if fact.record.origin == "rule" else 0
 
