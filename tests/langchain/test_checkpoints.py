@@ -182,6 +182,16 @@ def test_a_regenerate_does_not_store_an_erased_question(store, open_memory, mode
     assert b"peanuts" not in all_bytes(store)
 
 
+@graphs
+def test_a_regenerate_that_names_only_the_thread_stores_nothing_erased(store, open_memory, model, make):
+    graph = make(model, memory := open_memory(store), InMemorySaver())
+    say(graph, "Hello.", ALLERGY)
+    memory.forget(user_id="ann")
+    graph.invoke(None, before_the_reply(graph, ALLERGY))
+    assert memory.sessions() == []
+    assert b"peanuts" not in all_bytes(store)
+
+
 @pytest.mark.parametrize("kind", ["agent", "plain"])
 @pytest.mark.parametrize("later", [[], ["And the weather?"]])
 def test_a_cleared_scene_does_not_come_back_through_another(store, open_memory, model, kind, later):

@@ -25,12 +25,11 @@ from contextmode.store.tombstones import TOMBSTONES, tombstone
 def erase_user(database: Database, owner: str) -> list[StoredSession]:
     """Erase all of a user's sessions, and return them."""
     with database.transaction(owner) as connection:
-        log.advance_clock(
-            connection, owner
-        )  # Even with nothing stored, since a first write may be under way.
+        # Even with nothing stored, since a first write may be under way.
+        log.advance_clock(connection, owner)
         erased = _erase_sessions(connection, owner, sessions.c.owner == owner)
-        # A turn that began before its session was claimed does not know whose it is.
-        database.fences.record(connection, [owner, *(stored.key for stored in erased if stored.claimed)])
+        # A call that gives only a session's id does not know whose the session was.
+        database.fences.record(connection, [owner, *(stored.key for stored in erased)])
         if erased:
             settings.note_erasure(connection)
     return erased
