@@ -58,6 +58,9 @@ class Choice(NamedTuple):
     stands_for: NDArray[np.float64]
     """How many alternatives each one was drawn in place of."""
 
+    def values(self, feature: str) -> NDArray[np.float32]:
+        return self.features.get(feature, np.zeros(len(self.right), np.float32))
+
 
 class Data(NamedTuple):
     """Choices by data set."""
@@ -83,7 +86,7 @@ def collect(sets: dict[str, Iterable[Example]], *, are_questions: bool) -> Data:
             evidence = widen(corpus, evidence) if are_questions else evidence
             features = passage_features(corpus, query, evidence, np.arange(corpus.index.size))
             size = corpus.index.size if are_questions else corpus.passages_of(previous).start
-            rough = features["place_in_order"] + features["by_subject"] + features.get("meaning", 0)
+            rough = features["place_in_order"] + features.get("by_subject", 0) + features.get("meaning", 0)
             kept = np.union1d(np.argsort(-rough[:size])[:_SAMPLED], list(needed))
             rest = np.setdiff1d(np.arange(size), kept)
             drawn = random.permutation(rest)[:_SAMPLED]
@@ -103,7 +106,7 @@ def fit(groups: Sequence[dict[str, list[Choice]]], names: Sequence[str], ridge: 
         for name, own in sets.items():
             choices += own
             importance += [sizes[name] / sum(sizes.values()) / len(own) / len(groups) for _ in own]
-    values = np.array([np.concatenate([choice.features[name] for choice in choices]) for name in names])
+    values = np.array([np.concatenate([choice.values(name) for choice in choices]) for name in names])
     lengths = np.array([len(choice.right) for choice in choices])
     starts, counts = lengths.cumsum() - lengths, np.repeat(importance, lengths)
     right = counts * np.concatenate([choice.right for choice in choices])
@@ -146,9 +149,8 @@ def fit_models(
         return {name: choices for name, choices in sets.items() if name != left_out}
 
     def ranker(data: Data, names: Iterable[str] = ()) -> Weights:
-        names = names or [
-            name for name in data.passages["beam"][0].features if name not in _NOT_FOR_QUESTIONS
-        ]
+        seen = {name for choices in data.passages.values() for choice in choices for name in choice.features}
+        names = names or sorted(seen.difference(_NOT_FOR_QUESTIONS))
         return fit_ranker(others(data.passages), [name for name in names if name not in ablated])
 
     signs = list(turns.needs["beam"][0].features)

@@ -70,7 +70,8 @@ def test_probabilities_add_up_and_depend_only_on_the_messages_searched(turns, qu
     size = min(size, len(messages))
     hidden = range(min(1, size))
     ranking = ranked(corpus_of(messages[:size]), question, hidden)
-    assert ranking == ranked(corpus_of(*([message] for message in messages)), question, hidden, size=size)
+    within_more = ranked(corpus_of(*([message] for message in messages)), question, hidden, size=size)
+    assert (ranking.matches, *ranking[1:]) == (within_more.matches, *within_more[1:])
     assert 0 <= ranking.need <= 1 and sum(match.probability for match in ranking.matches) <= 1 + 1e-9
     assert all(match.probability > 0 and 0 < match.position < size for match in ranking.matches)
 

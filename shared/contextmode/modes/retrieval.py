@@ -89,16 +89,20 @@ def offer_documents(request: BuildRequest) -> Iterator[Offer]:
     yield Offer(PackOrder.DOCUMENTS, blocks, "among the best documents")
     refused |= {place: OUTRANKED for place in places if place not in dict(passages)}
     for place, reason in refused.items():
-        source = documents[place].source or f"document {place + 1}"
+        source = _source(request, place)
         block = Block(
             "retrieval", documents[place].text, scene=request.scene, source=source, section="documents"
         )
         yield Offer(PackOrder.DOCUMENTS, [block], reason, refused=True)
 
 
+def _source(request: BuildRequest, place: int) -> str:
+    return request.documents[place].source or str(request.labels["document"]).format(number=place + 1)
+
+
 def _block(request: BuildRequest, place: int, text: str, order: int) -> Block:
     document = request.documents[place]
-    source = document.source or f"document {place + 1}"
+    source = _source(request, place)
     line = f"[{label(source)}] {quote(text)}\n"
     tokens = request.tokenizer.count(line)
 

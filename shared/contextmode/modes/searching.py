@@ -6,8 +6,9 @@ from functools import partial
 
 from contextmode.distill.forgetting import named_by
 from contextmode.modes.request import BuildRequest
+from contextmode.recall.matches import Match, Ranking, as_matches
 from contextmode.recall.passages import texts_for_models
-from contextmode.recall.rank import Match, Ranking, rank, reranked
+from contextmode.recall.rank import rank, reranked
 from contextmode.view.history import CacheKey, SceneHistory
 
 # The reranker reads this many of the likeliest passages, from enough tokens to hold them. That is two or three
@@ -42,10 +43,10 @@ def search_passages(
     if not request.rerank:
         return rank(history.snapshot(size), query, hidden, room, previous)
     ranking = rank(history.snapshot(size), query, hidden, max(room, _RERANKED_TOKENS), previous)
-    matches = sorted(ranking.matches, key=lambda match: -match.probability)
-    texts = [_text(request, history, match) for match in matches[:_RERANKED]]
+    found = ranking.found.take((-ranking.found["probability"]).argsort(stable=True))
+    texts = [_text(request, history, match) for match in as_matches(found[:_RERANKED])]
     scores = request.rerank(query.text, texts) if texts else None
-    return ranking if scores is None else ranking._replace(matches=reranked(matches, scores))
+    return ranking if scores is None else ranking._replace(found=reranked(found, scores))
 
 
 def forgotten(history: SceneHistory, session_id: str) -> list[int]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from contextmode.recall.corpus import CorpusSnapshot, Similarities
-from contextmode.recall.index import TERM, Index, Positions, Scores, highest, totals
+from contextmode.recall.index import TERM, Positions, Scores, highest, totals
 from contextmode.recall.passages import english_length
 from contextmode.recall.query import Query
 from contextmode.recall.related import related_terms
@@ -17,6 +17,8 @@ REACH = 4
 _SPEAKERS_NAME = 0.1
 # The best of a bad lot is not a good match. To count in full it must have this share of the query's weight.
 _ENOUGH_OF_THE_QUERY = 0.4
+# In a tiny corpus, even a word that only one passage has would be worth next to nothing.
+_LEAST_RARITY = 1.0
 # Related words are looked up for this many of the query's rarest words, and so many uses of each are read.
 _EXPANDED_WORDS, _RELATED_USES = 12, 60
 # The second search starts from this many of the best matches.
@@ -43,25 +45,38 @@ class Evidence(NamedTuple):
     """For each message, the same with each word counted once over all its passages."""
     fresh_words: Scores
     """For each message, the same with a word counting for less if a neighbour before it has it too."""
-    related: Scores
+    related: Scores | None
     """BM25 for words that are near in meaning to the query's."""
-    second_hop: Scores
+    second_hop: Scores | None
     """Rare words shared with the best matches: my boss, then her name, then her phone."""
-    like_previous: Scores
-    """Rare words shared with the turn that the query follows."""
+    like_previous: Scores | None
+    """Rare words shared with the turn that the query follows, if the query is short enough to lean on it."""
     similarities: Similarities | None
     asked: dict[int, float]
     """The terms and fragments that were searched for, with their weights."""
     scale: float
-    """The BM25 score of a full match."""
+    """The BM25 score that counts as 1."""
     weights: dict[int, float]
     """The query's terms that were found, with their rarity included."""
     speaker: int
     """The number of the one speaker that the query names, or 0."""
-    best_match: float
-    """The best BM25 score, in words that only one passage has."""
-    covered: float
-    """The best BM25 score as a share of what a passage with all the query's words would have."""
+    names_a_speaker: bool
+    """It names one or more."""
+    best: float
+    """The best BM25 score."""
+    unique_word: float
+    """The BM25 score of a word that only one passage has."""
+    full_match: float
+    """That of a passage with all the query's words, those that nobody said included."""
+    unknown: float
+    """The share of the query's weight that is in words which no passage has."""
+    in_previous: float
+    """The best of `own_words` in the turn that the query follows."""
+
+    @property
+    def best_match(self) -> float:
+        """The best BM25 score, in words that only one passage has."""
+        return self.best / self.unique_word
 
 
 def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
@@ -75,7 +90,7 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
     found = index.matches(terms, given)
     pairs = zip(asked, found.weights.tolist(), strict=True)
     weights = {term: weight for term, weight in pairs if weight and term in query.weights}
-    best, unique_word = float(found.scores.max()), _unique_word(index)
+    best, unique_word = float(found.scores.max()), max(index.rarity(1), _LEAST_RARITY)
     scale = max(best, unique_word, _ENOUGH_OF_THE_QUERY * sum(weights.values()))
     words = found.scores / scale
 
@@ -90,26 +105,31 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
     np.subtract(messages[1:], messages[:-1], out=since_said[1:], where=found.terms[1:] == found.terms[:-1])
     freshness = np.minimum(since_said / (REACH + 1), 1)
 
-    may_lean = english_length(query.text) <= _LONGEST_FOLLOW_UP
-    latest = np.array(corpus.passages_of(previous)[-_TERMS_READ:] if may_lean else (), np.intp)
-    like_previous = _like(corpus, latest, np.ones(len(latest)), {})
-    like_previous /= max(like_previous.max(), unique_word)
-    nothing = np.zeros(index.size)
+    followed, like_previous = corpus.passages_of(previous), None
+    if followed and english_length(query.text) <= _LONGEST_FOLLOW_UP:
+        latest = np.array(followed[-_TERMS_READ:], np.intp)
+        like_previous = _like(corpus, latest, np.ones(len(latest)), {})
+        like_previous /= max(like_previous.max(), unique_word)
+    full_match = np.where(found.weights > 0, found.weights, unique_word * given).sum()
     return Evidence(
         words=words,
         own_words=own_words,
         message_words=totals(messages, gains * (since_said > 0), corpus.size + REACH),
         fresh_words=totals(messages, gains * freshness, corpus.size + REACH),
-        related=nothing,
-        second_hop=nothing,
+        related=None,
+        second_hop=None,
         like_previous=like_previous,
         similarities=None if query.vector is None else corpus.similarities(query.vector),
         asked=asked,
         scale=scale,
         weights=weights,
         speaker=named[0].number if len(named) == 1 else 0,
-        best_match=best / unique_word,
-        covered=best / np.where(found.weights > 0, found.weights, unique_word * given).sum(),
+        names_a_speaker=bool(named),
+        best=best,
+        unique_word=unique_word,
+        full_match=full_match,
+        unknown=unique_word * given[found.counts == 0].sum() / full_match,
+        in_previous=own_words[followed.start : followed.stop].max(initial=0),
     )
 
 
@@ -121,14 +141,9 @@ def widen(corpus: CorpusSnapshot, evidence: Evidence) -> Evidence:
     related = index.matches(*related_terms(rarest.tolist()), _RELATED_USES)
     seeds = highest(words, _SEEDS)
     second_hop = _like(corpus, seeds, words[seeds] ** 2, asked)
-    second_hop /= max(second_hop.max(), _unique_word(index))
+    second_hop /= max(second_hop.max(), evidence.unique_word)
     second_hop[seeds] = 1
     return evidence._replace(related=related.scores / evidence.scale, second_hop=second_hop * words.max())
-
-
-def _unique_word(index: Index) -> float:
-    """The BM25 score of a word that only one passage has. In a tiny corpus that would be next to nothing."""
-    return max(index.rarity(1), 1.0)
 
 
 def _like(corpus: CorpusSnapshot, seeds: Positions, shares: Scores, skipped: dict[int, float]) -> Scores:

@@ -1,19 +1,19 @@
 """The named features that ranking weighs. Their weights are in `weights.toml`."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from contextmode.recall import traits
-from contextmode.recall.corpus import CorpusSnapshot, Similarities
+from contextmode.recall.corpus import CorpusSnapshot, Similarities, Table
 from contextmode.recall.evidence import REACH, Evidence
 from contextmode.recall.index import Positions, Scores
 from contextmode.recall.passages import english_length
 from contextmode.recall.periods import within
 from contextmode.recall.query import Query
-from contextmode.text.sentences import split_sentences
 
 Features = dict[str, NDArray[Any]]
 
@@ -30,77 +30,101 @@ _SHORT_LINE = 3
 _LONG_MESSAGE, _LONGEST_MESSAGE = 80, 500
 # Most questions are between these lengths, in English characters.
 _SHORT_QUERY, _LONG_QUERY = 25, 150
+# A comma or a stop with more to come. One that is inside a number or a name has no space after it, and one
+# before a number is mostly inside a date.
+_CLAUSE_END = re.compile(r"(?:[,;.!?،؟।]\s+|[，；。！？]\s*)[^\s\d]")
 
 
 def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, chosen: Positions) -> Features:
-    """For each feature, its value for each of the `chosen` passages, which are in order."""
+    """For each feature, its value for each of the `chosen` passages, which are in order.
+
+    A feature that would be 0 for every passage, given the kind of query, is left out.
+    """
     passages = corpus.passages.take(chosen)
     position, own_traits = passages["message"], passages["traits"]
     messages = corpus.messages.take(position)
-    words, related, from_user = evidence.words[chosen], evidence.related[chosen], messages["from_user"]
-    nearby = _around(evidence.fresh_words, position)
-    nearby_share = nearby / max(nearby.max(), 1)
-    words_before = evidence.message_words[position - 1]
-    follows_user = corpus.messages["from_user"][position - 1]
-    follows_question = corpus.passages["traits"][messages["first_passage"] - 1] & traits.ASKS > 0
-    sitting = messages["sitting_start"]
-    asks, first_person = own_traits & traits.ASKS > 0, own_traits & traits.FIRST_PERSON > 0
-    second_person = own_traits & traits.SECOND_PERSON > 0
-    about_me, about_you = query.traits & traits.FIRST_PERSON > 0, query.traits & traits.SECOND_PERSON > 0
-    by_subject = messages["speaker"] == evidence.speaker if evidence.speaker else from_user & about_me
-    by_assistant_asked = ~from_user & (about_you and query.looks_back)
+    from_user, first_person = messages["from_user"], own_traits & traits.FIRST_PERSON > 0
     long_message = np.log(messages["tokens"].clip(_LONG_MESSAGE, _LONGEST_MESSAGE) / _LONG_MESSAGE)
-    overall = words + related + _NEARBY_IN_ORDER * nearby
+    message_words = evidence.message_words
+    features = _match_features(corpus, query, evidence, chosen, position, messages) | {
+        # It adds something, and does not repeat what was said: this is what spreads recall over the evidence.
+        "new_terms": np.log1p(passages["new_terms"]),
+        "lasting": messages["lasting"],
+        "opens_a_sitting": _OPENING_MESSAGES / (_OPENING_MESSAGES + position - messages["sitting_start"]),
+        "asks": own_traits & traits.ASKS > 0,
+        "from_user": from_user,
+        "length": np.log(passages["tokens"] + _SHORT_LINE),
+        # A part of a long message is seldom needed, unless the message matches or the query asks for it.
+        "long_message": long_message,
+        "long_match": long_message * message_words[position] / (message_words.max() or 1),
+        # A user's own words come before the code or the document that makes their message long.
+        "opens_a_long_request": long_message * (from_user & (passages["start"] == 0)),
+        "age": np.log(corpus.size - position),
+    }
+    if evidence.speaker or query.says_i:
+        # Its speaker is the one whom the query names, or the user if the query says "I".
+        features["by_subject"] = messages["speaker"] == evidence.speaker if evidence.speaker else from_user
+        features["subject_on_self"] = features["by_subject"] & first_person
+    if query.looks_back:
+        features["long_answer_looked_back_on"] = long_answer = long_message * ~from_user
+        if query.says_you:  # It asks what "you" said.
+            features["by_assistant_asked"], features["long_answer_asked"] = ~from_user, long_answer
+    if query.only_tells:
+        # The passage too is a remark, and about its speaker.
+        features["remark_on_self"] = first_person & (own_traits & (traits.SECOND_PERSON | traits.ASKS) == 0)
+        features["lasting_for_a_remark"] = messages["lasting"] * from_user
+    if query.wants_advice:
+        features["preference_for_advice"] = messages["is_personal"]
+        features["taste_for_advice"] = from_user & first_person & (own_traits & traits.TELLS_A_TASTE > 0)
+        features["lasting_for_advice"] = messages["lasting"] * from_user
+    if query.asks_when:
+        features["time_for_when"] = own_traits & traits.TELLS_A_TIME > 0
+    if query.asks_how_many:
+        features["number_for_how_many"] = own_traits & traits.HAS_A_NUMBER > 0
+    if query.periods:
+        features["in_period"] = within(query.periods, messages["time"])
+    if evidence.similarities:
+        features |= _meaning_features(evidence.similarities, evidence, chosen)
+    return features
+
+
+def _match_features(
+    corpus: CorpusSnapshot,
+    query: Query,
+    evidence: Evidence,
+    chosen: Positions,
+    position: Positions,
+    messages: Table,
+) -> Features:
+    """How well a passage, and the messages around its own, match the query's words."""
+    words, from_user, sitting = evidence.words[chosen], messages["from_user"], messages["sitting_start"]
+    nearby, before = _around(evidence.fresh_words, position), position - 1
+    overall, words_before = words + _NEARBY_IN_ORDER * nearby, evidence.message_words[before]
+    follows_question = corpus.passages["traits"][messages["first_passage"] - 1] & traits.ASKS > 0
     features = {
         # It has the query's words: beside the best match, and beside a word that only one passage has.
         "words": words,
         "rare_words": np.log1p(words * evidence.best_match),
         # It is the best match, and that is a good one.
         "decisive_words": words**2 * math.log1p(evidence.best_match),
-        "related_words": np.sqrt(related),
-        "second_hop": evidence.second_hop[chosen],
-        "nearby_second_hop": np.sqrt(_around(evidence.second_hop, chosen)),
-        # Few passages do better on words, related words and neighbours together.
-        "place_in_order": place_in_order(overall),
-        # The messages around it have the words.
-        "nearby_words": nearby_share,
-        # That says more for a question about a third thing than for a remark, or a question about oneself.
-        "nearby_words_impersonal": nearby_share * (not about_me and not query.only_tells),
         "sitting_words": np.sqrt(np.bincount(sitting, words**2)[sitting]),
         "answers_a_match": words_before * follows_question,
-        "replies_to_a_match": words_before * (follows_user & ~from_user),
+        "replies_to_a_match": words_before * (corpus.messages["from_user"][before] & ~from_user),
         "asks_for_a_match": evidence.message_words[position + 1] * from_user,
         "continues_a_match": evidence.message_words[position - 2],
-        # It is like the turn before the query, which matters more the less the query says.
-        "like_previous_turn": np.sqrt(evidence.like_previous[chosen] / len(query.weights)),
-        # Its speaker is the one whom the query names, or the user if the query says "I".
-        "by_subject": by_subject,
-        "subject_on_self": by_subject & first_person,
-        # The query asks what "you" said.
-        "by_assistant_asked": by_assistant_asked,
-        # The query is a remark, and the passage is somebody's remark about themselves.
-        "remark_on_self": first_person & ~second_person & ~asks & query.only_tells,
-        "preference_for_advice": messages["is_personal"] & query.wants_advice,
-        "lasting_for_advice": messages["lasting"] * (from_user & query.wants_advice),
-        "lasting_for_a_remark": messages["lasting"] * (from_user & query.only_tells),
-        "time_for_when": (own_traits & traits.TELLS_A_TIME > 0) & query.asks_when,
-        "number_for_how_many": (own_traits & traits.HAS_A_NUMBER > 0) & query.asks_how_many,
-        "in_period": within(query.periods, messages["time"]),
-        # It adds something, and does not repeat what was said: this is what spreads recall over the evidence.
-        "new_terms": np.log1p(passages["new_terms"]),
-        "lasting": messages["lasting"],
-        "opens_a_sitting": _OPENING_MESSAGES / (_OPENING_MESSAGES + position - sitting),
-        "asks": asks,
-        "from_user": from_user,
-        "length": np.log(passages["tokens"] + _SHORT_LINE),
-        # A part of a long message is seldom needed, unless the message matches or the query asks for it.
-        "long_message": long_message,
-        "long_match": long_message * evidence.message_words[position] / (evidence.message_words.max() or 1),
-        "long_answer_asked": long_message * by_assistant_asked,
-        "age": np.log(corpus.size - position),
     }
-    if evidence.similarities:
-        features |= _meaning_features(evidence.similarities, evidence, chosen)
+    if not (query.only_tells or query.says_i):
+        # The messages around it have the words. That says little for a remark, or a question about oneself.
+        features["nearby_words_impersonal"] = nearby / max(nearby.max(), 1)
+    if evidence.like_previous is not None:
+        # It is like the turn before the query, which matters more the less the query says.
+        features["like_previous_turn"] = np.sqrt(evidence.like_previous[chosen] / len(query.weights))
+    if evidence.related is not None and evidence.second_hop is not None:
+        overall += (related := evidence.related[chosen])
+        features["related_words"] = np.sqrt(related)
+        features["nearby_second_hop"] = np.sqrt(_around(evidence.second_hop, chosen))
+    # Few passages do better on words, related words and neighbours together.
+    features["place_in_order"] = place_in_order(overall)
     return features
 
 
@@ -114,19 +138,24 @@ def query_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> 
         "always": 1,
         "looks_back": query.looks_back,
         "asks": query.asks,
+        "asks_at_once": query.asks_at_once,
         "only_tells": query.only_tells,
         "wants_advice": query.wants_advice,
         "asks_when_or_how_many": query.asks_when or query.asks_how_many,
-        "names_a_speaker": evidence.speaker > 0,
-        "second_person": query.traits & traits.SECOND_PERSON > 0,
+        "names_a_speaker": evidence.names_a_speaker,
+        "second_person": query.says_you,
         # A long message brings its own material, and a very short one leans on the latest turn.
         "is_long": math.log(max(1, size / _LONG_QUERY)),
         "is_short": math.log(max(1, _SHORT_QUERY / size)),
-        "sentences": math.log(len(split_sentences(query.text))),
+        "clauses": math.log1p(len(_CLAUSE_END.findall(query.text))),
+        "reacts": query.reacts and not query.looks_back,
+        # Words that were never said begin a new subject.
+        "unknown_words": evidence.unknown,
         # One passage has most of its words.
-        "covered": evidence.covered,
+        "covered": evidence.best / evidence.full_match,
         # The latest messages match it as well as any do.
         "matches_latest": evidence.own_words[latest.start :].max() ** 2,
+        "matches_previous_turn": evidence.in_previous**2,
     }
 
 

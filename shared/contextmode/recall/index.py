@@ -53,6 +53,8 @@ class Matches(NamedTuple):
     """Each document's BM25 score."""
     weights: Scores
     """Each term's weight times its rarity, or 0 if it was not found."""
+    counts: Positions
+    """How many documents hold each term."""
     terms: Positions
     """The term's place in the query."""
     documents: Positions
@@ -119,7 +121,7 @@ class Index:
         length_penalty = _LENGTH_EFFECT * np.minimum(length, _LONGEST)
         saturation = 2 * repeats / (length_penalty + repeats + (1 - _LENGTH_EFFECT))
         gains = saturation * weights[places]
-        return Matches(totals(documents, gains, self.size), weights, places, documents, gains)
+        return Matches(totals(documents, gains, self.size), weights, counts, places, documents, gains)
 
     def frequencies(self, terms: Terms) -> Positions:
         """How many documents hold each term."""

@@ -11,23 +11,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextmode.recall.periods import Period, periods_in
-from contextmode.recall.traits import QUESTION_MARK, traits_of
+from contextmode.recall.traits import FIRST_PERSON, QUESTION_MARK, SECOND_PERSON, traits_of
 from contextmode.text.terms import SCRIPTS, WORDS, fragment_ids, ids_of, term_ids, words
 
 # Characters of a question that are searched for.
 _LONGEST_QUERY = 2000
+# Characters in which its first word is looked for.
+_FIRST_WORD = 12
 # Weights beside a word's 1: a word that frames the question or a single Chinese character; something that
 # "it" may mean; and a fragment, of which a word has about five.
 _MINOR, _MENTIONED, _FRAGMENT = 0.3, 0.7, 0.3
 
 _REQUEST = frozenset(WORDS["en"]["request"].split())
-_OPENERS = frozenset(WORDS["en"]["request_openers"].split())
+_QUESTION_OPENERS = frozenset(WORDS["en"]["question_openers"].split())
+_OPENERS = _QUESTION_OPENERS.union(WORDS["en"]["request_openers"].split())
 _OPENING_WORD = re.compile(rf"[.!:,\n] ?(?:(?:{WORDS['en']['before_openers']}) )?([a-z]+)")
 _CHINESE_REQUEST = re.compile(WORDS["zh"]["request"])
 _UNMARKED_QUESTION = re.compile("|".join(SCRIPTS["unmarked_questions"].values()))
 _ASKS_WHEN = re.compile("|".join(language["asks_when"] for language in WORDS.values()))
 _ASKS_HOW_MANY = re.compile("|".join(language["asks_how_many"] for language in WORDS.values()))
-_LOOKS_BACK = re.compile("|".join(language["looks_back"] for language in WORDS.values()))
+_PAST_TENSE = re.compile(WORDS["en"]["past_tense"])
+_CITES_THE_CHAT = re.compile("|".join(language["cites_the_chat"] for language in WORDS.values()))
+_REACTION = re.compile(rf"\W*(?:{'|'.join(language['reactions'] for language in WORDS.values())})")
 
 
 @dataclass(slots=True)
@@ -42,6 +47,8 @@ class Query:
     traits: int
     asks: bool
     """It is a question, with or without a question mark."""
+    asks_at_once: bool
+    """It is a question from its first word, and brings no material of its own. Only English shows this."""
     only_tells: bool
     """It is a statement, and asks for nothing."""
     wants_advice: bool
@@ -49,8 +56,20 @@ class Query:
     asks_how_many: bool
     looks_back: bool
     """It speaks of what was said or done before."""
+    is_about_us: bool
+    """It speaks of its writer, or of this chat. "Who was Cato?" looks back, but on neither."""
+    reacts: bool
+    """It opens as an answer to the latest reply does: "Thanks, but…"."""
     periods: Sequence[Period]
     vector: NDArray[np.float32] | None = None
+
+    @property
+    def says_i(self) -> bool:
+        return self.traits & FIRST_PERSON > 0
+
+    @property
+    def says_you(self) -> bool:
+        return self.traits & SECOND_PERSON > 0
 
 
 def make_query(
@@ -64,19 +83,24 @@ def make_query(
     lowered, weights, wants_advice = text.lower(), weigh_terms(text), asks_advice(text)
     asks = bool(QUESTION_MARK.search(text) or _UNMARKED_QUESTION.search(lowered))
     only_tells = not asks and not wants_advice and _only_tells(lowered)
+    traits, cites_the_chat = traits_of(text), bool(_CITES_THE_CHAT.search(lowered))
+    looks_back = cites_the_chat or bool(_PAST_TENSE.search(lowered))
     meant = {} if only_tells else weigh_terms(" ".join(mentions()))
     return Query(
         text=text,
         weights={term: _MENTIONED * weight for term, weight in meant.items()} | weights,
         borrowed=frozenset(meant.keys() - weights.keys()),
         fragments=dict.fromkeys(fragment_ids(text, if_unsure=True), _FRAGMENT),
-        traits=traits_of(text),
+        traits=traits,
         asks=asks,
+        asks_at_once=not _QUESTION_OPENERS.isdisjoint(words(lowered[:_FIRST_WORD])[:1]),
         only_tells=only_tells,
         wants_advice=wants_advice,
         asks_when=bool(_ASKS_WHEN.search(lowered)),
         asks_how_many=bool(_ASKS_HOW_MANY.search(lowered)),
-        looks_back=bool(_LOOKS_BACK.search(lowered)),
+        looks_back=looks_back,
+        is_about_us=cites_the_chat or bool(traits & FIRST_PERSON or (looks_back and traits & SECOND_PERSON)),
+        reacts=bool(_REACTION.match(lowered)),
         periods=() if only_tells else periods_in(text, now),
     )
 

@@ -17,7 +17,7 @@ from zlib import crc32
 import regex
 import Stemmer
 
-TERMS_VERSION = 4
+TERMS_VERSION = 5
 """Stored with each message. What another version analysed is analysed afresh when the session loads."""
 
 _LANGUAGES = Path(__file__).parent / "languages"

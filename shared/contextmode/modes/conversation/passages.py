@@ -1,9 +1,10 @@
 """Recalled passages: taking as many as fit, and quoting those of one message together."""
 
 import sys
-from collections import defaultdict
+from bisect import bisect_right
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from contextmode.assemble.shrink import shortened_note
 from contextmode.blocks import Block
@@ -11,8 +12,9 @@ from contextmode.modes import annotations
 from contextmode.modes.fact_blocks import Style
 from contextmode.modes.quotations import call_of, date_heading, message_block
 from contextmode.modes.request import BuildRequest
+from contextmode.recall.corpus import Table
+from contextmode.recall.matches import Match, Ranking, as_matches
 from contextmode.recall.passages import quote_spans, readable, searchable_text, unpack_passages
-from contextmode.recall.rank import Match, Ranking
 from contextmode.recall.traits import QUESTION_MARK
 from contextmode.text.quoting import spoken_line
 from contextmode.view.history import CacheKey, SceneHistory
@@ -25,9 +27,10 @@ _BARE_TOKENS, _SHORT_QUESTION, _LIKELY = 6, 20, 0.01
 # Such a question brings its answer at once. Other likely requests do if they were answered at such length, best
 # first, while their answers fit in this share of the room. The rest do if room is left at the end.
 _AT_LENGTH, _ANSWERS_SHARE = 120, 0.06
-# A message is quoted whole if its share of the evidence is at least this part of its share of the budget. Whoever
-# needs one step of a plan seldom needs that step alone.
-_WHOLE_WORTH = 0.25
+# Whoever needs one step of a plan seldom needs that step alone. So a message is quoted whole if, token for token,
+# it is this many times as likely to be needed as the last passage that there is room for, or if its share of the
+# evidence is this part of its share of the budget.
+_WHOLE_WORTH, _WHOLE_SHARE = 2, 0.3
 # The blocks of so many whole messages are kept between builds: those of a few large prompts.
 _CACHED_BLOCKS = 4000
 
@@ -46,7 +49,13 @@ def passages_of(history: SceneHistory, position: int) -> Iterator[Match]:
     entry = history.entries[position]
     length = max(1, len(searchable_text(entry.message)))
     for start, end, *_ in unpack_passages(entry.passages):
-        yield Match(position, start, end, entry.tokens * (end - start) // length, 1.0, True)
+        yield Match(position, start, end, entry.tokens * (end - start) // length)
+
+
+def _last_worth(matches: Sequence[Match], room: int) -> float:
+    """The probability for each token of the least likely match that fits, if they are taken in order."""
+    fitting = bisect_right(list(accumulate(match.tokens for match in matches)), room) or 1
+    return min((match.probability / (match.tokens or 1) for match in matches[:fitting]), default=0)
 
 
 class Selection:
@@ -59,27 +68,27 @@ class Selection:
         self._days: set[object] = set()
         self._quoted: set[int] = set()
         self.tokens = 0
-        self._probabilities: defaultdict[int, float] = defaultdict(float)
-        self._best: dict[int, Match] = {}
-        for match in ranking.matches:
-            self._best.setdefault(match.position, match)
-            self._probabilities[match.position] += match.probability
 
-    def take(self, matches: Iterable[Match], room: int, shown: Container[int]) -> list[Block]:
+    def take(self, matches: Sequence[Match], room: int, shown: Container[int]) -> list[Block]:
         """Choose more passages, best first, within `room` tokens, and return a block for each new message.
 
         Messages at the positions that are `shown` already are passed over, and so is a text that was said twice.
         """
         limit, for_answers = self.tokens + room, int(_ANSWERS_SHARE * room)
+        whole_from = min(_WHOLE_WORTH * _last_worth(matches, room), _WHOLE_SHARE / (self._request.free or 1))
         for match in matches:
             if match.position in shown or self.tokens + match.tokens > limit:
                 continue
-            is_question = self._is_bare_question(match)
+            is_question = self._is_bare_question(match) and match.position + 1 not in self._chosen
             is_slight = match.tokens <= _BARE_TOKENS or (is_question and match.probability < _LIKELY)
-            if (is_slight and not match.is_hit) or not self._add(match, limit):
+            if is_slight and not match.is_hit:
                 continue
-            if match.start or match.end < len(self._history.entries[match.position].message.text):
-                self._complete(match.position, limit)
+            is_new = self._add(match, limit)
+            # It may be here already, as the answer to a question.
+            if match.position in self._chosen and match.position not in self._quoted:
+                self._complete(match.position, limit, whole_from)
+            if not is_new:
+                continue
             if is_question:
                 self._add_answer(match.position, limit, shown)
             elif match.is_hit or match.probability >= _LIKELY:
@@ -111,18 +120,23 @@ class Selection:
         self.tokens += cost
         return True
 
-    def _complete(self, position: int, limit: int) -> None:
-        """Add the rest of a message that is worth quoting whole, if there is room."""
+    def _complete(self, position: int, limit: int, least_worth: float) -> None:
+        """Add the rest of a message if there is room, and it has this probability for each of its tokens."""
         entry, chosen = self._history.entries[position], self._chosen[position]
-        if (
-            len(chosen) > 1
-            or self._probabilities[position] * self._request.free < _WHOLE_WORTH * entry.tokens
-        ):
+        if chosen[0].end - chosen[0].start >= len(entry.message.text):
             return
-        if self.tokens + entry.tokens - chosen[0].tokens <= limit:
-            rest = [match for match in passages_of(self._history, position) if match.start != chosen[0].start]
+        if self._found_in(position)["probability"].sum() < least_worth * entry.tokens:
+            return
+        starts = {match.start for match in chosen}
+        rest = [match for match in passages_of(self._history, position) if match.start not in starts]
+        cost = sum(match.tokens for match in rest) - _NOTE
+        if rest and self.tokens + cost <= limit:
             chosen += rest
-            self.tokens += sum(match.tokens for match in rest) - _NOTE * bool(rest)
+            self.tokens += cost
+
+    def _found_in(self, position: int) -> Table:
+        found = self._ranking.found
+        return found.compress(found["position"] == position)
 
     def _is_bare_question(self, match: Match) -> bool:
         """Whether a match only asks, and so tells the model nothing without its answer."""
@@ -144,7 +158,7 @@ class Selection:
             and last not in self._chosen
             and last not in shown
         ):
-            answer = self._best.get(last) or next(passages_of(history, last))
+            answer, *_ = as_matches(self._found_in(last)[:1]) or passages_of(history, last)
             if answer.tokens > _BARE_TOKENS or QUESTION_MARK.search(asked.text):
                 self._add(answer, limit, is_answer=True)
 

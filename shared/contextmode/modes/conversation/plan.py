@@ -49,6 +49,8 @@ class Plan:
     facts: int
     recall: int
     """The most that recall may take; 0 if it is off."""
+    beside_last_turns: int
+    """About what recall would have if the summaries and the rest of the window gave way to it."""
     spare: int
     """What the window and everything else leave, which recall can take without displacing anything."""
     loop: Loop
@@ -105,6 +107,9 @@ def make_plan(request: BuildRequest, state_tokens: int, memory_tokens: int = 0) 
         summaries=layers.summaries,
         facts=layers.facts,
         recall=layers.recall,
+        beside_last_turns=max(
+            0, free - others - max(sure, question) - max(0, memory_tokens - layers.summaries)
+        ),
         spare=max(0, free - others - question - memory_tokens - sizes.since(first_turn)),
         loop=loop,
     )

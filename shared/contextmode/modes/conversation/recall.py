@@ -15,8 +15,11 @@ from contextmode.modes.conversation.turn_order import turns_asked_for
 from contextmode.modes.conversation.worth import weigh
 from contextmode.modes.request import BuildRequest
 from contextmode.modes.searching import search_passages
-from contextmode.recall.rank import Match
+from contextmode.recall.matches import Match, Ranking
 from contextmode.view.history import SceneHistory
+
+# Quoting is estimated on the high side, so this much is chosen for a given room. The packer drops the worst.
+_OVERSHOOT = 1.1
 
 
 class _Searched(NamedTuple):
@@ -43,16 +46,16 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     hidden = list(last_turns) if plan.last_turns_fit else []
     ranking = search_passages(request, history, stop, hidden, plan.recall + request.free // 2, latest_turn)
     named = [next(passages_of(history, position)) for position in turns_asked_for(request, history, stop)]
-    weighed = weigh(request, ranking, history.snapshot(stop).index, is_answered=bool(named))
+    weighed = weigh(request, ranking, history, stop, is_answered=bool(named))
     useful, strong = named + weighed.useful, named + weighed.strong
 
     # A latest turn that has to be cut keeps the part of recall's room that its own passages deserve.
-    most = int(plan.recall * (1 - _share_in(ranking.matches, last_turns)))
+    most = int(plan.recall * (1 - (0 if plan.last_turns_fit else _share_in(ranking, last_turns))))
     spare, selection = min(most, plan.spare) - FRAME_TOKENS, Selection(request, history, ranking)
     if _gain(strong, window, spare) > (0 if named else weighed.least_gain):
         # The window's own matches are quoted too. Each gives way again if its turn keeps its place.
         room = most if named else max(spare, int(most * weighed.share))
-        blocks = selection.take(strong, room, last_turns)
+        blocks = selection.take(strong, min(room, int(_OVERSHOOT * plan.beside_last_turns)), last_turns)
         yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match, or next to one", most, "recall")
         # The window loses whole turns, and so may leave some room again.
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
@@ -79,10 +82,10 @@ def _before_the_window(request: BuildRequest, plan: Plan, history: SceneHistory)
     return list(passages_of(history, position)) if position and entry.message.is_final_reply else []
 
 
-def _share_in(matches: list[Match], positions: Collection[int]) -> float:
+def _share_in(ranking: Ranking, positions: Collection[int]) -> float:
     """The part of the matches' probability that is in the messages at these positions."""
-    inside = sum(match.probability for match in matches if match.position in positions)
-    return inside and inside / sum(match.probability for match in matches)
+    inside = sum(match.probability for match in ranking.matches if match.position in positions)
+    return inside and inside / float(ranking.found["probability"].sum())
 
 
 def _searched(request: BuildRequest, plan: Plan, history: SceneHistory) -> _Searched:
