@@ -15,7 +15,7 @@ from contextmode.distill.rules import load_rules
 from contextmode.evaluate.measures import word_runs
 from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.passages import searchable_text, texts_for_models, unpack_passages
-from contextmode.recall.query import Query, make_query
+from contextmode.recall.query import Query, make_query, searchable
 from contextmode.view.history import SceneHistory
 
 QUESTION_SETS = {
@@ -115,7 +115,9 @@ def _embed(history: SceneHistory, embedder: MiniLM) -> None:
 def _asked(history: SceneHistory, size: int, question: str) -> tuple[CorpusSnapshot, Query, range]:
     now = (history.entries[size - 1].message.at or datetime.now(UTC)) + timedelta(minutes=1)
     previous = range(history.turn_starts[history.turn_of(size - 1) - 1], size)
-    return history.snapshot(size), make_query(question, load_rules(()).asks_advice, now), previous
+    rules = load_rules(())
+    query = make_query(question, rules.asks_advice, now, leans_back=rules.refers_back(searchable(question)))
+    return history.snapshot(size), query, previous
 
 
 def _holding(history: SceneHistory, corpus: CorpusSnapshot, evidence: Sequence[str]) -> list[int]:

@@ -115,6 +115,5 @@ class BuildRequest:
 
     @cached_property
     def query(self) -> Query:
-        return make_query(
-            self.question, self.rules.asks_advice, self.policy.local(self.now), lambda: self.mentions
-        )
+        now, asks_advice = self.policy.local(self.now), self.rules.asks_advice
+        return make_query(self.question, asks_advice, now, lambda: self.mentions, leans_back=self.leans_back)

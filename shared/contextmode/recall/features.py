@@ -148,6 +148,7 @@ def query_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> 
         "is_long": math.log(max(1, size / _LONG_QUERY)),
         "is_short": math.log(max(1, _SHORT_QUERY / size)),
         "clauses": math.log1p(len(_CLAUSE_END.findall(query.text))),
+        "leans_back": query.leans_back and not query.looks_back,
         "reacts": query.reacts and not query.looks_back,
         # Words that were never said begin a new subject.
         "unknown_words": evidence.unknown,

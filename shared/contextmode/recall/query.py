@@ -58,6 +58,8 @@ class Query:
     """It speaks of what was said or done before."""
     is_about_us: bool
     """It speaks of its writer, or of this chat. "Who was Cato?" looks back, but on neither."""
+    leans_back: bool
+    """It points at something just said, as "that one" does."""
     reacts: bool
     """It opens as an answer to the latest reply does: "Thanks, but…"."""
     periods: Sequence[Period]
@@ -77,6 +79,8 @@ def make_query(
     asks_advice: Callable[[str], bool],
     now: datetime,
     mentions: Callable[[], Sequence[str]] = list,
+    *,
+    leans_back: bool = False,
 ) -> Query:
     """Read a question that is asked at `now`. `mentions` gives what an "it" in the question may mean."""
     text = searchable(question)
@@ -100,6 +104,7 @@ def make_query(
         asks_how_many=bool(_ASKS_HOW_MANY.search(lowered)),
         looks_back=looks_back,
         is_about_us=cites_the_chat or bool(traits & FIRST_PERSON or (looks_back and traits & SECOND_PERSON)),
+        leans_back=leans_back,
         reacts=bool(_REACTION.match(lowered)),
         periods=() if only_tells else periods_in(text, now),
     )

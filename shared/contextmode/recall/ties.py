@@ -18,6 +18,8 @@ Flags = NDArray[np.bool_]
 # A passage matches if it has this share of the query's words, counting those that nobody said. For a long query it
 # is enough to have the worth of so many words that no other passage has.
 _OF_THE_QUERY, _RARE_WORDS = 0.33, 1.8
+# It also needs this part of the match that the previous turn is, or it is about another of the same kind.
+_OF_THE_PREVIOUS = 0.6
 # So many of the best need only this part of one such word, since a question may be right in a single word. Their
 # related words always count in full, and half a match will do.
 _BEST, _FOR_THE_BEST = 2, 0.3
@@ -44,11 +46,13 @@ def tied(
     """Whether each of the `chosen` passages is tied to the query."""
     is_personal = query.is_about_us or query.wants_advice or evidence.names_a_speaker
     enough = min(_OF_THE_QUERY * evidence.full_match, _RARE_WORDS * evidence.unique_word) / evidence.scale
+    if not query.looks_back:
+        enough = max(enough, _OF_THE_PREVIOUS * evidence.in_previous)
     words, related = features["words"], features.get("related_words", 0) ** 2
     matches = words + related * (1 if is_personal else _RELATED_IF_IMPERSONAL) >= enough
     best = highest(scores := words + related, _BEST)
     one_word = _FOR_THE_BEST * evidence.unique_word / evidence.scale
-    matches[best] |= (words[best] >= one_word) | (scores[best] >= max(one_word, enough / 2))
+    matches[best] |= scores[best] >= max(one_word, enough / 2)
 
     is_tied = _with_their_context(corpus, corpus.passages["message"][chosen], matches)
     if is_personal:

@@ -23,6 +23,8 @@ class Allowances:
     """Kept out of the stable part for what changes with each question, so that it need not move the window."""
     recall: float = 0.9
     """The most that recall takes, for a question about the past whose evidence is spread thin."""
+    best_match: float = 0.05
+    """The best match comes before the rest of memory, if it fits in this."""
     step: float = 0.3
     """What the window drops at once. A larger step breaks the provider's cache less often, and loses more."""
     memory_beside_long_turns: float = 0.5

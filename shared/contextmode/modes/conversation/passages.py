@@ -31,6 +31,8 @@ _AT_LENGTH, _ANSWERS_SHARE = 120, 0.06
 # it is this many times as likely to be needed as the last passage that there is room for, or if its share of the
 # evidence is this part of its share of the budget.
 _WHOLE_WORTH, _WHOLE_SHARE = 2, 0.3
+# A reply of up to the first size leans on its question, which comes with it if it is within the second.
+_BRIEF_REPLY, _BRIEF_QUESTION = 40, 60
 # The blocks of so many whole messages are kept between builds: those of a few large prompts.
 _CACHED_BLOCKS = 4000
 
@@ -89,6 +91,7 @@ class Selection:
                 self._complete(match.position, limit, whole_from)
             if not is_new:
                 continue
+            self._add_question(match, limit, shown)
             if is_question:
                 self._add_answer(match.position, limit, shown)
             elif match.is_hit or match.probability >= _LIKELY:
@@ -142,6 +145,20 @@ class Selection:
         """Whether a match only asks, and so tells the model nothing without its answer."""
         text = self._history.entries[match.position].message.text
         return match.tokens <= _SHORT_QUESTION and QUESTION_MARK.search(text) is not None
+
+    def _add_question(self, match: Match, limit: int, shown: Container[int]) -> None:
+        """If a match is a brief reply, add what it answers. "It is 555 0114." alone could pass for any number."""
+        entries, asked = self._history.entries, match.position - 1
+        if asked < 0 or asked in shown or asked in self._chosen:
+            return
+        reply, question = entries[match.position], entries[asked]
+        is_brief = reply.tokens <= _BRIEF_REPLY and question.tokens <= _BRIEF_QUESTION
+        # A named speaker in a group has their own say, and is not just answering.
+        is_answer = (
+            reply.message.is_final_reply and not reply.message.name and question.message.role == "user"
+        )
+        if is_brief and is_answer:
+            self._add(next(passages_of(self._history, asked)), limit, is_answer=True)
 
     def _add_answer(self, position: int, limit: int, shown: Container[int], least: int = 0) -> None:
         """If a user's message got a final reply of `least` tokens that is more than "OK.", add its best passage."""

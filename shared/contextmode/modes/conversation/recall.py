@@ -54,14 +54,20 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     spare, selection = min(most, plan.spare) - FRAME_TOKENS, Selection(request, history, ranking)
     if _gain(strong, window, spare) > (0 if named else weighed.least_gain):
         # The window's own matches are quoted too. Each gives way again if its turn keeps its place.
+        least = min(most, int(ALLOWANCES.best_match * request.free) + FRAME_TOKENS)
         room = most if named else max(spare, int(most * weighed.share))
-        blocks = selection.take(strong, min(room, int(_OVERSHOOT * plan.beside_last_turns)), last_turns)
+        blocks = selection.take(
+            strong, min(room, max(least, int(_OVERSHOOT * plan.beside_last_turns))), last_turns
+        )
+        if strong and strong[0].is_hit:
+            # Where memory and the last turns fill the budget, the answer to the question must still get in.
+            yield Offer(PackOrder.LAST_TURNS, blocks[:1], "the best match", least, "recall", whole=True)
         yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match, or next to one", most, "recall")
         # The window loses whole turns, and so may leave some room again.
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
     # The spare room is a cautious estimate, so a little more is offered. The packer knows what is really left.
     spare = min(spare + FRAME_TOKENS, most - selection.tokens)
-    blocks = selection.take(useful + _before_the_window(request, plan, history), spare, window)
+    blocks = selection.take(useful + _before_the_window(request, plan, history, ranking), spare, window)
     yield Offer(PackOrder.BACKGROUND, blocks, "it may bear on the question", most, "recall")
 
 
@@ -73,13 +79,21 @@ def _gain(matches: list[Match], window: Collection[int], spare: int) -> float:
     return sum(match.probability for match, size in zip(outside, sizes, strict=True) if size > spare)
 
 
-def _before_the_window(request: BuildRequest, plan: Plan, history: SceneHistory) -> list[Match]:
-    """The last reply before a window that moves often. A plain window would hold some of it."""
+def _before_the_window(
+    request: BuildRequest, plan: Plan, history: SceneHistory, ranking: Ranking
+) -> list[Match]:
+    """The last reply before a window that moves often, if it is tied to the question.
+
+    A plain window would hold some of it.
+    """
     if not (plan.moves_often and plan.start and request.query.weights and plan.last_turns_fit):
         return []
     entry = request.history.entries[plan.start - 1]
     position = history.positions.get(entry.key)
-    return list(passages_of(history, position)) if position and entry.message.is_final_reply else []
+    if not position or not entry.message.is_final_reply:
+        return []
+    is_tied = ranking.found["is_tied"].any(where=ranking.found["position"] == position)
+    return list(passages_of(history, position)) if is_tied else []
 
 
 def _share_in(ranking: Ranking, positions: Collection[int]) -> float:
