@@ -85,7 +85,9 @@ def test_a_named_speakers_own_words_are_recalled_when_none_matches_the_question(
 )
 def test_a_taste_that_was_told_inside_a_question_comes_back_for_advice(language, said, question):
     session = new_session(2000)
-    session.extend(small_talk(5, language) + turn(said) + small_talk(200, language))
+    session.extend(
+        small_talk(5, language) + turn(said, "Here is how that works. " * 20) + small_talk(200, language)
+    )
     assert said in sent(session.build(question))
 
 
@@ -99,3 +101,42 @@ def test_an_answer_that_came_with_its_question_is_still_quoted_whole():
 
 def test_a_document_with_no_source_is_labelled_in_the_prompts_language():
     assert "[文档1] 退货期限" in sent(new_session().build("多久能退货？", documents=["退货期限是七天。"]))
+
+
+def test_a_brief_answer_comes_with_its_question():
+    session = new_session(1000)
+    for number, thing in enumerate(_THINGS["en"] * 4):
+        session.extend(
+            turn(f"And the {thing} shop at number {number}?", f"Its telephone is 555 01{number:02}.")
+        )
+    session.extend(small_talk(200))
+    prompt = session.build("Which telephones did you give me?")
+    lines = section(prompt, "recalled").splitlines()
+    answers = [line for line in lines if "Its telephone" in line]
+    unasked = [line for line in answers if f"number {int(line[-3:-1])}?" not in sent(prompt)]
+    # Room may run out between the last answer and its question.
+    assert len(answers) > 10 and len(unasked) <= 1
+
+
+def test_the_best_match_gets_into_a_prompt_that_memory_would_fill():
+    session = new_session(600)
+    session.extend(turn("Hm.", "The spare paddle hangs behind the boathouse.") + small_talk(60, busy=True))
+    for number in range(12):
+        session.add("user", f"Incident {number} is still open.", priority="critical")
+        session.add("assistant", "Noted.")
+    session.extend(turn("Go on.", "Ferns unfurl slowly in the shade. " * 46))
+    assert "behind the boathouse" in sent(session.build("Where does the spare paddle hang?"))
+
+
+@pytest.mark.parametrize(
+    "remark", ["Sorry you were in that spot, it won't happen again!", "Catch you later!"]
+)
+def test_a_remark_recalls_little_however_large_the_budget(remark):
+    session = new_session(32_000)
+    session.extend(turn("Sorry, I was in a spot of bother, and could not catch you until later."))
+    for number in range(1500):
+        thing = _THINGS["en"][number % 10]
+        session.extend(
+            turn(f"I was out with my {thing} on trip {number}.", "That sounds like a pleasant day out.")
+        )
+    assert session.build(remark).sections.get("recalled", 0) < 600

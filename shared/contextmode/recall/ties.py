@@ -52,9 +52,10 @@ def tied(
     matches = words + related * (1 if is_personal else _RELATED_IF_IMPERSONAL) >= enough
     best = highest(scores := words + related, _BEST)
     one_word = _FOR_THE_BEST * evidence.unique_word / evidence.scale
-    matches[best] |= scores[best] >= max(one_word, enough / 2)
+    best = best[scores[best] >= max(one_word, enough / 2)]
 
-    is_tied = _with_their_context(corpus, corpus.passages["message"][chosen], matches)
+    positions = corpus.passages["message"][chosen]
+    is_tied: Flags = _with_their_context(corpus, positions[matches], positions[best])[positions]
     if is_personal:
         is_tied |= features["from_user"] & (scores >= _OWN_WORDS * enough)
     for name in _WITHOUT_WORDS.keys() & features.keys():
@@ -67,11 +68,11 @@ def tied(
     return is_tied
 
 
-def _with_their_context(corpus: CorpusSnapshot, positions: Positions, matches: Flags) -> Flags:
-    """For passages at these positions, whether each is in a matching message, its reply or a short neighbour."""
-    matching, messages = positions[matches], corpus.messages
+def _with_their_context(corpus: CorpusSnapshot, matching: Positions, best: Positions) -> Flags:
+    """For each message, whether it is at one of these positions, replies to one, or is short and near a match."""
+    messages, own = corpus.messages, np.concatenate((matching, best))
     near = (matching[:, None] + _NEIGHBOURS).clip(0, corpus.size - 1)
     is_tied = np.zeros(corpus.size + 1, bool)
     is_tied[near] = messages["tokens"][near] <= _SHORT_MESSAGE
-    is_tied[matching] = is_tied[matching + messages["from_user"][matching]] = True
-    return is_tied[positions]
+    is_tied[own] = is_tied[own + messages["from_user"][own]] = True
+    return is_tied

@@ -210,7 +210,7 @@ def _why_not_recalled(scope: Scope, entry: Entry, question: str, text: str) -> s
         passage for passage in unpack_passages(entry.passages) if (passage.start, passage.end) in spans
     ]
     if any(asked.keys() & unpack_terms(passage.terms) for passage in passages):
-        return "it has words of the question, but likelier text took the room"
+        return "it has words of the question, but too few to earn a place, or likelier text took the room"
     if scope.runtime.semantics.embedder:
         return "it shares no word with the question, and was not near enough in meaning"
     return "it shares no word with the question, so it would take an embedder to find it"

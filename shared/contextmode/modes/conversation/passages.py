@@ -98,8 +98,10 @@ class Selection:
                 before = self.tokens
                 self._add_answer(match.position, min(limit, before + for_answers), shown, _AT_LENGTH)
                 for_answers -= self.tokens - before
-        for position in list(self._chosen):
-            self._add_answer(position, limit, shown)
+        for position, (best, *_) in list(self._chosen.items()):
+            # The brief reply to a remark adds nothing to it.
+            asks = best.is_hit or QUESTION_MARK.search(self._history.entries[position].message.text)
+            self._add_answer(position, limit, shown, 0 if asks else _AT_LENGTH)
         new = [position for position in self._chosen if position not in self._quoted]
         self._quoted.update(new)
         return list(self._blocks(new))
