@@ -33,6 +33,9 @@ _FOLLOW_UP_NEED = 0.3
 _RERANKER_PART = 0.5
 # Where a question about the past is less likely than this, the wider searches are not worth their time.
 _WORTH_WIDENING = 0.15
+# A remark asks for nothing, so its need is at most this. Its wording says little about what it depends on, but an
+# embedder can find that, and then it has this need in full.
+_REMARK_NEED = 0.5
 # What quoting a passage costs beside its text, in tokens: its share of the dates and the speakers' names.
 _QUOTING = 4
 # In a history with more passages than this, or than the room could hold, only the likeliest are weighed.
@@ -60,6 +63,8 @@ def rank(
     evidence = gather(corpus, query, previous)
     signs = query_features(corpus, query, evidence)
     need = 1 / (1 + math.exp(-sum(weight * signs[name] for name, weight in WEIGHTS["need"].items())))
+    if query.only_tells:
+        need = _REMARK_NEED if evidence.similarities else min(need, _REMARK_NEED)
     if need >= _WORTH_WIDENING:
         evidence = widen(corpus, evidence)
     chosen = candidates(corpus, query, evidence, room)

@@ -31,12 +31,11 @@ _ONE_LINER, _FOR_A_LINE = 80, 0.01
 _FOR_PERSONAL = 0.1
 # At even odds: the worth of the window's oldest turns, and the probability that pushing them out must gain to
 # pay for the provider's cache. Both rise steeply with the odds of a follow-up.
-_WINDOW_WORTH, _LEAST_GAIN = 0.03, 0.05
+_WINDOW_WORTH, _LEAST_GAIN = 0.015, 0.015
 # Up to this doubt, recall may take its whole allowance. Above it, the window keeps a part in proportion.
 _NO_REAL_DOUBT = 0.2
-# A remark asks for nothing, so the odds that it needs little of the past are never shorter than this.
-# Whatever the user once said of themselves might bear on it, so only so many short lines are quoted.
-_REMARK_ODDS, _LINES_FOR_A_REMARK = 1.5, 24
+# Whatever the user once said of themselves might bear on a remark, so only so many short lines are quoted for one.
+_LINES_FOR_A_REMARK = 28
 # With no hit, the odds of a follow-up lengthen in proportion if no passage has this probability.
 _STANDS_OUT = 0.1
 # The search has found all that there is when the hits hold the first share of the evidence, and the question's
@@ -46,7 +45,7 @@ _DECISIVE, _RARE = 0.6, 0.1
 _SOME_WORDS = 0.2
 # Or it needs the first probability for each token, and the second part of what an even spread would give it.
 _LIKELY_FOR_ITS_SIZE, _OF_AN_EVEN_SPREAD = 2e-5, 0.5
-# From this need on, a message is more likely a question of its own than a follow-up.
+# Above this need, a message is more likely a question of its own than a follow-up.
 _EVEN = 0.5
 
 
@@ -77,7 +76,6 @@ def weigh(
     odds = (1 - ranking.need) / max(ranking.need, 1e-6)
     if not ranking.names_a_speaker and not (found["strength"] >= HIT).any(where=earns):
         odds *= max(1, _STANDS_OUT / probability.max(initial=1e-6, where=earns))
-    odds = max(odds, _REMARK_ODDS) if query.only_tells else odds
     doubt, worth = odds / (1 + odds), probability * request.free / tokens.clip(1)
 
     earns &= worth >= _LEAST_WORTH_ASKED + _LEAST_WORTH * max(1, request.free / _AMPLE_BUDGET) * doubt**2
@@ -100,7 +98,7 @@ def _is_not_padding(query: Query, ranking: Ranking, index: Index, tokens: int) -
     is_likely: Flags = probability >= max(_LIKELY_FOR_ITS_SIZE, _OF_AN_EVEN_SPREAD / tokens) * found["tokens"]
     # A passage that an embedder is sure of is as good as a hit.
     in_hits = probability.sum(where=(strength >= HIT) | (probability > decisive))
-    is_about_the_world = ranking.need >= _EVEN and not (query.is_about_us or query.wants_advice)
+    is_about_the_world = ranking.need > _EVEN and not (query.is_about_us or query.wants_advice)
     if in_hits > decisive and _has_rare_words(query, index):
         is_likely &= found["is_tied"] | ranking.names_a_speaker
     elif ranking.names_a_speaker or (found["is_tied"].any() and not is_about_the_world):
