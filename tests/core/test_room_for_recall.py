@@ -114,7 +114,7 @@ def test_a_brief_answer_comes_with_its_question():
     lines = section(prompt, "recalled").splitlines()
     answers = [line for line in lines if "Its telephone" in line]
     unasked = [line for line in answers if f"number {int(line[-3:-1])}?" not in sent(prompt)]
-    # Room may run out between the last answer and its question.
+    # The packer counts exactly, and its room may run out between the last answer and its question.
     assert len(answers) > 10 and len(unasked) <= 1
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from contextmode.blocks import FRAME_TOKENS, Block, MessageKey, Offer, PackOrder
+from contextmode.blocks import Block, MessageKey, Offer, PackOrder
 from contextmode.distill.classifier import is_only_a_task
 from contextmode.distill.statements import LEAST_WEIGHT, VALUE_WEIGHT, is_impersonal
 from contextmode.distill.values import is_appointment
@@ -110,11 +110,9 @@ def offer_facts(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
 
 
 def quoted_as_facts(request: BuildRequest, plan: Plan) -> list[MessageKey]:
-    """Return the messages that the stable facts have room to quote."""
+    """Return the messages that the stable facts may have room to quote. The packer decides, so this errs high."""
     stable = _stable(request, plan)
-    blocks = take_within(
-        stable.given + stable.sure + stable.likely, _key(request, plan).limit - FRAME_TOKENS // 2
-    )
+    blocks = take_within(stable.given + stable.sure + stable.likely, 2 * _key(request, plan).limit)
     return [block.quotes for block in blocks if block.quotes]
 
 

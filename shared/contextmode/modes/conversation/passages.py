@@ -85,13 +85,17 @@ class Selection:
             is_slight = match.tokens <= _BARE_TOKENS or (is_question and match.probability < _LIKELY)
             if is_slight and not match.is_hit:
                 continue
-            is_new = self._add(match, limit)
+            # Half of a brief exchange says nothing or misleads, so there must be room for the other half.
+            asked = self._question_of(match, shown)
+            other_half = asked.tokens if asked else _BRIEF_REPLY * is_question
+            is_new = self._add(match, limit - other_half * bool(self._chosen))
             # It may be here already, as the answer to a question.
             if match.position in self._chosen and match.position not in self._quoted:
                 self._complete(match.position, limit, whole_from)
             if not is_new:
                 continue
-            self._add_question(match, limit, shown)
+            if asked:
+                self._add(asked, limit, may_repeat=True)
             if is_question:
                 self._add_answer(match.position, limit, shown)
             elif match.is_hit or match.probability >= _LIKELY:
@@ -106,7 +110,7 @@ class Selection:
         self._quoted.update(new)
         return list(self._blocks(new))
 
-    def _add(self, match: Match, limit: int, *, is_answer: bool = False) -> bool:
+    def _add(self, match: Match, limit: int, *, may_repeat: bool = False) -> bool:
         if self.tokens + match.tokens > limit or match.position in self._quoted:
             return False
         message, others = self._history.entries[match.position].message, self._chosen.get(match.position, [])
@@ -117,7 +121,7 @@ class Selection:
         if not others:
             cost += _NOTE * (match.end - match.start < len(text)) + _DATE * (day not in self._days)
         # "Yes" may answer two different questions.
-        if self.tokens + cost > limit or not passage or (passage in self._texts and not is_answer):
+        if self.tokens + cost > limit or not passage or (passage in self._texts and not may_repeat):
             return False
         self._chosen[match.position] = [*others, match]
         self._texts.add(passage)
@@ -148,19 +152,18 @@ class Selection:
         text = self._history.entries[match.position].message.text
         return match.tokens <= _SHORT_QUESTION and QUESTION_MARK.search(text) is not None
 
-    def _add_question(self, match: Match, limit: int, shown: Container[int]) -> None:
-        """If a match is a brief reply, add what it answers. "It is 555 0114." alone could pass for any number."""
+    def _question_of(self, match: Match, shown: Container[int]) -> Match | None:
+        """What a brief reply answers, unless that is here. "It is 555 0114." alone could pass for any number."""
         entries, asked = self._history.entries, match.position - 1
         if asked < 0 or asked in shown or asked in self._chosen:
-            return
+            return None
         reply, question = entries[match.position], entries[asked]
         is_brief = reply.tokens <= _BRIEF_REPLY and question.tokens <= _BRIEF_QUESTION
         # A named speaker in a group has their own say, and is not just answering.
         is_answer = (
             reply.message.is_final_reply and not reply.message.name and question.message.role == "user"
         )
-        if is_brief and is_answer:
-            self._add(next(passages_of(self._history, asked)), limit, is_answer=True)
+        return next(passages_of(self._history, asked)) if is_brief and is_answer else None
 
     def _add_answer(self, position: int, limit: int, shown: Container[int], least: int = 0) -> None:
         """If a user's message got a final reply of `least` tokens that is more than "OK.", add its best passage."""
@@ -179,7 +182,7 @@ class Selection:
         ):
             answer, *_ = as_matches(self._found_in(last)[:1]) or passages_of(history, last)
             if answer.tokens > _BARE_TOKENS or QUESTION_MARK.search(asked.text):
-                self._add(answer, limit, is_answer=True)
+                self._add(answer, limit, may_repeat=True)
 
     def _blocks(self, positions: Iterable[int]) -> Iterator[Block]:
         request, history = self._request, self._history
