@@ -26,10 +26,13 @@ def test_an_old_huge_result_is_not_read_through_again_by_a_cold_build(store, ope
                 {"role": "user", "content": "List the orders."},
                 {"role": "assistant", "content": None, "tool_calls": [call]},
                 {"role": "tool", "content": json.dumps(orders), "tool_call_id": "c"},
+                {"role": "user", "content": "The sundial is behind the shed."},
+                {"role": "assistant", "content": "Noted."},
                 *chat(200),
             ]
         )
         session = open_memory(store, policy=Policy(max_tokens=4000)).session(rows)
-        return calls_made_by(session.build, "What was part 7 of the garden like?")
+        # One line answers this, so both builds quote the same, and differ only in the result's size.
+        return calls_made_by(session.build, "Where is the sundial?")
 
     assert cold_build(20_000) < 1.5 * cold_build(2000)
