@@ -11,6 +11,8 @@ from contextmode.recall.index import Scores
 
 HIT = 0.6
 """A passage with this much of a full match is a hit."""
+EVEN_NEED = 0.5
+"""Above this need, a message is more likely a question of its own than a follow-up."""
 
 
 class Match(NamedTuple):

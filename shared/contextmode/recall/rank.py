@@ -69,7 +69,7 @@ def rank(
         evidence = widen(corpus, evidence)
     chosen = candidates(corpus, query, evidence, room)
     features, passages = passage_features(corpus, query, evidence, chosen), corpus.passages.take(chosen)
-    is_tied = tied(corpus, query, evidence, chosen, features)
+    is_tied = tied(corpus, query, evidence, chosen, features, need)
     probabilities = need * for_a_question(features)
     probabilities += (1 - need) * _FOLLOW_UP_NEED * _shares(WEIGHTS["follow_up"], features)
     # What people said of themselves may answer a question about them in any words. Nothing else is guessed at.

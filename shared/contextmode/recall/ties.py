@@ -11,6 +11,7 @@ from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.evidence import Evidence
 from contextmode.recall.features import Features
 from contextmode.recall.index import Positions, highest
+from contextmode.recall.matches import EVEN_NEED
 from contextmode.recall.query import Query
 
 Flags = NDArray[np.bool_]
@@ -41,7 +42,12 @@ _BARE_FOLLOW_UP, _NEW_SUBJECT = 2, 0.4
 
 
 def tied(
-    corpus: CorpusSnapshot, query: Query, evidence: Evidence, chosen: Positions, features: Features
+    corpus: CorpusSnapshot,
+    query: Query,
+    evidence: Evidence,
+    chosen: Positions,
+    features: Features,
+    need: float,
 ) -> Flags:
     """Whether each of the `chosen` passages is tied to the query."""
     is_personal = query.is_about_us or query.wants_advice or evidence.names_a_speaker
@@ -63,7 +69,7 @@ def tied(
     if evidence.second_hop is not None and scores.max() >= enough:
         is_tied |= evidence.second_hop[chosen] > _SECOND_HOP
     goes_on = len(query.weights) <= _BARE_FOLLOW_UP or evidence.unknown < _NEW_SUBJECT
-    if evidence.like_previous is not None and goes_on:
+    if evidence.like_previous is not None and goes_on and need <= EVEN_NEED:
         is_tied |= evidence.like_previous[chosen] > _LIKE_PREVIOUS
     return is_tied
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.index import Index
-from contextmode.recall.matches import HIT, Match, Ranking, as_matches
+from contextmode.recall.matches import EVEN_NEED, HIT, Match, Ranking, as_matches
 from contextmode.recall.query import Query
 from contextmode.recall.ties import Flags
 from contextmode.view.history import SceneHistory
@@ -45,8 +45,6 @@ _DECISIVE, _RARE = 0.6, 0.1
 _SOME_WORDS = 0.2
 # Or it needs the first probability for each token, and the second part of what an even spread would give it.
 _LIKELY_FOR_ITS_SIZE, _OF_AN_EVEN_SPREAD = 2e-5, 0.5
-# Above this need, a message is more likely a question of its own than a follow-up.
-_EVEN = 0.5
 
 
 class Weighed(NamedTuple):
@@ -98,7 +96,7 @@ def _is_not_padding(query: Query, ranking: Ranking, index: Index, tokens: int) -
     is_likely: Flags = probability >= max(_LIKELY_FOR_ITS_SIZE, _OF_AN_EVEN_SPREAD / tokens) * found["tokens"]
     # A passage that an embedder is sure of is as good as a hit.
     in_hits = probability.sum(where=(strength >= HIT) | (probability > decisive))
-    is_about_the_world = ranking.need > _EVEN and not (query.is_about_us or query.wants_advice)
+    is_about_the_world = ranking.need > EVEN_NEED and not (query.is_about_us or query.wants_advice)
     if in_hits > decisive and _has_rare_words(query, index):
         is_likely &= found["is_tied"] | ranking.names_a_speaker
     elif ranking.names_a_speaker or (found["is_tied"].any() and not is_about_the_world):
