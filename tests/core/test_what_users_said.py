@@ -500,6 +500,29 @@ def test_a_question_in_the_words_of_a_replaced_value_inherits_the_new_one():
     assert "York" in Later("I live in Leeds.", "I moved to York.").next("Where do I live?")
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        'Always end replies with "Warm wishes from all of us at the Old Mill".',
+        'Never write "do not hesitate to contact us for further information".',
+        "以后落款一律写“青山陶艺工作室全体同仁敬上，顺颂商祺”。",
+    ],
+)
+def test_a_rule_that_is_mostly_the_wording_it_asks_for_is_kept(rule):
+    assert rule in Later(rule).here()
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        'My aunt always says "I am allergic to shellfish, so never serve it to me".',
+        'The label reads "Never take this medicine with alcohol or grapefruit".',
+    ],
+)
+def test_a_sentence_that_mostly_reports_somebody_elses_words_is_not_inherited(said):
+    assert "ever" not in Later(said).next()
+
+
 def test_a_task_that_was_answered_at_length_is_not_kept():
     task = "Enumerate solutions to keep the module compact."
     assert task not in Later((task, "Here is one more way to go about it, with its reasons. " * 10)).here()

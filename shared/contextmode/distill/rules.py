@@ -16,7 +16,14 @@ from contextmode.distill.prose import (
     split_quotable,
 )
 from contextmode.distill.rule_files import CueName, Pattern, Rule, RuleBook, read_rule_files
-from contextmode.distill.statements import Sentence, assistant_records, own_sentences, reframed, user_records
+from contextmode.distill.statements import (
+    Sentence,
+    assistant_records,
+    own_sentences,
+    reframed,
+    sets_a_wording,
+    user_records,
+)
 from contextmode.distill.triggers import Triggers
 from contextmode.records import Action, Record
 from contextmode.text.speech import without_reasoning
@@ -135,6 +142,8 @@ class Rules:
             triggered = self._triggers.find(lower[start:end])
             hidden = own.count(HIDDEN, start, end) if own else 0
             is_quoted = hidden > 0 and 2 * hidden > len("".join(piece.split()))
+            if own and is_quoted and role == "user":
+                is_quoted = not sets_a_wording(own[start:end])
             is_own = not is_pasted and not is_quoted
             records: list[Record] = []
             if triggered & (allowed | framing):

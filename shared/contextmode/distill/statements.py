@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from contextmode.distill.classifier import Reading, is_only_a_task, read
 from contextmode.distill.follow_ups import IF_NEXT, is_brief
+from contextmode.distill.prose import HIDDEN
 from contextmode.distill.rule_files import VALUE_KINDS, CueName
 from contextmode.distill.wording import is_filler, wording
 from contextmode.records import Kind, Record
@@ -34,6 +35,9 @@ _FIRST_READ, _LAST_READ = 10, 4
 """How many sentences at each end of a message are classified. People's own words surround what they paste."""
 _CLOSING = 2
 """So many sentences close a reply."""
+_BYTES_AROUND = 12
+"""A sentence with no more than this around its quotations only introduces them."""
+_HIDDEN_RUN = re.compile(f"{HIDDEN}[{HIDDEN} ]*")
 _LONGEST_LEAD = 160
 _SHORT_OPENING = 80
 """A first sentence up to this many characters comes with the later ones, in case it says whose words they are."""
@@ -111,6 +115,18 @@ def is_impersonal(text: str) -> bool:
     That tells something only in English, since many languages drop "I". Text in the letters A to Z is taken for it.
     """
     return _NOT_ENGLISH.search(text) is None and not wording("first_person").search(text)
+
+
+def sets_a_wording(sentence: str) -> bool:
+    """Whether a sentence whose quotations are hidden is a rule, as in 'Sign everything off as "The Crew"'.
+
+    Then the quotations are the user's own words, however much of the sentence they are.
+    """
+    around = _HIDDEN_RUN.sub('"x" ', sentence).strip()
+    return (
+        len(around.replace('"x"', "").encode(errors="replace")) > _BYTES_AROUND
+        and read(around).rule >= _LIKELY
+    )
 
 
 def as_lead(words: str) -> str:
