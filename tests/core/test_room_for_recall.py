@@ -140,3 +140,23 @@ def test_a_remark_recalls_little_however_large_the_budget(remark):
             turn(f"I was out with my {thing} on trip {number}.", "That sounds like a pleasant day out.")
         )
     assert session.build(remark).sections.get("recalled", 0) < 600
+
+
+@pytest.mark.parametrize("question", ["Why is the sky blue?", "When did the Berlin Wall fall?"])
+def test_one_word_of_a_question_about_the_world_brings_back_no_more_than_two_passages(question):
+    session = new_session(8000)
+    for number, thing in enumerate(_THINGS["en"] * 3):
+        answer = (
+            f"Paint {thing} {number} blue and stand it by the wall. " + f"Let {thing} {number} dry. " * 30
+        )
+        session.extend(turn(f"How do I finish {thing} {number}?", answer) + small_talk(12))
+    session.extend(small_talk(200))
+    assert section(session.build(question), "recalled").count("Paint") <= 2
+
+
+def test_a_brief_update_comes_with_the_match_that_it_changes():
+    session = new_session(2000)
+    session.extend(turn("Hm.", "The harbour safety webinar is on 3 June.") + small_talk(30))
+    session.extend(turn("They moved that webinar to Friday, apparently?") + small_talk(200))
+    recalled = section(session.build("When is the harbour safety webinar?"), "recalled")
+    assert "3 June" in recalled and "moved that webinar" in recalled

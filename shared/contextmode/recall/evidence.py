@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from contextmode.recall.corpus import CorpusSnapshot, Similarities
 from contextmode.recall.index import TERM, Positions, Scores, highest, totals
@@ -41,6 +42,9 @@ class Evidence(NamedTuple):
     """BM25 for the query's own words."""
     own_words: Scores
     """The same without the terms that the query borrows from the latest turns, if a word of its own was found."""
+    words_held: Scores
+    """The weight of the query's words that the passage has, each counted once. It is not scaled."""
+    has_two_words: NDArray[np.bool_]
     message_words: Scores
     """For each message, the same with each word counted once over all its passages."""
     fresh_words: Scores
@@ -110,10 +114,14 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
         latest = np.array(followed[-_TERMS_READ:], np.intp)
         like_previous = _like(corpus, latest, np.ones(len(latest)), {})
         like_previous /= max(like_previous.max(), unique_word)
-    full_match = np.where(found.weights > 0, found.weights, unique_word * given).sum()
+    # A word that is too common to be searched for has no weight, but is not unknown.
+    unknown = unique_word * given[found.counts == 0].sum()
+    full_match = (found.weights.sum() + unknown) or unique_word
     return Evidence(
         words=words,
         own_words=own_words,
+        words_held=totals(found.documents, found.weights[found.terms], index.size),
+        has_two_words=totals(found.documents, given[found.terms], index.size) >= 2,
         message_words=totals(messages, gains * (since_said > 0), corpus.size + REACH),
         fresh_words=totals(messages, gains * freshness, corpus.size + REACH),
         related=None,
@@ -128,7 +136,7 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
         best=best,
         unique_word=unique_word,
         full_match=full_match,
-        unknown=unique_word * given[found.counts == 0].sum() / full_match,
+        unknown=unknown / full_match,
         in_previous=own_words[followed.start : followed.stop].max(initial=0),
     )
 

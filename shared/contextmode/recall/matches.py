@@ -45,6 +45,8 @@ class Ranking(NamedTuple):
     weights: Mapping[int, float] = frozendict()
     """The query's terms that were found, by importance."""
     names_a_speaker: bool = False
+    has_subject: bool = False
+    """The history speaks of what the query is about."""
 
     @property
     def matches(self) -> list[Match]:

@@ -69,11 +69,11 @@ def rank(
         evidence = widen(corpus, evidence)
     chosen = candidates(corpus, query, evidence, room)
     features, passages = passage_features(corpus, query, evidence, chosen), corpus.passages.take(chosen)
-    is_tied = tied(corpus, query, evidence, chosen, features, need)
+    is_tied, has_subject = tied(corpus, query, evidence, chosen, features, need)
     probabilities = need * for_a_question(features)
     probabilities += (1 - need) * _FOLLOW_UP_NEED * _shares(WEIGHTS["follow_up"], features)
     # What people said of themselves may answer a question about them in any words. Nothing else is guessed at.
-    if not (evidence.names_a_speaker or (query.is_about_us and (query.looks_back or is_tied.any()))):
+    if not (evidence.names_a_speaker or (query.is_about_us and (query.looks_back or has_subject))):
         probabilities *= is_tied
 
     is_hidden = np.zeros(corpus.size, bool)
@@ -84,7 +84,7 @@ def rank(
     best = best[: costs[best].cumsum().searchsorted(room) + 1]
     strength = np.maximum(features["words"], features.get("meaning", 0) / _FULL_MEANING)
     found = match_table(passages.take(best), probabilities[best], strength[best], is_tied[best])
-    return Ranking(found, need, evidence.weights, evidence.names_a_speaker)
+    return Ranking(found, need, evidence.weights, evidence.names_a_speaker, has_subject)
 
 
 def reranked(found: Table, scores: Sequence[float]) -> Table:

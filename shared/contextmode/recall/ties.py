@@ -16,18 +16,20 @@ from contextmode.recall.query import Query
 
 Flags = NDArray[np.bool_]
 
-# A passage matches if it has this share of the query's words, counting those that nobody said. For a long query it
-# is enough to have the worth of so many words that no other passage has.
+# A passage matches a message about the speakers if it scores this share of the message's words, counting those that
+# nobody said, and related words too. For a long message, the worth of so many words that no other passage has will do.
 _OF_THE_QUERY, _RARE_WORDS = 0.33, 1.8
+# For any other message only its own words count, each once, and one word alone must be this share of them. "Blue"
+# is no match for "Why is the sky blue?".
+_MOST_OF_THE_QUERY = 0.6
 # It also needs this part of the match that the previous turn is, or it is about another of the same kind.
 _OF_THE_PREVIOUS = 0.6
-# So many of the best need only this part of one such word, since a question may be right in a single word. Their
-# related words always count in full, and half a match will do.
+# So many of the best need only half a match and this part of one such word, since a question may be right in a
+# single word.
 _BEST, _FOR_THE_BEST = 2, 0.3
-# For a message about its writer, the user's own words need only this part of a match.
-_OWN_WORDS = 0.15
-# For any other message, related words count for this much. They find a whole field, and it names one thing.
-_RELATED_IF_IMPERSONAL = 0.3
+# The user's own words need only the first part of a match for a message about them. They need the second
+# once the subject has been found, since an update is brief: "The webinar has moved to Friday."
+_OWN_WORDS, _OWN_UPDATE = 0.15, 0.5
 # A match ties the short messages from two before it to four after it, and these have at most so many tokens.
 _NEIGHBOURS, _SHORT_MESSAGE = np.arange(-2, 5), 120
 # A passage is tied whatever its words if any of these features is above its value here.
@@ -48,37 +50,42 @@ def tied(
     chosen: Positions,
     features: Features,
     need: float,
-) -> Flags:
-    """Whether each of the `chosen` passages is tied to the query."""
-    is_personal = query.is_about_us or query.wants_advice or evidence.names_a_speaker
-    enough = min(_OF_THE_QUERY * evidence.full_match, _RARE_WORDS * evidence.unique_word) / evidence.scale
-    if not query.looks_back:
-        enough = max(enough, _OF_THE_PREVIOUS * evidence.in_previous)
+) -> tuple[Flags, bool]:
+    """Whether each of the `chosen` passages is tied to the query, and whether the history has its subject at all."""
     words, related = features["words"], features.get("related_words", 0) ** 2
-    matches = words + related * (1 if is_personal else _RELATED_IF_IMPERSONAL) >= enough
-    best = highest(scores := words + related, _BEST)
-    one_word = _FOR_THE_BEST * evidence.unique_word / evidence.scale
-    best = best[scores[best] >= max(one_word, enough / 2)]
+    scores, unit = words + related, evidence.unique_word / evidence.scale
+    enough = min(_OF_THE_QUERY * evidence.full_match / evidence.scale, _RARE_WORDS * unit)
+    for_one_word = min(_MOST_OF_THE_QUERY * evidence.full_match / evidence.scale, _RARE_WORDS * unit)
+    if is_personal := query.is_about_us or evidence.names_a_speaker:
+        matches = scores >= enough
+    else:
+        held = evidence.words_held[chosen] / evidence.scale
+        matches = held >= np.where(evidence.has_two_words[chosen], enough, for_one_word)
+    if not query.looks_back:
+        matches &= scores >= _OF_THE_PREVIOUS * evidence.in_previous
+    best = highest(scores, _BEST)
+    best = best[scores[best] >= max(_FOR_THE_BEST * unit, enough / 2)]
 
     positions = corpus.passages["message"][chosen]
     is_tied: Flags = _with_their_context(corpus, positions[matches], positions[best])[positions]
-    if is_personal:
-        is_tied |= features["from_user"] & (scores >= _OWN_WORDS * enough)
+    is_tied[best] = True
+    if is_personal or matches.any():
+        is_tied |= features["from_user"] & (scores >= (_OWN_WORDS if is_personal else _OWN_UPDATE) * enough)
     for name in _WITHOUT_WORDS.keys() & features.keys():
         is_tied |= features[name] > _WITHOUT_WORDS[name]
-    if evidence.second_hop is not None and scores.max() >= enough:
+    if evidence.second_hop is not None and matches.any():
         is_tied |= evidence.second_hop[chosen] > _SECOND_HOP
     goes_on = len(query.weights) <= _BARE_FOLLOW_UP or evidence.unknown < _NEW_SUBJECT
     if evidence.like_previous is not None and goes_on and need <= EVEN_NEED:
         is_tied |= evidence.like_previous[chosen] > _LIKE_PREVIOUS
-    return is_tied
+    return is_tied, bool(is_tied.any() if is_personal else matches.any())
 
 
 def _with_their_context(corpus: CorpusSnapshot, matching: Positions, best: Positions) -> Flags:
-    """For each message, whether it is at one of these positions, replies to one, or is short and near a match."""
+    """For each message, whether it matches, is short and near a match, or replies to a match or to one of the best."""
     messages, own = corpus.messages, np.concatenate((matching, best))
     near = (matching[:, None] + _NEIGHBOURS).clip(0, corpus.size - 1)
     is_tied = np.zeros(corpus.size + 1, bool)
     is_tied[near] = messages["tokens"][near] <= _SHORT_MESSAGE
-    is_tied[own] = is_tied[own + messages["from_user"][own]] = True
+    is_tied[matching] = is_tied[own[messages["from_user"][own]] + 1] = True
     return is_tied

@@ -1,5 +1,6 @@
 """Recalled passages: taking as many as fit, and quoting those of one message together."""
 
+import math
 import sys
 from bisect import bisect_right
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -25,8 +26,8 @@ _NOTE, _DATE = 14, 12
 # asks. Neither tells the model anything, so each must be a hit, or a question as likely as the third says.
 _BARE_TOKENS, _SHORT_QUESTION, _LIKELY = 6, 20, 0.01
 # Such a question brings its answer at once. Other likely requests do if they were answered at such length, best
-# first, while their answers fit in this share of the room. The rest do if room is left at the end.
-_AT_LENGTH, _ANSWERS_SHARE = 120, 0.06
+# first, while their answers fit in this share of the room. Others with so much of a match do if room is left.
+_AT_LENGTH, _ANSWERS_SHARE, _ANSWERED_FROM = 120, 0.06, 0.3
 # Whoever needs one step of a plan seldom needs that step alone. So a message is quoted whole if, token for token,
 # it is this many times as likely to be needed as the last passage that there is room for, or if its share of the
 # evidence is this part of its share of the budget.
@@ -55,9 +56,11 @@ def passages_of(history: SceneHistory, position: int) -> Iterator[Match]:
 
 
 def _last_worth(matches: Sequence[Match], room: int) -> float:
-    """The probability for each token of the least likely match that fits, if they are taken in order."""
-    fitting = bisect_right(list(accumulate(match.tokens for match in matches)), room) or 1
-    return min((match.probability / (match.tokens or 1) for match in matches[:fitting]), default=0)
+    """The probability for each token of the least likely match that fits, or infinity if all of them do."""
+    fitting = bisect_right(list(accumulate(match.tokens for match in matches)), room)
+    if fitting == len(matches):
+        return math.inf
+    return min(match.probability / (match.tokens or 1) for match in matches[: fitting or 1])
 
 
 class Selection:
@@ -103,6 +106,8 @@ class Selection:
                 self._add_answer(match.position, min(limit, before + for_answers), shown, _AT_LENGTH)
                 for_answers -= self.tokens - before
         for position, (best, *_) in list(self._chosen.items()):
+            if best.strength < _ANSWERED_FROM and best.probability < _LIKELY:
+                continue
             # The brief reply to a remark adds nothing to it.
             asks = best.is_hit or QUESTION_MARK.search(self._history.entries[position].message.text)
             self._add_answer(position, limit, shown, 0 if asks else _AT_LENGTH)
@@ -134,7 +139,9 @@ class Selection:
         entry, chosen = self._history.entries[position], self._chosen[position]
         if chosen[0].end - chosen[0].start >= len(entry.message.text):
             return
-        if self._found_in(position)["probability"].sum() < least_worth * entry.tokens:
+        # A message that has only one passage in the ranking has only a word in common with the question.
+        found = self._found_in(position)
+        if len(found) < 2 or found["probability"].sum() < least_worth * entry.tokens:
             return
         starts = {match.start for match in chosen}
         rest = [match for match in passages_of(self._history, position) if match.start not in starts]

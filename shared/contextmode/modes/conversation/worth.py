@@ -99,7 +99,7 @@ def _is_not_padding(query: Query, ranking: Ranking, index: Index, tokens: int) -
     is_about_the_world = ranking.need > EVEN_NEED and not (query.is_about_us or query.wants_advice)
     if in_hits > decisive and _has_rare_words(query, index):
         is_likely &= found["is_tied"] | ranking.names_a_speaker
-    elif ranking.names_a_speaker or (found["is_tied"].any() and not is_about_the_world):
+    elif ranking.names_a_speaker or (ranking.has_subject and not is_about_the_world):
         return np.ones(len(found), bool)
     return is_likely | (strength >= _SOME_WORDS)
 
