@@ -14,6 +14,7 @@ from contextmode.recall.index import Positions, Scores
 from contextmode.recall.passages import english_length
 from contextmode.recall.periods import within
 from contextmode.recall.query import Query
+from contextmode.text.sentences import split_sentences
 
 Features = dict[str, NDArray[Any]]
 
@@ -134,6 +135,7 @@ def query_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> 
         english_length(query.text),
         corpus.passages_of(range(max(0, corpus.size - REACH), corpus.size)),
     )
+    is_one_question = query.asks_at_once and len(split_sentences(query.text)) == 1
     return {
         "always": 1,
         "looks_back": query.looks_back,
@@ -144,10 +146,10 @@ def query_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> 
         "asks_when_or_how_many": query.asks_when or query.asks_how_many,
         "names_a_speaker": evidence.names_a_speaker,
         "second_person": query.says_you,
-        # A long message brings its own material, and a very short one leans on the latest turn.
-        "is_long": math.log(max(1, size / _LONG_QUERY)),
+        # A long message brings its own material, unless it is all one question. A very short one leans back.
+        "is_long": 0 if is_one_question else math.log(max(1, size / _LONG_QUERY)),
         "is_short": math.log(max(1, _SHORT_QUERY / size)),
-        "clauses": math.log1p(len(_CLAUSE_END.findall(query.text))),
+        "clauses": 0 if is_one_question else math.log1p(len(_CLAUSE_END.findall(query.text))),
         "leans_back": query.leans_back and not query.looks_back,
         "reacts": query.reacts and not query.looks_back,
         # Words that were never said begin a new subject.
