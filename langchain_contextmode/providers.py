@@ -140,7 +140,9 @@ def _our_marks(
 def _described(model: BaseChatModel) -> Model:
     fields = vars(model)
     name = str(fields.get("model_name") or fields.get("model") or fields.get("model_id") or "")
-    return Model(name, (model.profile or {}).get("max_input_tokens"), _cache_rule(model._llm_type, name))
+    return Model(
+        name, (model.profile or {}).get("max_input_tokens"), _cache_rule(model._llm_type or "", name)
+    )
 
 
 def _cache_rule(client: str, name: str) -> CacheRule | None:

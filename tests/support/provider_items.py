@@ -246,4 +246,4 @@ def _gemini_block(part):
 
 
 def _standard_base64(text):
-    return base64.b64encode(base64.urlsafe_b64decode(text)).decode()
+    return base64.b64encode(base64.b64decode(text.translate(str.maketrans("-_", "+/")))).decode()
