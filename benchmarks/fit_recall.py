@@ -33,7 +33,9 @@ Weights = dict[str, float]
 _NOT_FOR_QUESTIONS = ("age", "like_previous_turn", "from_user", "length")
 # Only these may count against a passage. Left free, the fit plays one sign of a match off against another, which
 # suits the data sets and then ranks a match below a stranger elsewhere.
-_MAY_BE_NEGATIVE = ("asks", "long_message", "age", "from_user", "blandness", "meaning_beside_words")
+_MAY_BE_NEGATIVE = (
+    "asks", "long_message", "age", "from_user", "blandness", "blandness_for_a_remark", "meaning_beside_words",
+)  # fmt: skip
 _WORDS_ALONE = ("words", "rare_words")
 _MEANING_ALONE = ("meaning", "blandness")
 _FOLLOW_UP = (

@@ -15,7 +15,7 @@ from contextmode.distill.rules import load_rules
 from contextmode.evaluate.measures import word_runs
 from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.passages import searchable_text, texts_for_models, unpack_passages
-from contextmode.recall.query import Query, make_query, searchable
+from contextmode.recall.query import Query, make_query, searchable, without_names
 from contextmode.view.history import SceneHistory
 
 QUESTION_SETS = {
@@ -55,7 +55,8 @@ def questions(folder: Path, suite: str, embedder: MiniLM | None = None) -> Itera
             _embed(history, embedder)
         for probe in case.probes:
             corpus, query, previous = _asked(history, len(history.entries), probe.question)
-            query.vector = embedder([query.text])[0] if embedder else None
+            names = [speaker.name for speaker in corpus.named_in(query.weights)]
+            query.vector = embedder([without_names(query.text, names)])[0] if embedder else None
             needed = _holding(history, corpus, probe.evidence)
             if needed and query.weights:
                 yield Example(corpus, query, previous, dict.fromkeys(needed, 1.0))

@@ -17,7 +17,7 @@ from contextmode.recall.related import TABLE
 from contextmode.text.terms import term_ids
 
 # Each model, and which of its tokens are whole words. Chinese is searched by pairs of characters.
-_VOCABULARIES = {
+VOCABULARIES = {
     "sentence-transformers/all-MiniLM-L6-v2": "[a-z]{3,}",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "[\u4e00-\u9fff]{2}",
 }
@@ -47,7 +47,7 @@ def nearest(vectors: NDArray[np.float32]) -> tuple[NDArray[np.intp], NDArray[np.
 
 def main() -> None:
     terms, neighbours, nearness = [], [], []
-    for name, pattern in _VOCABULARIES.items():
+    for name, pattern in VOCABULARIES.items():
         model = SentenceTransformer(name, device="cpu")
         words = vocabulary(model, pattern)
         rows, near = nearest(model.encode(list(words.values()), batch_size=256, normalize_embeddings=True))

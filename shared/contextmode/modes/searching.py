@@ -8,6 +8,7 @@ from contextmode.distill.forgetting import named_by
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.matches import Match, Ranking, as_matches
 from contextmode.recall.passages import texts_for_models
+from contextmode.recall.query import without_names
 from contextmode.recall.rank import rank, reranked
 from contextmode.view.history import CacheKey, SceneHistory
 
@@ -39,7 +40,9 @@ def search_passages(
     query = request.query
     hidden = [*hidden, *(at for at in forgotten(history, request.session_id) if at < size)]
     if request.embed and query.weights and query.vector is None:
-        query.vector = request.embed(query.text)
+        # It is masked first, since a secret that lost a part might not be recognised.
+        names = [speaker.name for speaker in history.snapshot(size).named_in(query.weights)]
+        query.vector = request.embed(without_names(request.mask(query.text), names))
     if not request.rerank:
         return rank(history.snapshot(size), query, hidden, room, previous)
     ranking = rank(history.snapshot(size), query, hidden, max(room, _RERANKED_TOKENS), previous)

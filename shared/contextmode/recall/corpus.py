@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from contextmode.recall.gist import Gists
 from contextmode.recall.index import Index, Positions, Scores, with_capacity
 from contextmode.recall.passages import passage_fields
 from contextmode.text.terms import term_ids
@@ -62,8 +63,9 @@ class Indexed(NamedTuple):
 
 class Speaker(NamedTuple):
     number: int
-    name: frozenset[int]
-    """The terms of the name."""
+    name: str
+    terms: frozenset[int]
+    """Those of the name."""
     first_message: int
 
 
@@ -86,6 +88,7 @@ class Corpus:
         """How many messages it has."""
         self.index = Index()
         self.terms: list[bytes] = []
+        self.gists = Gists(self.terms)
         self.personal: list[int] = []
         """The first passage of each message that `is_personal`."""
         self.speakers: dict[str, Speaker] = {}
@@ -102,8 +105,8 @@ class Corpus:
         for position, message in enumerate(new, self.size):
             sitting_start = position if message.starts_sitting else sitting_start
             if message.name and message.name not in self.speakers:
-                name = frozenset(term_ids(message.name))
-                self.speakers[message.name] = Speaker(len(self.speakers) + 1, name, position)
+                named = frozenset(term_ids(message.name))
+                self.speakers[message.name] = Speaker(len(self.speakers) + 1, message.name, named, position)
             speaker = self.speakers[message.name].number if message.name else 0
             where = (len(self.terms), message.tokens, message.time, sitting_start, speaker)
             role = (message.role == "user", message.role == "tool")
@@ -142,7 +145,7 @@ class CorpusSnapshot:
     def __init__(self, corpus: Corpus, size: int) -> None:
         self.size = size
         self.index = corpus.index.first(corpus.first_passage(size))
-        self.terms = corpus.terms
+        self.terms, self.gists = corpus.terms, corpus.gists
         self.messages = corpus.messages[:size]
         self.passages = corpus.passages[: self.index.size]
         self._corpus = corpus
@@ -159,7 +162,7 @@ class CorpusSnapshot:
         return [
             speaker
             for speaker in self._corpus.speakers.values()
-            if speaker.name and speaker.first_message < self.size and speaker.name <= terms.keys()
+            if speaker.terms and speaker.first_message < self.size and speaker.terms <= terms.keys()
         ]
 
     def latest_personal(self, most: int) -> Positions:

@@ -89,7 +89,7 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
     `previous` has the positions of the turn that the query follows.
     """
     index, named = corpus.index, corpus.named_in(query.weights)
-    asked = query.fragments | query.weights | {term: _SPEAKERS_NAME for one in named for term in one.name}
+    asked = query.fragments | query.weights | {term: _SPEAKERS_NAME for one in named for term in one.terms}
     terms, given = np.fromiter(asked, np.int64), np.fromiter(asked.values(), float)
     found = index.matches(terms, given)
     pairs = zip(asked, found.weights.tolist(), strict=True)

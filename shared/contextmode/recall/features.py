@@ -31,6 +31,8 @@ _SHORT_LINE = 3
 _LONG_MESSAGE, _LONGEST_MESSAGE = 80, 500
 # Most questions are between these lengths, in English characters.
 _SHORT_QUERY, _LONG_QUERY = 25, 150
+# A gist tells whether a passage is on the query's subject, and no more. So it counts up to so many standard deviations.
+_SAME_SUBJECT = 1.5
 # A comma or a stop with more to come. One that is inside a number or a name has no space after it, and one
 # before a number is mostly inside a date.
 _CLAUSE_END = re.compile(r"(?:[,;.!?،؟।]\s+|[，；。！？]\s*)[^\s\d]")
@@ -84,8 +86,10 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
         features["number_for_how_many"] = own_traits & traits.HAS_A_NUMBER > 0
     if query.periods:
         features["in_period"] = within(query.periods, messages["time"])
+    if evidence.related is not None:  # The query is worth the wider searches.
+        features |= _gist_features(corpus, evidence, chosen)
     if evidence.similarities:
-        features |= _meaning_features(evidence.similarities, evidence, chosen)
+        features |= _meaning_features(evidence.similarities, query, evidence, chosen)
     return features
 
 
@@ -162,10 +166,19 @@ def query_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> 
     }
 
 
-def _meaning_features(similarities: Similarities, evidence: Evidence, chosen: Positions) -> Features:
+def _gist_features(corpus: CorpusSnapshot, evidence: Evidence, chosen: Positions) -> Features:
+    nearness = corpus.gists.nearness(evidence.asked, chosen)
+    if nearness is None:
+        return {}
+    above_usual = np.zeros(corpus.index.size)
+    above_usual[chosen] = np.maximum(nearness, 0)
+    return {"gist": np.minimum(nearness, _SAME_SUBJECT), "nearby_gist": np.sqrt(_around(above_usual**2, chosen))}
+
+
+def _meaning_features(similarities: Similarities, query: Query, evidence: Evidence, chosen: Positions) -> Features:
     meaning = similarities.to_query[chosen]
     nearby = _around(np.maximum(similarities.to_query, 0) ** 2, chosen)
-    return {
+    features = {
         "meaning": meaning,
         "nearby_meaning": np.sqrt(nearby),
         # When many rare words agree, as in a full name, an embedding can only blur the answer.
@@ -173,6 +186,9 @@ def _meaning_features(similarities: Similarities, evidence: Evidence, chosen: Po
         # Small talk is near every question.
         "blandness": similarities.to_mean[chosen],
     }
+    if query.only_tells:  # It is nearer still to a remark.
+        features["blandness_for_a_remark"] = features["blandness"]
+    return features
 
 
 def place_in_order(scores: Scores) -> Scores:

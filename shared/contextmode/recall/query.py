@@ -1,7 +1,7 @@
 """What a question is searching for."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -123,6 +123,14 @@ def searchable(question: str) -> str:
     if len(question) <= _LONGEST_QUERY:
         return question
     return question[: _LONGEST_QUERY // 2] + " " + question[-_LONGEST_QUERY // 2 :]
+
+
+def without_names(text: str, names: Iterable[str]) -> str:
+    """A query as it is embedded. With a speaker's name in it, it is nearest to whatever greets that speaker."""
+    bare = text
+    for name in names:
+        bare = re.sub(rf"(?i)(?<![a-z]){re.escape(name)}(?:['’]s|的)?(?![a-z]) ?", "", bare)
+    return bare if term_ids(bare) else text
 
 
 def weigh_terms(question: str) -> dict[int, float]:

@@ -26,7 +26,7 @@ WEIGHTS: dict[str, dict[str, float]] = tomllib.loads(WEIGHTS_FILE.read_text("utf
 
 # The part of a question's need that goes by words alone, and by meaning alone. The full model expects what its
 # training data had, such as short messages from the user. These keep a plain match from being lost to that.
-_ONE_SIGNAL = 0.05
+_ONE_SIGNAL = 0.02
 # The part of an ordinary turn's reply that draws on anything before the latest turn.
 _FOLLOW_UP_NEED = 0.3
 # The part that a reranker shares out. A passage's share of that is one over its rank.
