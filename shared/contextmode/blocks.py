@@ -69,13 +69,14 @@ class PackOrder(IntEnum):
     LAST_STEP = 2
     CONSTRAINTS = 3
     LAST_TURNS = 4
-    CRITICAL = 5
-    DOCUMENTS = 6
-    STEPS = 7
-    LIKELY_STATEMENTS = 8
-    STRONG_MATCHES = 9
-    STABLE = 10
-    BACKGROUND = 11
+    CUT_TASK = 5
+    CRITICAL = 6
+    DOCUMENTS = 7
+    STEPS = 8
+    LIKELY_STATEMENTS = 9
+    STRONG_MATCHES = 10
+    STABLE = 11
+    BACKGROUND = 12
 
 
 @dataclass(slots=True, eq=False)

@@ -23,6 +23,8 @@ TASK = "You are a travel agent.\nKeep {braces} and  spacing."
 PIN = "Never quote a price in dollars. 请勿承诺退款。"
 # A question and three parallel calls with their results, each cut down to its mark.
 SMALLEST_TURN = 150
+# The frames of memory and of recall, with their dates, and one recalled line.
+FRAMES_AND_A_LINE = 120
 questions = st.none() | texts.filter(str.strip)
 tokenizers = st.sampled_from(list(TOKENIZERS))
 
@@ -117,7 +119,7 @@ def test_a_stated_allergy_outlasts_any_history(history, policy, allergy, questio
     assert any(allergy in text_of(message) for message in prompt.to_openai())
 
 
-@quick(50)
+@quick(100)
 @given(histories(), histories(), st.sampled_from([500, 1000, 4000]))
 def test_nothing_is_lost(before, after, budget):
     session = ContextMode(policy=Policy(max_tokens=budget)).session("chat")
@@ -125,10 +127,12 @@ def test_nothing_is_lost(before, after, budget):
     history = [*before, planted, *after]
     session.extend(history)
     prompt = session.build("Where does the spare kayak paddle hang?")
-    # A whole latest turn comes before recall, and with what was marked critical it can fill a small budget.
-    turns = [block for block in prompt.blocks if block.section == "recent"]
-    is_crowded_out = len(turns) == 1 and turns[0].outcome == "kept" and turns[0].tokens > 0.6 * budget
-    assert is_crowded_out or any(planted["content"] in text_of(message) for message in prompt.to_openai())
+    if not any(planted["content"] in text_of(message) for message in prompt.to_openai()):
+        # Only constraints, a whole task and a whole latest turn come first, and they must have left no room.
+        whole = [block for block in prompt.blocks if block.outcome == "kept"]
+        first = [block for block in whole if block.section in ("constraints", "opening", "recent", "question")]
+        assert [block.section for block in first].count("recent") == 1
+        assert sum(block.tokens for block in first) + FRAMES_AND_A_LINE > budget
     assert planted["content"] in [found["content"] for found in session.search("spare kayak paddle")]
     stored = [as_message(row).to_openai() for row in session.transcript()]
     assert stored == [as_message(message).to_openai() for message in history]

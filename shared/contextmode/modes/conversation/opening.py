@@ -52,8 +52,12 @@ def offer_opening(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     entry = history.entries[position]
     text = entry.message.text.strip()
     states = any(fact.value and fact.text == text for fact in entry.facts) and not QUESTION_MARK.search(text)
-    order = PackOrder.LAST_TURNS if is_task else PackOrder.STEPS if states else PackOrder.CRITICAL
-    yield Offer(order, [quoted(limit)], "the opening request")
+    order = PackOrder.CUT_TASK if is_task else PackOrder.STEPS if states else PackOrder.CRITICAL
+    block = quoted(limit)
+    if is_task and block.outcome == "kept":
+        # A task that has to be cut anyway can spare a line for the best match. A whole one does not.
+        yield Offer(PackOrder.LAST_TURNS, [block], "the opening request", whole=True)
+    yield Offer(order, [block], "the opening request")
 
 
 def opening_position(request: BuildRequest, plan: Plan) -> int | None:
