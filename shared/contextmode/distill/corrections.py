@@ -2,12 +2,13 @@
 
 import re
 
-from contextmode.distill.values import is_clock_time, similar_size
+from contextmode.distill.values import is_clock_time, magnitude, normal_value, similar_size
 from contextmode.distill.wording import wording
 from contextmode.records import Record
 
 _CLAUSE_END = re.compile(r"[,;，；。!！](?!\d)| - ")
 _WORD = re.compile(r"[a-z]+|[^\W_]", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 _POSITIONS_IN_A_TURN = 3
 """From a record to its speaker's next message: at most one more record, and the reply."""
 
@@ -32,6 +33,19 @@ def says_nothing_else(new: Record, old: Record) -> bool:
     # The clause may go on to another request, as in "make it 8,000 and find a hotel".
     rest = wording("filler").sub(" ", wording("and_then", r"[^\d]*$").sub("", rest))
     return new.text != old.text and known.issuperset(_WORD.findall(rest.casefold()))
+
+
+def clause_of(record: Record) -> str:
+    """Return the clause that has a record's value, or all its words if no one clause has."""
+    clauses = _CLAUSE_END.split(record.text)
+    return next((clause for clause in clauses if record.value and record.value in clause), record.text)
+
+
+def has_value(text: str, value: str) -> bool:
+    """Whether a text has a value or its number, as "before 9:00" has that of "9 am"."""
+    return normal_value(value) in normal_value(text) or magnitude(value) in map(
+        magnitude, _NUMBER.findall(text)
+    )
 
 
 def is_speakers_own(record: Record) -> bool:

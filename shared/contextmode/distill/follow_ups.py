@@ -8,7 +8,8 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from contextmode.distill.corrections import comes_next
+from contextmode.distill.corrections import clause_of, comes_next, has_value
+from contextmode.distill.rule_files import VALUE_KINDS
 from contextmode.distill.topics import size_of, telling, topic_of
 from contextmode.distill.wording import wording
 from contextmode.records import Record
@@ -26,6 +27,8 @@ _IF_SAME_MESSAGE = 0.5
 _IF_NEARBY = 0.7
 _SAME_TOPIC = 0.25
 """The cosine between two sets of words from which they are about the same thing."""
+_SOME_WORD, _RARE_WORD = 0.4, 0.9
+"""What shared words must tell, for a brief and a longer sentence, if it takes back a value that the statement lacks."""
 _SEARCHED = 50
 """So many of the latest follow-ups that have a word are compared with a statement that has it."""
 _MOST = 3
@@ -106,6 +109,8 @@ class FollowUps:
         shared = earlier & later
         if (record.session_id, record.sources) == (statement.session_id, statement.sources):
             return math.inf if record.key else _IF_SAME_MESSAGE
+        if self._takes_back_another_value(record, statement):
+            return 0 if self._may_respell(record, statement) else math.inf
         # A correction that says what it is about is not about whatever came before it.
         if comes_next(statement, record) and (shared or not record.key):
             if self._fits(record, statement.text):
@@ -121,6 +126,27 @@ class FollowUps:
             min(by_topic, _IF_NEARBY) if is_nearby and not self._fits_another(record, statement) else by_topic
         )
 
+    def _takes_back_another_value(self, follow_up: Record, statement: Record) -> bool:
+        """Whether it says "not 9 am" of a statement that has no such value. One with no text stands for its message."""
+        if follow_up.action != "withdraw" or follow_up.kind not in VALUE_KINDS or not follow_up.value:
+            return False
+        sentences = [statement.text] if statement.text else self._sentences_beside(statement)
+        return not any(has_value(sentence, follow_up.value) for sentence in sentences)
+
+    def _may_respell(self, follow_up: Record, statement: Record) -> bool:
+        """Whether a value that is taken back may be the statement's in other words, as "9 am" may be "nine".
+
+        The rest of a long sentence tells of other things, so only the value's own clause counts.
+        """
+        is_short, is_next = is_brief(follow_up.text), comes_next(statement, follow_up)
+        words = follow_up.text if is_short else clause_of(follow_up)
+        earlier, later = self._topic(statement.text), self._topic(words)
+        if is_short and is_next and not follow_up.key:
+            return not self._fits_another(follow_up, statement)
+        if telling(earlier & later) < (_SOME_WORD if is_short else _RARE_WORD):
+            return False
+        return (is_short and is_next) or _lifts(words, statement) or _is_same_topic(earlier, later)
+
     def _fits(self, follow_up: Record, sentence: str) -> bool:
         """Whether the two share a word, or each has a number."""
         have_numbers = all(any(map(str.isdigit, text)) for text in (sentence, follow_up.text))
@@ -130,8 +156,11 @@ class FollowUps:
         """Whether it fits another sentence of the statement's message, and not the statement itself."""
         if not statement.text or self._fits(follow_up, statement.text):
             return False
-        sentences = self._stated.get((statement.session_id, statement.sources[-1]), ())
-        return any(self._fits(follow_up, sentence) for sentence in sentences)
+        return any(self._fits(follow_up, sentence) for sentence in self._sentences_beside(statement))
+
+    def _sentences_beside(self, statement: Record) -> list[str]:
+        """Return the statements of the same message."""
+        return self._stated.get((statement.session_id, statement.sources[-1]), [])
 
     def _topic(self, text: str) -> frozenset[str]:
         if text not in self._topics:
@@ -147,14 +176,22 @@ def _least_by_topic(
         return math.inf
     least = _IF_RARE_WORD / telling(shared) ** 3
     if statement.kind == "constraint":
-        return 0 if wording("permits").search(follow_up.text) else least
+        return 0 if _lifts(follow_up.text, statement) else least
     # Long sentences share a word by chance, and people return to a subject without correcting anything.
-    is_same_topic = len(shared) >= _SAME_TOPIC * math.sqrt(size_of(earlier) * size_of(later))
     return (
         max(least, _IF_SAME_TOPIC / min(max(1, telling(shared)), _MOST_TELLING))
-        if is_same_topic
+        if _is_same_topic(earlier, later)
         else math.inf
     )
+
+
+def _is_same_topic(earlier: frozenset[str], later: frozenset[str]) -> bool:
+    return len(earlier & later) >= _SAME_TOPIC * math.sqrt(size_of(earlier) * size_of(later))
+
+
+def _lifts(words: str, statement: Record) -> bool:
+    """Whether the words allow something, and the statement is one that could have forbidden it."""
+    return statement.kind == "constraint" and wording("permits").search(words) is not None
 
 
 def is_brief(text: str) -> bool:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from contextmode.distill.classifier import read
 from contextmode.distill.statements import as_lead, introduces_next_message, leans_back
 from contextmode.distill.topics import topic_of
-from contextmode.distill.wording import is_filler
+from contextmode.distill.wording import is_filler, wording
 from contextmode.messages import Message
 from contextmode.records import Record
 from contextmode.text.sentences import split_sentences
@@ -18,6 +19,11 @@ _FOLLOWED = 3
 """A correction that names nothing is about one of its speaker's last few messages."""
 _FEW_WORDS = 3
 """A sentence that names more things than this is taken to stand by itself, whatever else it points at."""
+_LIKELY = 0.5
+_IF_AN_ANSWER = 0.5
+"""Multiplies the weight of an unsure follow-up that answers the assistant, which leaves it too light to stand alone."""
+_ENDING_CHARS = 600
+"""What a reply asks of the user is at its end."""
 _NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 
 
@@ -38,7 +44,10 @@ def in_context(
             record.lead = _last_turn(previous, recent[0][1])
         if record.action != "state":
             record.follows = _followed(own)
-        if (
+        if record.kind == "follow-up":
+            if own and _only_answers(record, recent[0][1], previous):
+                record.weight = round(record.weight * _IF_AN_ANSWER, 2)
+        elif (
             record.action == "correct"
             and not record.key
             and recent
@@ -67,6 +76,22 @@ def _followed(own: list[tuple[int, Message]]) -> tuple[int, ...]:
         if not is_filler(message.text):
             break
     return tuple(positions)
+
+
+def _only_answers(follow_up: Record, reply: Message, previous: str) -> bool:
+    """Whether an unsure follow-up takes up what the reply asked for, and nothing of its speaker's previous message.
+
+    After something that was meant to last, an answer may well soften it: "No dairy", "Nor butter?", "Butter is fine".
+    """
+    if follow_up.weight >= _LIKELY or reply.role != "assistant" or len(previous) > _ENDING_CHARS:
+        return False
+    asked = " ".join(filter(wording("asks_user").search, split_sentences(reply.text[-_ENDING_CHARS:])))
+    topic = topic_of(follow_up.text)
+    return (
+        not topic.isdisjoint(topic_of(asked))
+        and topic.isdisjoint(topic_of(previous))
+        and all(read(sentence).lasting < _LIKELY for sentence in split_sentences(previous))
+    )
 
 
 def _has_new_number(reply: Message, question: str) -> bool:
