@@ -48,6 +48,13 @@ class Packing:
     left: int
     """The tokens of the budget that nothing took."""
 
+    def swap(self, block: Block, smaller: Block) -> None:
+        """Put a smaller block in the place of one that was kept."""
+        self.kept = {smaller if each is block else each: offer for each, offer in self.kept.items()}
+        offered = next((each for each, kept in self.shrunk.items() if kept is block), block)
+        self.shrunk[offered] = smaller
+        self.left += block.tokens - smaller.tokens
+
     def decisions(self) -> Iterator[Decision]:
         """A decision for each block that was offered."""
         seen = set()

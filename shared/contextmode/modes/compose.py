@@ -11,6 +11,7 @@ from contextmode.modes.conversation.constraints import offer_pinned
 from contextmode.modes.conversation.current_turn import offer_current_turn
 from contextmode.modes.conversation.plan import make_plan
 from contextmode.modes.registry import Registry, keep_in_scope
+from contextmode.modes.repeats import shorten_repeats
 from contextmode.modes.request import BuildRequest
 from contextmode.modes.task import offer_task, system_block
 
@@ -63,6 +64,7 @@ def compose(
             if budget < planned:  # What is required was cut to the plan's room, so plan again with less.
                 return compose(registry, switches, layout, request, outside, finish, spare + planned - budget)
             raise _too_small(request, insisted, outside) from None
+        shorten_repeats(request, packing)
         rendered = finish(layout.render(packing.kept), ceiling)
         if rendered.tokens <= ceiling:
             return rendered, packing
