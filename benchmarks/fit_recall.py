@@ -35,6 +35,7 @@ _NOT_FOR_QUESTIONS = ("age", "like_previous_turn", "from_user", "length")
 # suits the data sets and then ranks a match below a stranger elsewhere.
 _MAY_BE_NEGATIVE = (
     "asks", "long_message", "age", "from_user", "blandness", "blandness_for_a_remark", "meaning_beside_words",
+    "only_about_the_listener",
 )  # fmt: skip
 _WORDS_ALONE = ("words", "rare_words")
 _MEANING_ALONE = ("meaning", "blandness")
@@ -44,6 +45,8 @@ _FOLLOW_UP = (
 # A set counts by its examples, up to this many, times its weight here. The others' evidence is planted or made
 # from a template, so it says less about real questions.
 _FULL_SET, _SET_WEIGHTS = 100, {"locomo": 3, "beam": 2, "locomo-plus": 0.5}
+# Such sets show well enough how a question is worded, but teach even less of where its evidence lies.
+_FOR_EVIDENCE = _SET_WEIGHTS | {"prefeval": 0.5, "crosswoz": 0.2, "xquad": 0.1}
 # Of each history, the likeliest passages are all kept, and as many of the rest are drawn to stand for them.
 _SAMPLED = 70
 # The pull towards zero on every weight. It is stronger for `need`, which should be unsure of unfamiliar text.
@@ -100,11 +103,16 @@ def collect(sets: dict[str, Iterable[Example]], *, are_questions: bool) -> Data:
     return data
 
 
-def fit(groups: Sequence[dict[str, list[Choice]]], names: Sequence[str], ridge: float = _RIDGE) -> Weights:
+def fit(
+    groups: Sequence[dict[str, list[Choice]]],
+    names: Sequence[str],
+    set_weights: Weights,
+    ridge: float = _RIDGE,
+) -> Weights:
     """The weights under which the right alternatives are likeliest. Each group of data sets counts the same."""
     choices, importance = [], []
     for sets in groups:
-        sizes = {name: _SET_WEIGHTS.get(name, 1) * min(len(own), _FULL_SET) for name, own in sets.items()}
+        sizes = {name: set_weights.get(name, 1) * min(len(own), _FULL_SET) for name, own in sets.items()}
         for name, own in sets.items():
             choices += own
             importance += [sizes[name] / sum(sizes.values()) / len(own) / len(groups) for _ in own]
@@ -135,11 +143,15 @@ def fit(groups: Sequence[dict[str, list[Choice]]], names: Sequence[str], ridge: 
         weights, (loss, shares) = weights - step, trial
 
 
-def fit_ranker(sets: dict[str, list[Choice]], names: Sequence[str]) -> Weights:
+def fit_ranker(sets: dict[str, list[Choice]], names: Sequence[str], set_weights: Weights) -> Weights:
     """Like `fit`, but a feature that comes out with the wrong sign is dropped and the rest are fitted again."""
-    weights = fit([sets], names)
+    weights = fit([sets], names, set_weights)
     worst = min((name for name in names if name not in _MAY_BE_NEGATIVE), key=weights.__getitem__)
-    return weights if weights[worst] > 0 else fit_ranker(sets, [name for name in names if name != worst])
+    return (
+        weights
+        if weights[worst] > 0
+        else fit_ranker(sets, [name for name in names if name != worst], set_weights)
+    )
 
 
 def fit_models(
@@ -150,15 +162,15 @@ def fit_models(
     def others(sets: dict[str, list[Choice]]) -> dict[str, list[Choice]]:
         return {name: choices for name, choices in sets.items() if name != left_out}
 
-    def ranker(data: Data, names: Iterable[str] = ()) -> Weights:
+    def ranker(data: Data, names: Iterable[str] = (), set_weights: Weights = _FOR_EVIDENCE) -> Weights:
         seen = {name for choices in data.passages.values() for choice in choices for name in choice.features}
         names = names or sorted(seen.difference(_NOT_FOR_QUESTIONS))
-        return fit_ranker(others(data.passages), [name for name in names if name not in ablated])
+        return fit_ranker(others(data.passages), [name for name in names if name not in ablated], set_weights)
 
     signs = list(turns.needs["beam"][0].features)
     models = {
-        "need": fit([others(plain.needs), others(turns.needs)], signs, _NEED_RIDGE),
-        "follow_up": ranker(turns, _FOLLOW_UP),
+        "need": fit([others(plain.needs), others(turns.needs)], signs, _SET_WEIGHTS, _NEED_RIDGE),
+        "follow_up": ranker(turns, _FOLLOW_UP, _SET_WEIGHTS),
         "question": ranker(plain),
         "words_alone": ranker(plain, _WORDS_ALONE),
     }

@@ -28,7 +28,14 @@ QUESTION_SETS = {
     "xquad": [f"xquad-{language}" for language in XQUAD_LANGUAGES],
 }
 """Each data set's retention suites."""
-EMBEDDED_CASES = {"longmemeval": 6, "crosswoz": 3, "xquad-de": 0, "xquad-ar": 0, "xquad-hi": 0, "xquad-th": 0}
+EMBEDDED_CASES = {
+    "longmemeval": 30,
+    "crosswoz": 3,
+    "xquad-de": 0,
+    "xquad-ar": 0,
+    "xquad-hi": 0,
+    "xquad-th": 0,
+}
 """Where not all histories are embedded, how many are. MiniLM reads only English, but two other scripts stay
 in so that the weights allow for an embedder that is of no use."""
 TURN_SETS = ("beam", "prefeval_filler", "crosswoz", "tau_airline")

@@ -8,13 +8,10 @@ English or Chinese terms change.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 
-from contextmode.recall.gist import SIZE, VECTORS_FILE
+from contextmode.recall.gist import SIZE, VECTORS_FILE, Vectors
 from training.related_words import VOCABULARIES, vocabulary
-
-Vectors = NDArray[np.float32]
 
 # Two models together place a word better than either alone.
 _SECOND_OPINION = "sentence-transformers/all-mpnet-base-v2"
@@ -51,7 +48,7 @@ def main() -> None:
     english_model, multilingual, second = (
         SentenceTransformer(name, device="cpu") for name in (*VOCABULARIES, _SECOND_OPINION)
     )
-    english, chinese = map(vocabulary, (english_model, multilingual), VOCABULARIES.values())
+    english, chinese = map(vocabulary, (english_model, multilingual), VOCABULARIES.values(), strict=True)
     words = list(english.values())
     for_english = reduced(np.hstack([encoded(english_model, words), encoded(second, words)]))
     # The multilingual model reads both languages, so the map that fits it to English words carries Chinese along.

@@ -130,7 +130,9 @@ def test_nothing_is_lost(before, after, budget):
     if not any(planted["content"] in text_of(message) for message in prompt.to_openai()):
         # Only constraints, a whole task and a whole latest turn come first, and they must have left no room.
         whole = [block for block in prompt.blocks if block.outcome == "kept"]
-        first = [block for block in whole if block.section in ("constraints", "opening", "recent", "question")]
+        first = [
+            block for block in whole if block.section in ("constraints", "opening", "recent", "question")
+        ]
         assert [block.section for block in first].count("recent") == 1
         assert sum(block.tokens for block in first) + FRAMES_AND_A_LINE > budget
     assert planted["content"] in [found["content"] for found in session.search("spare kayak paddle")]

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from contextmode.recall import traits
 from contextmode.recall.corpus import CorpusSnapshot, Similarities, Table
 from contextmode.recall.evidence import REACH, Evidence
-from contextmode.recall.index import Positions, Scores
+from contextmode.recall.gist import gist_of, nearness
+from contextmode.recall.index import Positions, Scores, highest
 from contextmode.recall.passages import english_length
 from contextmode.recall.periods import within
 from contextmode.recall.query import Query
@@ -33,6 +34,8 @@ _LONG_MESSAGE, _LONGEST_MESSAGE = 80, 500
 _SHORT_QUERY, _LONG_QUERY = 25, 150
 # A gist tells whether a passage is on the query's subject, and no more. So it counts up to so many standard deviations.
 _SAME_SUBJECT = 1.5
+# So many passages are the best matches, with a standard deviation of gist counting as this much of a match of words.
+_BEST_MATCHES, _GIST_BESIDE_WORDS = 5, 0.1
 # A comma or a stop with more to come. One that is inside a number or a name has no space after it, and one
 # before a number is mostly inside a date.
 _CLAUSE_END = re.compile(r"(?:[,;.!?،؟।]\s+|[，；。！？]\s*)[^\s\d]")
@@ -52,6 +55,8 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
     features = _match_features(corpus, query, evidence, chosen, position, messages) | {
         # It adds something, and does not repeat what was said: this is what spreads recall over the evidence.
         "new_terms": np.log1p(passages["new_terms"]),
+        # The less the words have found, the more that is all there is to go by.
+        "new_terms_if_unmatched": np.log1p(passages["new_terms"]) / (1 + evidence.best_match),
         "lasting": messages["lasting"],
         "opens_a_sitting": _OPENING_MESSAGES / (_OPENING_MESSAGES + position - messages["sitting_start"]),
         "asks": own_traits & traits.ASKS > 0,
@@ -68,6 +73,10 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
         # Its speaker is the one whom the query names, or the user if the query says "I".
         features["by_subject"] = messages["speaker"] == evidence.speaker if evidence.speaker else from_user
         features["subject_on_self"] = features["by_subject"] & first_person
+        features["subjects_words"] = features["by_subject"] * features["words"]
+    if not query.says_you:
+        # It speaks of the listener and not of its speaker, as praise and good wishes do.
+        features["only_about_the_listener"] = (own_traits & traits.SECOND_PERSON > 0) & ~first_person
     if query.looks_back:
         features["long_answer_looked_back_on"] = long_answer = long_message * ~from_user
         if query.says_you:  # It asks what "you" said.
@@ -87,7 +96,7 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
     if query.periods:
         features["in_period"] = within(query.periods, messages["time"])
     if evidence.related is not None:  # The query is worth the wider searches.
-        features |= _gist_features(corpus, evidence, chosen)
+        features |= _gist_features(corpus, query, evidence, chosen)
     if evidence.similarities:
         features |= _meaning_features(evidence.similarities, query, evidence, chosen)
     return features
@@ -166,16 +175,29 @@ def query_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> 
     }
 
 
-def _gist_features(corpus: CorpusSnapshot, evidence: Evidence, chosen: Positions) -> Features:
-    nearness = corpus.gists.nearness(evidence.asked, chosen)
-    if nearness is None:
+def _gist_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, chosen: Positions) -> Features:
+    asked = gist_of(evidence.asked)
+    if not asked.any():
         return {}
-    above_usual = np.zeros(corpus.index.size)
-    above_usual[chosen] = np.maximum(nearness, 0)
-    return {"gist": np.minimum(nearness, _SAME_SUBJECT), "nearby_gist": np.sqrt(_around(above_usual**2, chosen))}
+    gists = corpus.gists.of(chosen)
+    to_query, above_usual = nearness(gists, asked), np.zeros(corpus.index.size)
+    above_usual[chosen] = np.maximum(to_query, 0)
+    best = highest(evidence.words[chosen] + _GIST_BESIDE_WORDS * above_usual[chosen], _BEST_MATCHES)
+    features = {
+        "gist": np.minimum(to_query, _SAME_SUBJECT),
+        "nearby_gist": np.sqrt(_around(above_usual**2, chosen)),
+    }
+    if len(best):  # The other items of a list resemble those that were found.
+        to_best = nearness(gists, gists[best].mean(axis=0) - gists.mean(axis=0))
+        features["gist_of_best_matches"] = np.minimum(to_best, _SAME_SUBJECT)
+    if query.asks_how_many:
+        features["gist_for_how_many"] = features["gist"]
+    return features
 
 
-def _meaning_features(similarities: Similarities, query: Query, evidence: Evidence, chosen: Positions) -> Features:
+def _meaning_features(
+    similarities: Similarities, query: Query, evidence: Evidence, chosen: Positions
+) -> Features:
     meaning = similarities.to_query[chosen]
     nearby = _around(np.maximum(similarities.to_query, 0) ** 2, chosen)
     features = {

@@ -5,6 +5,7 @@ I do outdoors?" and a line with a tent, a lake and a trail. `training/word_vecto
 English and Chinese. Nothing from them is stored.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextmode.recall.index import TERM, Positions, Scores, Terms, with_capacity
+
+Vectors = NDArray[np.float32]
 
 VECTORS_FILE = Path(__file__).with_name("word_vectors.npz")
 SIZE = 128
@@ -32,27 +35,33 @@ class Gists:
         self._gists = np.empty(0, [("numbers", np.int8, SIZE)])
         self._is_made = np.empty(0, bool)
 
-    def nearness(self, query: Mapping[int, float], passages: Positions) -> Scores | None:
-        """How near some passages are to weighted terms, in standard deviations. None if no term has a vector."""
-        weights = np.fromiter(query.values(), np.float32)
-        asked = weights @ _vectors()[1][_rows(np.fromiter(query, np.int64))]
-        if not asked.any():
-            return None
-        self._make(passages)
-        cosines = (self._gists.take(passages)["numbers"].astype(np.float32) @ asked).astype(float)
-        nearness: Scores = (cosines - cosines.mean()) / (cosines.std() or 1)
-        return nearness
-
-    def _make(self, passages: Positions) -> None:
+    def of(self, passages: Positions) -> Vectors:
+        """A row for each of these passages. All have one length, except those with no known word."""
         self._gists = with_capacity(self._gists, len(self._terms))
         self._is_made = with_capacity(self._is_made, len(self._terms))
         new = passages[~self._is_made[passages]]
         if len(new):
             self._gists["numbers"][new] = _gists([self._terms[passage] for passage in new.tolist()])
             self._is_made[new] = True
+        return self._gists.take(passages)["numbers"].astype(np.float32)
 
 
-def _gists(passages: list[bytes]) -> NDArray[np.float32]:
+def gist_of(query: Mapping[int, float]) -> Vectors:
+    """The gist of weighted terms, which is all zeros if none has a vector."""
+    weights = np.fromiter(query.values(), np.float32)
+    gist: Vectors = weights @ _vectors()[1][_rows(np.fromiter(query, np.int64))]
+    return gist
+
+
+def nearness(gists: Vectors, other: Vectors) -> Scores:
+    """How near each of some gists is to another, in standard deviations from their mean."""
+    cosines = (gists @ other).astype(float)
+    cosines -= cosines.mean()
+    scores: Scores = cosines / (math.sqrt(cosines @ cosines / len(cosines)) or 1)
+    return scores
+
+
+def _gists(passages: list[bytes]) -> Vectors:
     """From each passage's packed terms to its gist."""
     # An array of byte strings cuts or pads each to one length, and the padding is a term with no vector.
     terms = np.array(passages, f"S{_MOST_TERMS * TERM.itemsize}").view(TERM).reshape(-1, _MOST_TERMS)
@@ -60,7 +69,7 @@ def _gists(passages: list[bytes]) -> NDArray[np.float32]:
     rows[:, 1:] *= rows[:, 1:] != rows[:, :-1]  # A word counts once, however often it is repeated.
     vectors = _vectors()[1].take(rows[:, rows.any(axis=0)].T, axis=0)
     sums = vectors.sum(axis=0, dtype=np.int16).astype(np.float32)
-    gists: NDArray[np.float32] = np.rint(_LENGTH * sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1))
+    gists: Vectors = np.rint(_LENGTH * sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1))
     return gists
 
 
