@@ -52,6 +52,10 @@ class Ranking(NamedTuple):
     def matches(self) -> list[Match]:
         return as_matches(self.found)
 
+    def in_message(self, position: int) -> Table:
+        """The rows of one message's passages."""
+        return self.found.compress(self.found["position"] == position)
+
 
 def as_matches(found: Table) -> list[Match]:
     return list(map(Match._make, found.tolist()))

@@ -1,50 +1,32 @@
-"""Recalled passages: taking as many as fit, and quoting those of one message together."""
+"""Choosing recalled passages: as many as fit, each with what it needs to be understood."""
 
-import math
-import sys
-from bisect import bisect_right
-from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from collections.abc import Container, Iterator, Sequence
+from functools import cached_property
 
-from contextmode.assemble.shrink import shortened_note
+import numpy as np
+
 from contextmode.blocks import Block
-from contextmode.modes import annotations
-from contextmode.modes.fact_blocks import Style
-from contextmode.modes.quotations import call_of, date_heading, message_block
+from contextmode.modes.conversation.quoter import NOTE_TOKENS, Quoter
 from contextmode.modes.request import BuildRequest
-from contextmode.recall.corpus import Table
+from contextmode.recall.index import Scores
 from contextmode.recall.matches import Match, Ranking, as_matches
-from contextmode.recall.passages import quote_spans, readable, searchable_text, unpack_passages
+from contextmode.recall.passages import searchable_text, unpack_passages
 from contextmode.recall.traits import QUESTION_MARK
-from contextmode.text.quoting import spoken_line
-from contextmode.view.history import CacheKey, SceneHistory
+from contextmode.view.history import SceneHistory
 
-# What quoting costs beside the text, in tokens: a note that the message was shortened, and a date.
-_NOTE, _DATE = 14, 12
+# What a date costs, in tokens, and about the share of the room that dates and notes leave.
+_DATE, _FOR_TEXT = 12, 0.9
 # A line of no more tokens than the first is "Continue" or "OK.", and a question of no more than the second only
 # asks. Neither tells the model anything, so each must be a hit, or a question as likely as the third says.
 _BARE_TOKENS, _SHORT_QUESTION, _LIKELY = 6, 20, 0.01
 # Such a question brings its answer at once. Other likely requests do if they were answered at such length, best
 # first, while their answers fit in this share of the room. Others with so much of a match do if room is left.
 _AT_LENGTH, _ANSWERS_SHARE, _ANSWERED_FROM = 120, 0.06, 0.3
-# Whoever needs one step of a plan seldom needs that step alone. So a message is quoted whole if, token for token,
-# it is this many times as likely to be needed as the last passage that there is room for, or if its share of the
-# evidence is this part of its share of the budget.
-_WHOLE_WORTH, _WHOLE_SHARE = 2, 0.3
+# Where there is room to spare, a message is quoted whole if its share of the evidence is this part of its share of
+# the budget.
+_WHOLE_SHARE = 0.3
 # A reply of up to the first size leans on its question, which comes with it if it is within the second.
 _BRIEF_REPLY, _BRIEF_QUESTION = 40, 60
-# The blocks of so many whole messages are kept between builds: those of a few large prompts.
-_CACHED_BLOCKS = 4000
-
-
-@dataclass(frozen=True, slots=True)
-class _WholeBlocks(CacheKey[dict[int, Block]]):
-    """Blocks by position. A message that is quoted whole reads the same for every question."""
-
-    reader: str
-    style: Style
-    revision: int
 
 
 def passages_of(history: SceneHistory, position: int) -> Iterator[Match]:
@@ -55,12 +37,27 @@ def passages_of(history: SceneHistory, position: int) -> Iterator[Match]:
         yield Match(position, start, end, entry.tokens * (end - start) // length)
 
 
-def _last_worth(matches: Sequence[Match], room: int) -> float:
-    """The probability for each token of the least likely match that fits, or infinity if all of them do."""
-    fitting = bisect_right(list(accumulate(match.tokens for match in matches)), room)
-    if fitting == len(matches):
-        return math.inf
-    return min(match.probability / (match.tokens or 1) for match in matches[: fitting or 1])
+class _Room:
+    """The room for some matches, which they fill best first."""
+
+    def __init__(self, matches: Sequence[Match], tokens: int) -> None:
+        self.for_matches = int(_FOR_TEXT * tokens)
+        """The part of it that is for their text, less what whole messages have taken."""
+        self.for_answers = int(_ANSWERS_SHARE * tokens)
+        self._matches = matches
+
+    def displaced_by(self, tokens: int) -> float:
+        """The probability of the matches that would no longer fit if something else took so many tokens."""
+        fewer, now = np.interp([self.for_matches - tokens, self.for_matches], *self._totals)
+        return float(now - fewer)
+
+    @cached_property
+    def _totals(self) -> tuple[Scores, Scores]:
+        """The tokens and the probability of the best so many matches, from none to all."""
+        tokens, probability = np.cumsum(
+            [(0, 0), *((m.tokens, m.probability) for m in self._matches)], axis=0
+        ).T
+        return tokens, probability
 
 
 class Selection:
@@ -74,46 +71,52 @@ class Selection:
         self._quoted: set[int] = set()
         self.tokens = 0
 
-    def take(self, matches: Sequence[Match], room: int, shown: Container[int]) -> list[Block]:
-        """Choose more passages, best first, within `room` tokens, and return a block for each new message.
+    def take(self, matches: Sequence[Match], tokens: int, shown: Container[int]) -> list[Block]:
+        """Choose more passages, best first, within so many tokens, and return a block for each new message.
 
         Messages at the positions that are `shown` already are passed over, and so is a text that was said twice.
         """
-        limit, for_answers = self.tokens + room, int(_ANSWERS_SHARE * room)
-        whole_from = min(_WHOLE_WORTH * _last_worth(matches, room), _WHOLE_SHARE / (self._request.free or 1))
+        limit, room = self.tokens + tokens, _Room(matches, tokens)
         for match in matches:
-            if match.position in shown or self.tokens + match.tokens > limit:
-                continue
-            is_question = self._is_bare_question(match) and match.position + 1 not in self._chosen
-            is_slight = match.tokens <= _BARE_TOKENS or (is_question and match.probability < _LIKELY)
-            if is_slight and not match.is_hit:
-                continue
-            # Half of a brief exchange says nothing or misleads, so there must be room for the other half.
-            asked = self._question_of(match, shown)
-            other_half = asked.tokens if asked else _BRIEF_REPLY * is_question
-            is_new = self._add(match, limit - other_half * bool(self._chosen))
-            # It may be here already, as the answer to a question.
-            if match.position in self._chosen and match.position not in self._quoted:
-                self._complete(match.position, limit, whole_from)
-            if not is_new:
-                continue
-            if asked:
-                self._add(asked, limit, may_repeat=True)
-            if is_question:
-                self._add_answer(match.position, limit, shown)
-            elif match.is_hit or match.probability >= _LIKELY:
-                before = self.tokens
-                self._add_answer(match.position, min(limit, before + for_answers), shown, _AT_LENGTH)
-                for_answers -= self.tokens - before
-        for position, (best, *_) in list(self._chosen.items()):
-            if best.strength < _ANSWERED_FROM and best.probability < _LIKELY:
-                continue
-            # The brief reply to a remark adds nothing to it.
-            asks = best.is_hit or QUESTION_MARK.search(self._history.entries[position].message.text)
-            self._add_answer(position, limit, shown, 0 if asks else _AT_LENGTH)
+            if match.position not in shown and self.tokens + match.tokens <= limit:
+                self._add_with_context(match, limit, room, shown)
+        self._add_other_answers(limit, shown)
         new = [position for position in self._chosen if position not in self._quoted]
         self._quoted.update(new)
-        return list(self._blocks(new))
+        quoter = Quoter(self._request, self._history, self._ranking.weights)
+        return list(quoter.blocks(self._chosen[position] for position in new))
+
+    def _add_with_context(self, match: Match, limit: int, room: _Room, shown: Container[int]) -> None:
+        """Add a match that says something, with the rest of its message or its exchange where it needs them."""
+        is_question = self._is_bare_question(match) and match.position + 1 not in self._chosen
+        is_slight = match.tokens <= _BARE_TOKENS or (is_question and match.probability < _LIKELY)
+        if is_slight and not match.is_hit:
+            return
+        # Half of a brief exchange says nothing or misleads, so there must be room for the other half.
+        asked = self._question_of(match, shown)
+        other_half = asked.tokens if asked else _BRIEF_REPLY * is_question
+        is_new = self._add(match, limit - other_half * bool(self._chosen))
+        # It may be here already, as the answer to a question.
+        if match.position in self._chosen and match.position not in self._quoted:
+            self._complete(match.position, limit, room)
+        if not is_new:
+            return
+        if asked:
+            self._add(asked, limit, may_repeat=True)
+        if is_question:
+            self._add_answer(match.position, limit, shown)
+        elif match.is_hit or match.probability >= _LIKELY:
+            before = self.tokens
+            self._add_answer(match.position, min(limit, before + room.for_answers), shown, _AT_LENGTH)
+            room.for_answers -= self.tokens - before
+
+    def _add_other_answers(self, limit: int, shown: Container[int]) -> None:
+        """Give what room is left to the answers of the better matches."""
+        for position, (best, *_) in list(self._chosen.items()):
+            if best.strength >= _ANSWERED_FROM or best.probability >= _LIKELY:
+                # The brief reply to a remark adds nothing to it.
+                asks = best.is_hit or QUESTION_MARK.search(self._history.entries[position].message.text)
+                self._add_answer(position, limit, shown, 0 if asks else _AT_LENGTH)
 
     def _add(self, match: Match, limit: int, *, may_repeat: bool = False) -> bool:
         if self.tokens + match.tokens > limit or match.position in self._quoted:
@@ -124,7 +127,7 @@ class Selection:
             return False
         passage, cost = text[match.start : match.end].strip(), match.tokens
         if not others:
-            cost += _NOTE * (match.end - match.start < len(text)) + _DATE * (day not in self._days)
+            cost += NOTE_TOKENS * (match.end - match.start < len(text)) + _DATE * (day not in self._days)
         # "Yes" may answer two different questions.
         if self.tokens + cost > limit or not passage or (passage in self._texts and not may_repeat):
             return False
@@ -134,25 +137,31 @@ class Selection:
         self.tokens += cost
         return True
 
-    def _complete(self, position: int, limit: int, least_worth: float) -> None:
-        """Add the rest of a message if there is room, and it has this probability for each of its tokens."""
+    def _complete(self, position: int, limit: int, room: _Room) -> None:
+        """Add the rest of a message if it is likelier to be needed than the matches that it would push out.
+
+        Whoever needs one step of a plan seldom needs that step alone, and then several of its passages match.
+        """
         entry, chosen = self._history.entries[position], self._chosen[position]
         if chosen[0].end - chosen[0].start >= len(entry.message.text):
             return
         # A message that has only one passage in the ranking has only a word in common with the question.
-        found = self._found_in(position)
-        if len(found) < 2 or found["probability"].sum() < least_worth * entry.tokens:
+        probabilities = self._ranking.in_message(position)["probability"]
+        if len(probabilities) < 2:
             return
         starts = {match.start for match in chosen}
         rest = [match for match in passages_of(self._history, position) if match.start not in starts]
-        cost = sum(match.tokens for match in rest) - _NOTE
-        if rest and self.tokens + cost <= limit:
+        cost = sum(match.tokens for match in rest) - NOTE_TOKENS
+        if not rest or self.tokens + cost > limit:
+            return
+        if displaced := room.displaced_by(cost):
+            is_worth_it = probabilities.sum() - probabilities.max() >= displaced
+        else:
+            is_worth_it = probabilities.sum() * self._request.free >= _WHOLE_SHARE * entry.tokens
+        if is_worth_it:
             chosen += rest
             self.tokens += cost
-
-    def _found_in(self, position: int) -> Table:
-        found = self._ranking.found
-        return found.compress(found["position"] == position)
+            room.for_matches -= cost
 
     def _is_bare_question(self, match: Match) -> bool:
         """Whether a match only asks, and so tells the model nothing without its answer."""
@@ -187,55 +196,6 @@ class Selection:
             and last not in self._chosen
             and last not in shown
         ):
-            answer, *_ = as_matches(self._found_in(last)[:1]) or passages_of(history, last)
+            answer, *_ = as_matches(self._ranking.in_message(last)[:1]) or passages_of(history, last)
             if answer.tokens > _BARE_TOKENS or QUESTION_MARK.search(asked.text):
                 self._add(answer, limit, may_repeat=True)
-
-    def _blocks(self, positions: Iterable[int]) -> Iterator[Block]:
-        request, history = self._request, self._history
-        key = _WholeBlocks(request.session_id, Style.of(request), history.revision)
-        whole = history.cached(key, dict)
-        if len(whole) > _CACHED_BLOCKS:
-            whole.clear()
-        for position in positions:
-            matches, message = self._chosen[position], history.entries[position].message
-            if message.tool_calls or sum(m.end - m.start for m in matches) < len(searchable_text(message)):
-                yield self._part(matches)
-                continue
-            if position not in whole:
-                whole[position] = message_block(request, history, position, "recalled", sys.maxsize)
-            yield whole[position] if len(matches) == 1 else self._shrinkable(whole[position], matches)
-
-    def _part(self, matches: Sequence[Match]) -> Block:
-        """Some passages of one message, with a mark wherever anything is left out."""
-        request, history, position = self._request, self._history, matches[0].position
-        entry = history.entries[position]
-        message, text = entry.message, searchable_text(entry.message)
-        is_mine = entry.key[0] == request.session_id
-        if not is_mine and searchable_text(message, request.mask) != text:
-            # Masking moves the passages, so the masked text is searched afresh.
-            limit = sum(match.tokens for match in matches) + _NOTE
-            return message_block(request, history, position, "recalled", limit, self._ranking.weights)
-        quoted = quote_spans(text, [(match.start, match.end) for match in matches])
-        is_whole = quoted == text.strip()
-        note = "" if is_whole or not is_mine else shortened_note(entry)
-        changes = annotations.on_message(history, position, request.labels, request.session_id, request.mask)
-        speaker = call_of(history, position) if message.role == "tool" else message.speaker
-        if not is_mine:
-            speaker, changes = request.mask(speaker), request.mask(changes)
-        line = spoken_line(speaker, " ".join(filter(None, [readable(message, quoted), note, changes])))
-        block = Block("session" if is_mine else "inherit", line, message.priority, entry.scene, message.at)
-        block.tokens, block.section, block.order = request.tokenizer.count(line), "recalled", position
-        block.source = f"m{entry.seq}" if is_mine else f"session {entry.key[0]}"
-        block.heading, block.quotes = date_heading(request, message.at), entry.key
-        block.outcome = "kept" if is_whole else "shortened"
-        return self._shrinkable(block, matches)
-
-    def _shrinkable(self, block: Block, matches: Sequence[Match]) -> Block:
-        """The block, able to give up its worst passages if the packer has less room than was expected."""
-
-        def shrink(limit: int) -> Block | None:
-            fewer = (self._part(matches[:count]) for count in range(len(matches) - 1, 0, -1))
-            return next((smaller for smaller in fewer if smaller.tokens <= limit), None)
-
-        return replace(block, shrink=shrink)

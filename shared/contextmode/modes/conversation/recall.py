@@ -92,8 +92,7 @@ def _before_the_window(
     position = history.positions.get(entry.key)
     if not position or not entry.message.is_final_reply:
         return []
-    is_tied = ranking.found["is_tied"].any(where=ranking.found["position"] == position)
-    return list(passages_of(history, position)) if is_tied else []
+    return list(passages_of(history, position)) if ranking.in_message(position)["is_tied"].any() else []
 
 
 def _share_in(ranking: Ranking, positions: Collection[int]) -> float:

@@ -1,0 +1,92 @@
+"""Quoting the recalled passages of one message together, as a block."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from contextmode.assemble.shrink import shortened_note
+from contextmode.blocks import Block
+from contextmode.modes import annotations
+from contextmode.modes.fact_blocks import Style
+from contextmode.modes.quotations import call_of, date_heading, message_block
+from contextmode.modes.request import BuildRequest
+from contextmode.recall.matches import Match
+from contextmode.recall.passages import quote_spans, readable, searchable_text
+from contextmode.text.quoting import spoken_line
+from contextmode.view.history import CacheKey, SceneHistory
+
+NOTE_TOKENS = 14
+"""About what it costs to note that a message was shortened."""
+
+# The blocks of so many whole messages are kept between builds: those of a few large prompts.
+_CACHED_BLOCKS = 4000
+
+
+@dataclass(frozen=True, slots=True)
+class _WholeBlocks(CacheKey[dict[int, Block]]):
+    """Blocks by position. A message that is quoted whole reads the same for every question."""
+
+    reader: str
+    style: Style
+    revision: int
+
+
+@dataclass(frozen=True, slots=True)
+class Quoter:
+    """Makes the blocks of one prompt's recall."""
+
+    request: BuildRequest
+    history: SceneHistory
+    weights: Mapping[int, float]
+    """The question's terms."""
+
+    def blocks(self, messages: Iterable[Sequence[Match]]) -> Iterator[Block]:
+        """A block for each message, given its chosen passages, best first."""
+        request, history = self.request, self.history
+        key = _WholeBlocks(request.session_id, Style.of(request), history.revision)
+        whole = history.cached(key, dict)
+        if len(whole) > _CACHED_BLOCKS:
+            whole.clear()
+        for matches in messages:
+            position = matches[0].position
+            message = history.entries[position].message
+            if message.tool_calls or sum(m.end - m.start for m in matches) < len(searchable_text(message)):
+                yield self._part(matches)
+                continue
+            if position not in whole:
+                whole[position] = message_block(request, history, position, "recalled", sys.maxsize)
+            yield whole[position] if len(matches) == 1 else self._shrinkable(whole[position], matches)
+
+    def _part(self, matches: Sequence[Match]) -> Block:
+        """Some passages of one message, with a mark wherever anything is left out."""
+        request, history, position = self.request, self.history, matches[0].position
+        entry = history.entries[position]
+        message, text = entry.message, searchable_text(entry.message)
+        is_mine = entry.key[0] == request.session_id
+        if not is_mine and searchable_text(message, request.mask) != text:
+            # Masking moves the passages, so the masked text is searched afresh.
+            limit = sum(match.tokens for match in matches) + NOTE_TOKENS
+            return message_block(request, history, position, "recalled", limit, self.weights)
+        quoted = quote_spans(text, [(match.start, match.end) for match in matches])
+        is_whole = quoted == text.strip()
+        note = "" if is_whole or not is_mine else shortened_note(entry)
+        changes = annotations.on_message(history, position, request.labels, request.session_id, request.mask)
+        speaker = call_of(history, position) if message.role == "tool" else message.speaker
+        if not is_mine:
+            speaker, changes = request.mask(speaker), request.mask(changes)
+        line = spoken_line(speaker, " ".join(filter(None, [readable(message, quoted), note, changes])))
+        block = Block("session" if is_mine else "inherit", line, message.priority, entry.scene, message.at)
+        block.tokens, block.section, block.order = request.tokenizer.count(line), "recalled", position
+        block.source = f"m{entry.seq}" if is_mine else f"session {entry.key[0]}"
+        block.heading, block.quotes = date_heading(request, message.at), entry.key
+        block.outcome = "kept" if is_whole else "shortened"
+        return self._shrinkable(block, matches)
+
+    def _shrinkable(self, block: Block, matches: Sequence[Match]) -> Block:
+        """The block, able to give up its worst passages if the packer has less room than was expected."""
+
+        def shrink(limit: int) -> Block | None:
+            fewer = (self._part(matches[:count]) for count in range(len(matches) - 1, 0, -1))
+            return next((smaller for smaller in fewer if smaller.tokens <= limit), None)
+
+        return replace(block, shrink=shrink)
