@@ -1,9 +1,9 @@
 """`ContextModeChatEngine`: a chat over documents whose whole request fits one budget."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain, zip_longest
+from itertools import chain
 from typing import Any, Self
 
 from llama_index.core import Settings
@@ -19,6 +19,7 @@ from contextmode.adapters import (
     follow_up_queries,
     in_turn,
     is_unanswered,
+    merge_results,
     rewriting_request,
     shown_documents,
     store_cutting,
@@ -192,20 +193,14 @@ class ContextModeChatEngine(BaseChatEngine):
     def _call(
         self, session: Session, question: str, found: list[list[NodeWithScore]], **options: Any
     ) -> _Call:
-        nodes = list({node.node_id: node for node in _in_turns(found)}.values())
+        nodes = list({node.node_id: node for node in chain(*found)}.values())
         options |= {"host": traced_host(self._system_prompt), "model": self._model}
         if self._retriever:
-            # Two queries' scores share no scale, so they are passed on only where there is a floor to apply.
-            is_scored = len(found) == 1 or session.policy.min_score is not None
-            options["documents"] = as_documents([node if is_scored else node.node for node in nodes])
+            results = map(as_documents, found)
+            options["documents"] = merge_results(results, session.policy, may_be_distances=True)
         prompt = session.build(question, **options)
         messages = from_prompt(prompt)
         shown = [
             nodes[place] for place in shown_documents(prompt, [as_document(node).text for node in nodes])
         ]
         return _Call(session, messages, breakpoint_options(self._llm, messages, prompt), shown)
-
-
-def _in_turns(found: list[list[NodeWithScore]]) -> Iterator[NodeWithScore]:
-    """Each query's best, then each one's second best, and so on."""
-    return (node for node in chain.from_iterable(zip_longest(*found)) if node is not None)

@@ -4,7 +4,7 @@ import pytest
 
 from contextmode import ContextMode, Document, Policy
 from contextmode.adapters import select_passages
-from tests.core.chats import new_session, section, sent, small_talk
+from tests.core.chats import new_session, say, section, sent, small_talk
 
 SCORED = [
     Document(f"The {name} passage.", name, score)
@@ -159,3 +159,21 @@ def test_a_follow_up_retrieves_with_what_it_leans_on(first, follow_ups, other):
         [first, *follow_ups],
         [other],
     ]
+
+
+def test_a_long_run_of_follow_ups_keeps_its_subject():
+    session, asked = new_session(), []
+    say(session, "What is the hotel limit in Tokyo?", "And Oslo?", "And Rome?", "Thanks!", "And Bern?")
+    session.build("And Lima?", documents=asked.append)
+    assert asked == ["What is the hotel limit in Tokyo?\nAnd Rome?\nAnd Bern?\nAnd Lima?"]
+
+
+async def test_a_few_bare_words_may_open_a_subject_whatever_the_old_one_scores():
+    async def search(query):
+        if "hotel" in query:
+            return [(f"Hotel rule {n}.", "hotels", 20) for n in range(8)]
+        return [("Leave lasts a year.", "leave", 3)]
+
+    session = new_session()
+    say(session, "What is the hotel limit in Tokyo?")
+    assert sources(await session.abuild("Parental leave?", documents=search))[:2] == ["leave", "hotels"]

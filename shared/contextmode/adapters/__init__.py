@@ -41,7 +41,7 @@ from contextmode.messages import (
     said_by,
     to_json,
 )
-from contextmode.modes.retrieval import Passage
+from contextmode.modes.retrieval import Passage, merge_results
 from contextmode.parts import (
     HIDDEN_REASONING,
     is_media,

@@ -1,9 +1,9 @@
 """Retrieval mode: the best documents for this turn, cut to their best paragraphs when room is short."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple, SupportsFloat
 
 from contextmode.assemble.pack import OUTRANKED
@@ -12,7 +12,8 @@ from contextmode.distill.rules import Rules
 from contextmode.errors import InputError
 from contextmode.modes.request import BuildRequest, Document
 from contextmode.policy import Policy
-from contextmode.recall.query import searchable, weigh_terms
+from contextmode.recall.passages import english_length
+from contextmode.recall.query import is_worded_as_question, searchable, weigh_terms
 from contextmode.text.excerpts import Excerpts
 from contextmode.text.quoting import label, quote
 from contextmode.text.tokens import Tokenizer
@@ -30,6 +31,10 @@ _LEAST_REPEAT_CHARS = 80
 _MOST_FOLLOW_UP_WORDS = 5
 # A follow-up is searched with at most so many earlier questions, and so many characters from the start of each.
 _EARLIER_QUESTIONS, _EARLIER_CHARS = 3, 300
+# The question that named its subject is looked for in so many turns.
+_TURNS_READ = 20
+# A message of up to so many English characters may be a follow-up in any language, with no word to show it.
+_BARE_CHARS = 24
 
 
 class Passage(NamedTuple):
@@ -48,27 +53,62 @@ def as_documents(items: Iterable[Any]) -> list[Document]:
     return [_as_document(item) for item in items]
 
 
-def standing_alone(question: str, history: SceneHistory, rules: Rules) -> str:
-    """What to retrieve with: the question, after the earlier ones that it leans on if it is a follow-up."""
+def queries_for(question: str, history: SceneHistory, rules: Rules) -> list[str]:
+    """What to retrieve with: the question, after the earlier ones that it leans on if it is a follow-up.
+
+    A few bare words, such as "Singapore?", may go on with a subject or open one. They give a query for each.
+    """
+
+    def surely_leans(text: str) -> bool:
+        words = sum(weight == 1 for weight in weigh_terms(text).values())
+        return words <= _MOST_FOLLOW_UP_WORDS and rules.refers_back(searchable(text))
+
+    def may_lean(text: str) -> bool:
+        is_bare = english_length(searchable(text)) <= _BARE_CHARS and not is_worded_as_question(text)
+        return (is_bare and bool(weigh_terms(text))) or surely_leans(text)
+
+    return list(dict.fromkeys(_with_subject(question, history, leans) for leans in (surely_leans, may_lean)))
+
+
+def _with_subject(question: str, history: SceneHistory, leans: Callable[[str], bool]) -> str:
+    """A question, after the last that stood alone and the latest follow-ups since then."""
+    if not leans(question):
+        return question
     asked = (history.entries[start].message for start in reversed(history.turn_starts))
     earlier = (message.text for message in asked if message.role == "user" and message.text != question)
-    texts = [question]
-    for text in islice(earlier, _EARLIER_QUESTIONS):
-        words = sum(weight == 1 for weight in weigh_terms(texts[0]).values())
-        if words > _MOST_FOLLOW_UP_WORDS or not rules.refers_back(searchable(texts[0])):
+    texts = []
+    # A "thanks" in between has no words to search for, and does not end the subject.
+    for text in filter(weigh_terms, islice(earlier, _TURNS_READ)):
+        texts.append(text[:_EARLIER_CHARS])
+        if not leans(text[:_EARLIER_CHARS]):
             break
-        texts.insert(0, text[:_EARLIER_CHARS])
-    return "\n".join(texts)
+    del texts[_EARLIER_QUESTIONS - 1 : -1]
+    return "\n".join([*reversed(texts), question])
+
+
+def merge_results(
+    found: Iterable[Sequence[Document]], policy: Policy, *, may_be_distances: bool = False
+) -> list[Document]:
+    """What several queries found: each one's best, then each one's second best, and so on.
+
+    Their scores share no scale. Unless there is a floor to apply, a document scores 1, or 0 if it is weak in its list.
+    """
+    lists = []
+    for documents in found:
+        order = _hosts_order(documents, policy) if may_be_distances else _best_first(documents)
+        ranked = {place: documents[place] for place in order}
+        if policy.min_score is None:
+            weak = _weak(ranked)
+            ranked = {place: replace(d, score=float(place not in weak)) for place, d in ranked.items()}
+        lists.append(ranked.values())
+    return [document for row in zip_longest(*lists) for document in row if document is not None]
 
 
 def select_passages(
     documents: Sequence[Document], question: str, policy: Policy, tokenizer: Tokenizer, limit: int
 ) -> list[Passage]:
     """The rules of retrieval mode, for a host's own document list. Given any document, at least one is kept."""
-    # A framework's vector store may give distances, which a list in rising order is taken to hold.
-    scores = [score for score in map(_score, documents) if score is not None]
-    is_ranked = policy.min_score is None and scores == sorted(scores)
-    places, _ = _choose(documents, range(len(documents)) if is_ranked else _best_first(documents), policy)
+    places, _ = _choose(documents, _hosts_order(documents, policy), policy)
     places = places or [place for place, document in enumerate(documents) if document.text.strip()][:1]
     passages = _fit({place: documents[place] for place in places}, question, policy, tokenizer, limit)
     return passages or [Passage(place, document.text) for place, document in enumerate(documents[:1])]
@@ -83,7 +123,7 @@ def offer_documents(request: BuildRequest) -> Iterator[Offer]:
     room = request.free - sum(entry.tokens for entry in request.turn[:1]) - 3 * _LINE_OVERHEAD
     room = max(room - request.history.offsets()[request.turn_start], int(_SHARE_BESIDE_HISTORY * room))
     chosen = {place: documents[place] for place in places}
-    question = standing_alone(request.question, request.history, request.rules)
+    question = queries_for(request.question, request.history, request.rules)[0]
     passages = _fit(chosen, question, request.policy, tokenizer, room - _LINE_OVERHEAD * len(places))
     blocks = [_block(request, place, text, order) for order, (place, text) in enumerate(passages) if text]
     yield Offer(PackOrder.DOCUMENTS, blocks, "among the best documents")
@@ -133,6 +173,22 @@ def _best_first(documents: Sequence[Document]) -> list[int]:
     return [next(ranked) if place in scores else place for place in range(len(documents))]
 
 
+def _hosts_order(documents: Sequence[Document], policy: Policy) -> Sequence[int]:
+    """Best first. A framework's vector store may give distances, which a list in rising order is taken to hold."""
+    scores = [score for score in map(_score, documents) if score is not None]
+    is_ranked = policy.min_score is None and scores == sorted(scores)
+    return range(len(documents)) if is_ranked else _best_first(documents)
+
+
+def _weak(documents: Mapping[int, Document]) -> set[int]:
+    """Of documents that are given best first, the places of those that score far worse than the best."""
+    scores = {place: score for place, d in documents.items() if (score := _score(d)) is not None}
+    best = next(iter(scores.values()), 0)
+    # Distances, negated or not, grow away from zero as they get worse, while similarities shrink towards it.
+    sizes = {place: sorted((abs(score), abs(best))) for place, score in scores.items()}
+    return {place for place, (low, high) in sizes.items() if low < _WEAK * high or scores[place] * best < 0}
+
+
 def _choose(
     documents: Sequence[Document], order: Iterable[int], policy: Policy
 ) -> tuple[list[int], dict[int, str]]:
@@ -161,14 +217,8 @@ def _fit(
     chosen: dict[int, Document], question: str, policy: Policy, tokenizer: Tokenizer, limit: int
 ) -> list[Passage]:
     """Documents, given best first, within `limit` tokens. The weak ones go before any other is cut."""
-    scores = {place: score for place, d in chosen.items() if (score := _score(d)) is not None}
-    best = next(iter(scores.values()), 0)
-    # Scores that rise are distances. With a best score of 0 or less, a ratio says nothing.
-    weak = {
-        place: chosen[place].text
-        for place, score in scores.items()
-        if best > 0 and min(score, best) < _WEAK * max(score, best)
-    }
+    outscored = _weak(chosen)
+    weak = {place: document.text for place, document in chosen.items() if place in outscored}
     strong = {place: document.text for place, document in chosen.items() if place not in weak}
     left = limit - sum(map(tokenizer.count, strong.values()))
     passages = _cut(strong, question, policy, tokenizer, limit)

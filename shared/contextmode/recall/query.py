@@ -8,11 +8,21 @@ from functools import cache
 from itertools import filterfalse
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from contextmode.recall.periods import Period, periods_in
 from contextmode.recall.traits import FIRST_PERSON, QUESTION_MARK, SECOND_PERSON, traits_of
-from contextmode.text.terms import SCRIPTS, WORDS, fragment_ids, ids_of, term_ids, words
+from contextmode.text.terms import (
+    IN_A_WORD,
+    SCRIPTS,
+    WORDS,
+    fragment_ids,
+    has_unspaced_script,
+    ids_of,
+    term_ids,
+    words,
+)
 
 # Characters of a question that are searched for.
 _LONGEST_QUERY = 2000
@@ -85,7 +95,7 @@ def make_query(
     """Read a question that is asked at `now`. `mentions` gives what an "it" in the question may mean."""
     text = searchable(question)
     lowered, weights, wants_advice = text.lower(), weigh_terms(text), asks_advice(text)
-    asks = bool(QUESTION_MARK.search(text) or _UNMARKED_QUESTION.search(lowered))
+    asks = bool(QUESTION_MARK.search(text)) or is_worded_as_question(text)
     only_tells = not asks and not wants_advice and _only_tells(lowered)
     traits, cites_the_chat = traits_of(text), bool(_CITES_THE_CHAT.search(lowered))
     looks_back = cites_the_chat or bool(_PAST_TENSE.search(lowered))
@@ -110,6 +120,11 @@ def make_query(
     )
 
 
+def is_worded_as_question(text: str) -> bool:
+    """Whether its words show that a text is a question, whatever its punctuation."""
+    return _UNMARKED_QUESTION.search(text.lower()) is not None
+
+
 def _only_tells(text: str) -> bool:
     if text.rstrip()[-1:].isalnum():
         return False
@@ -128,8 +143,14 @@ def searchable(question: str) -> str:
 def without_names(text: str, names: Iterable[str]) -> str:
     """A query as it is embedded. With a speaker's name in it, it is nearest to whatever greets that speaker."""
     bare = text
-    for name in names:
-        bare = re.sub(rf"(?i)(?<![a-z]){re.escape(name)}(?:['’]s|的)?(?![a-z]) ?", "", bare)
+    for name in sorted(names, key=len, reverse=True):
+        if len(name) > 1 or not has_unspaced_script(name):  # One Chinese character is part of many words.
+            pattern = (
+                rf"(?V1)(?<!{IN_A_WORD}){regex.escape(name)}(?:的|(?:['’]{IN_A_WORD}+)?(?!{IN_A_WORD})) ?"
+            )
+            # Case is all that tells "Will" from "will", so it is ignored only if the name is not there as spelt.
+            bare, found = regex.subn(pattern, "", bare)
+            bare = bare if found else regex.sub(pattern, "", bare, flags=regex.IGNORECASE)
     return bare if term_ids(bare) else text
 
 

@@ -3,13 +3,14 @@
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from contextmode.aio import once
 from contextmode.distill.rules import load_rules
 from contextmode.messages import Message
 from contextmode.modes.request import Document
-from contextmode.modes.retrieval import as_documents, standing_alone
+from contextmode.modes.retrieval import as_documents, merge_results, queries_for
 from contextmode.runtime import Scope
 from contextmode.view.unstored import Fetched, Question
 
@@ -42,11 +43,16 @@ def _fetch(scope: Scope, question: Message | None, retrieve: Any, is_on: bool | 
         if question is None and history.entries:
             question = history.entries[history.turn_starts[-1]].message
         text = question.text if question and question.role == "user" else ""
-        key = Question(scope.scene, standing_alone(text, history, load_rules(scope.policy.rule_files)))
+        queries = queries_for(text, history, load_rules(scope.policy.rule_files))
+        key = Question(scope.scene, "\0".join(queries))
         cached = unstored.documents.get(key)
     if cached and time.monotonic() - cached.at < scope.policy.document_cache_seconds:
         return cached.documents
-    documents = as_documents(once("documents", lambda: retrieve(key.text)) or ())
+    found = [
+        as_documents(once(f"documents {number}", partial(retrieve, query)) or ())
+        for number, query in enumerate(queries)
+    ]
+    documents = found[0] if len(found) == 1 else merge_results(found, scope.policy)
     with view.lock:
         # After an erasure meanwhile, `unstored` is no longer the view's, and is discarded.
         unstored.documents[key] = Fetched(time.monotonic(), documents)

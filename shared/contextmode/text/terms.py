@@ -27,6 +27,8 @@ UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 """Chinese, Japanese and Korean, where one character is a syllable or a word."""
 # Thai, Lao, Burmese and Khmer: alphabets that are written without spaces.
 _UNSPACED_LETTERS = "\u0e01-\u0e4e\u0e81-\u0ece\u1000-\u103f\u1780-\u17d3"
+IN_A_WORD = rf"[[\p{{L}}\p{{N}}][\p{{M}}]--[{UNSPACED}{_UNSPACED_LETTERS}\ufe00-\ufe0f]]"
+"""A letter, digit or mark of a script that has spaces, as a set for version 1 of `regex`."""
 
 _STOP = frozenset(WORDS["en"]["stop"].split())
 _IRREGULAR = dict(pair.split(":") for pair in WORDS["en"]["irregular"].split())
@@ -36,7 +38,7 @@ _UNSPACED_STOP = regex.compile("|".join(WORDS["zh"]["stop"].split()))
 _UNSPACED_RUN = regex.compile(f"[{UNSPACED}]+")
 _LETTER_RUN = regex.compile(f"[{_UNSPACED_LETTERS}]+")
 _CLUSTER = regex.compile(SCRIPTS["unspaced"]["cluster"])
-_WORD = regex.compile(rf"(?V1)[[\p{{L}}\p{{N}}][\p{{M}}]--[{UNSPACED}{_UNSPACED_LETTERS}\ufe00-\ufe0f]]+")
+_WORD = regex.compile(f"(?V1){IN_A_WORD}+")
 _ASCII_SIGNS = str.maketrans({chr(code): " " for code in range(128) if not chr(code).isalnum()})
 # Soft hyphens, joiners and the Arabic stretching stroke change how a word looks, not which word it is.
 _INVISIBLE = regex.compile("[\u00ad\u200c\u200d\u0640]")
