@@ -71,7 +71,9 @@ def compose(
         if not packing.kept:
             raise _too_small(request, insisted, outside)
         # Text can cost more joined than apart, above all with a caller's tokenizer.
-        budget -= packing.left + rendered.tokens - ceiling
+        # The excess goes with the blocks that cause it, and may be more than they cost, so half of them stay.
+        used = budget - packing.left
+        budget = max(used - (rendered.tokens - ceiling), (used - 1) // 2)
 
 
 def _insisted(request: BuildRequest, switches: Mapping[str, bool]) -> list[Offer]:
