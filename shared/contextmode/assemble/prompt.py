@@ -14,6 +14,7 @@ from contextmode.providers.caching import cache_points
 from contextmode.providers.formats import to_anthropic, with_marks
 from contextmode.providers.models import CacheRule
 from contextmode.providers.receipts import Sent
+from contextmode.text.literal import holding
 from contextmode.view.unstored import HelperCall
 lazy from contextmode.assemble.drawing import draw_trace
 lazy from contextmode.display.html import fragment
@@ -105,15 +106,15 @@ class Prompt:
         return sections | {"labels and overhead" if overhead >= 0 else "less reasoning left out": overhead}
 
     def find(self, text: str) -> Finding:
-        """Answer "why did it forget this?". Case is ignored."""
-        wanted = text.casefold()
+        """Answer "why did it forget this?". Case and line breaks are ignored."""
+        holds = holding(text)
         for block in self.blocks:
-            if wanted in block.content.casefold():
+            if holds(block.content):
                 return Finding("here", f"in {block.section}, from {block.source}")
         finding, key = self._locate(text)
         if finding.verdict in ("outranked", "never stored"):
             for block, outcome, reason in self.decisions:
-                if outcome == "dropped" and reason != ALREADY_SHOWN and wanted in block.content.casefold():
+                if outcome == "dropped" and reason != ALREADY_SHOWN and holds(block.content):
                     return Finding("outranked", f"{block.source} was offered as {block.section}; {reason}")
             for block in self.blocks:
                 if key and block.outcome == "shortened" and key in (block.quotes, *block.covers):

@@ -1,6 +1,6 @@
 """Looking things up in a session's log: by words, by handle, and for the trace."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import accumulate, chain, pairwise, takewhile
@@ -15,13 +15,14 @@ from contextmode.modes.annotations import on_message
 from contextmode.modes.searching import forgotten
 from contextmode.recall.index import unpack_terms
 from contextmode.recall.passages import quote_spans, readable, searchable_text, unpack_passages
-from contextmode.recall.query import make_query, weigh_terms
+from contextmode.recall.query import make_query, searchable, weigh_terms
 from contextmode.recall.search import search as search_corpus
 from contextmode.records import Record
 from contextmode.runtime import Scope
 from contextmode.text.excerpts import Excerpts
+from contextmode.text.literal import holding
 from contextmode.text.quoting import LABELS
-from contextmode.text.terms import has_unspaced_script
+from contextmode.text.terms import fragment_ids, has_unspaced_script
 from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
@@ -86,20 +87,21 @@ def _searched(scope: Scope) -> Iterator[SceneHistory]:
 def _literal(history: SceneHistory, positions: Iterable[int], text: str, most: int) -> dict[int, list[Span]]:
     """The first of the messages that hold a text, whatever its case, each with the passages where it is."""
     found: dict[int, list[Span]] = {}
+    has_text = holding(text.strip())
     for position in positions if text.strip() else ():
-        if spans := _spans_holding(history.entries[position], text):
+        if spans := _spans_holding(history.entries[position], has_text):
             found[position] = spans
         if len(found) >= most:
             break
     return found
 
 
-def _spans_holding(entry: Entry, text: str) -> list[Span]:
+def _spans_holding(entry: Entry, has_text: Callable[[str], bool]) -> list[Span]:
     """The first passage of a message that holds a text, or the first two that hold it between them."""
-    whole, wanted = searchable_text(entry.message), text.strip().casefold()
+    whole = searchable_text(entry.message)
 
     def holds(part: str) -> bool:
-        return wanted in part.casefold() or wanted in readable(entry.message, part).casefold()
+        return has_text(part) or ("\\" in part and has_text(readable(entry.message, part)))
 
     if not holds(whole):
         return []
@@ -160,9 +162,9 @@ def reopen(scope: Scope, handle: str) -> str:
 def locate(scope: Scope, question: str, text: str) -> tuple[Finding, MessageKey | None]:
     """Why a text is not in the prompt that was built for a question, and the message that holds it."""
     with scope.read() as view:
-        found = _locate(scope, view, question, text.casefold())
+        found = _locate(scope, view, question, text)
         masked = scope.redactor.mask(text) if scope.policy.redact == "personal" else text
-        if found is None and masked != text and _locate(scope, view, question, masked.casefold()):
+        if found is None and masked != text and _locate(scope, view, question, masked):
             return Finding("masked", f"it was stored as {masked}"), None
     if found is None and scope.policy.recall_scope == "user":
         with _searched(scope) as history:
@@ -177,9 +179,9 @@ def _locate(
     scope: Scope, view: SessionView, question: str, wanted: str
 ) -> tuple[Finding, MessageKey | None] | None:
     elsewhere: Finding | None = None
-    history = view.history(scope.scene)
+    history, holds = view.history(scope.scene), holding(wanted)
     for key, item in reversed(view.items.items()):
-        if wanted not in _words(item).casefold():
+        if not holds(_words(item)):
             continue
         sources = [key] if isinstance(item, Entry) else [(key[0], seq) for seq in item.sources]
         if item.scene not in (scope.scene, None):
@@ -199,7 +201,7 @@ def _locate(
 
 
 def _why_not_recalled(scope: Scope, entry: Entry, question: str, text: str) -> str:
-    asked, spans = weigh_terms(question), _spans_holding(entry, text)
+    asked, spans = weigh_terms(question), _spans_holding(entry, holding(text.strip()))
     if scope.policy.recall_scope == "off":
         return "recall is off"
     if not spans:
@@ -209,11 +211,14 @@ def _why_not_recalled(scope: Scope, entry: Entry, question: str, text: str) -> s
     passages = [
         passage for passage in unpack_passages(entry.passages) if (passage.start, passage.end) in spans
     ]
-    if any(asked.keys() & unpack_terms(passage.terms) for passage in passages):
+    terms = {term for passage in passages for term in unpack_terms(passage.terms)}
+    if not terms.isdisjoint(asked):
         return "it has words of the question, but too few to earn a place, or likelier text took the room"
+    if not terms.isdisjoint(fragment_ids(searchable(question), if_unsure=True)):
+        return "it shares only parts of words with the question, which were too little to earn a place"
     if scope.runtime.semantics.embedder:
         return "it shares no word with the question, and was not near enough in meaning"
-    return "it shares no word with the question, so it would take an embedder to find it"
+    return "it shares no word with the question; an embedder may find it by its meaning"
 
 
 def _words(item: Entry | Record) -> str:
