@@ -209,3 +209,18 @@ def test_what_a_question_borrows_from_the_latest_turn_does_not_make_it_a_follow_
     corpus = corpus_of(amid(*turn("Hm.", KEY)) + turn("I like the Hotel Miramar."))
     query = make_query("Who has the spare key to it?", lambda text: False, START, lambda: ["Hotel Miramar"])
     assert rank(CorpusSnapshot(corpus, corpus.size), query, [], 200).need > 0.5
+
+
+def test_a_question_is_embedded_without_its_speakers_name_and_with_its_secrets_masked():
+    asked = []
+
+    def embed(texts):
+        asked.extend(texts)
+        return [[1.0, len(text)] for text in texts]
+
+    with ContextMode(policy=Policy(max_tokens=600, query_timeout=60), embedder=embed) as memory:
+        session = memory.session("chat")
+        session.extend([{"role": "user", "name": "Rosa", "content": KEY}, *small_talk(60)])
+        session.build("Where is Rosa's key? The password is Rosa!4417x")
+    [question] = [text for text in asked if text.startswith("Where is")]
+    assert question.startswith("Where is key?") and "4417" not in question

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.core.chats import new_session, section, sent, small_talk, turn
+from tests.core.chats import new_session, section, sent, small_talk, tool_step, turn
 
 _THINGS = {
     "en": [
@@ -160,3 +160,86 @@ def test_a_brief_update_comes_with_the_match_that_it_changes():
     session.extend(turn("They moved that webinar to Friday, apparently?") + small_talk(200))
     recalled = section(session.build("When is the harbour safety webinar?"), "recalled")
     assert "3 June" in recalled and "moved that webinar" in recalled
+
+
+@pytest.mark.parametrize(("budget", "question"), [(500, "Which invoice was rejected?"), (1000, "rejected")])
+def test_the_best_passage_is_cut_to_its_match_if_it_does_not_fit(budget, question):
+    rows = [
+        f"INV-{700 + n}|Vendor {n}|{120 + 7 * n}|{'rejected' if n == 17 else 'approved'}" for n in range(30)
+    ]
+    session = new_session(budget)
+    session.extend([turn("List my invoices.")[0], *tool_step("c", "\n".join(rows))])
+    session.extend([{"role": "assistant", "content": "There are 30."}, *small_talk(60, busy=True)])
+    prompt = session.build(question)
+    assert rows[17] in sent(prompt)
+    assert f"{rows[16]}\n  {rows[17]}" in section(prompt, "recalled")
+
+
+def test_a_passage_that_is_cut_keeps_the_exception_to_its_match():
+    rule = "Kayaks may be rented by anyone. However, children need an adult with them."
+    filler = [f"Locker {n} has key {7 * n}, 4 pegs & a 2.{n} m shelf." for n in range(14)]
+    session = new_session(300)
+    session.extend(turn("Hm.", " ".join([*filler[:6], rule, *filler[6:]])) + small_talk(60))
+    recalled = section(session.build("Who may rent kayaks?"), "recalled")
+    assert rule in recalled and filler[0] not in recalled
+
+
+@pytest.mark.parametrize(
+    ("said", "question"),
+    [
+        ("Otelimizin adı Mavi Yunus.", "Otel hangisiydi?"),
+        ("ישנו במלון ליד הנהר.", "איפה המלון?"),
+        ("আমরা নদীর ধারের হোটেলে ছিলাম।", "হোটেলটা কোথায়?"),
+    ],
+)
+def test_the_only_passage_that_has_a_part_of_a_word_is_recalled(said, question):
+    session = new_session(900)
+    session.extend(small_talk(5) + turn("Go on.", said) + small_talk(50, first=5))
+    assert said in sent(session.build(question))
+
+
+def test_a_task_that_is_cut_anyway_leaves_room_for_the_best_match():
+    session = new_session(500)
+    session.extend(turn("Tidy the boat shed, and then report back. " * 60))
+    log = "Shelf 4: 12 tins, 9 rags, 3 brushes, all dusted. " * 10
+    for said in [log] * 5 + ["The spare kayak paddle hangs behind the boathouse."] + [log] * 5:
+        session.extend(turn(said))
+    prompt = sent(session.build("Where does the spare kayak paddle hang?"))
+    assert "behind the boathouse" in prompt and "Tidy the boat shed" in prompt
+
+
+def test_a_long_answer_with_one_matching_line_does_not_push_out_the_other_matches():
+    minutes = "The committee met again and read the minutes aloud. " * 55
+    session = new_session(1200)
+    session.extend(
+        turn("Hm.", f"The ferry ticket is 9 crowns.\n\n{minutes}\n\nA ticket is paper.") + small_talk(5)
+    )
+    bought = [
+        f"I paid for a ferry ticket to island {n}, and the crossing took {n} hours." for n in range(2, 32)
+    ]
+    for number, said in enumerate(bought):
+        session.extend(turn(said) + small_talk(3, first=3 * number))
+    session.extend(small_talk(60, first=200))
+    prompt = sent(session.build("How many crowns did you say a ferry ticket is?"))
+    assert "9 crowns" in prompt and minutes.strip() not in prompt
+    assert sum(said in prompt for said in bought) >= 20
+
+
+@pytest.mark.parametrize(
+    ("language", "said", "question"),
+    [
+        (
+            "en",
+            "Bed {n} got {n}0 tulip bulbs from me.",
+            "How many tulip bulbs did I originally put in each bed?",
+        ),
+        ("zh", "我在{n}号花坛种了{n}0颗郁金香。", "我最初在每个花坛种了多少郁金香？"),
+    ],
+)
+def test_a_word_such_as_originally_does_not_limit_recall_to_the_first_turns(language, said, question):
+    session, beds = new_session(2000), [said.format(n=n) for n in range(1, 25)]
+    for number, bed in enumerate(beds):
+        session.extend(small_talk(5, language, first=5 * number) + turn(bed))
+    session.extend(small_talk(60, language, first=200))
+    prompt = sent(session.build(question))
+    assert [bed for bed in beds if bed not in prompt] == []

@@ -53,11 +53,17 @@ def gist_of(query: Mapping[int, float]) -> Vectors:
     return gist
 
 
+def cosines(gists: Vectors, other: Vectors) -> Scores:
+    """The cosine of each of some passages' gists with another vector."""
+    scores: Scores = (gists @ other).astype(float) / (_LENGTH * math.sqrt(other @ other) or 1)
+    return scores
+
+
 def nearness(gists: Vectors, other: Vectors) -> Scores:
-    """How near each of some gists is to another, in standard deviations from their mean."""
-    cosines = (gists @ other).astype(float)
-    cosines -= cosines.mean()
-    scores: Scores = cosines / (math.sqrt(cosines @ cosines / len(cosines)) or 1)
+    """The same in standard deviations from their mean."""
+    above_mean = cosines(gists, other)
+    above_mean -= above_mean.mean()
+    scores: Scores = above_mean / (math.sqrt(above_mean @ above_mean / len(above_mean)) or 1)
     return scores
 
 

@@ -7,8 +7,8 @@ under any tokenizer. A change here needs a new `TERMS_VERSION`.
 import json
 import re
 import struct
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
 
@@ -101,6 +101,32 @@ def quote_spans(text: str, chosen: Iterable[tuple[int, int]]) -> str:
         pieces += GAP * (start > reached), text[start:end]
         reached = end
     return ("".join(pieces) + GAP * (reached < len(text))).strip()
+
+
+def best_part(
+    message: Message, start: int, end: int, weights: Mapping[int, float], share: float
+) -> tuple[int, int] | None:
+    """The span of a passage's sentence or record that best matches weighted terms, with those around it.
+
+    It is at most this share of the passage. None if no part that small has any of the terms.
+    """
+    text, longest = searchable_text(message)[start:end], share * (end - start)
+    ends = {
+        *accumulate(map(len, split_sentences(text))),
+        *(found.end() for found in _RECORD_END.finditer(text)),
+    }
+    edges = sorted({0, *ends, len(text)})
+    # A clause without its exception says the opposite.
+    edges = [edge for edge in edges if not (edge and _EXCEPTION.match(text, edge))]
+    scores = [
+        sum(weights.get(term, 0) for term in set(term_ids(readable(message, text[first:stop]))))
+        for first, stop in pairwise(edges)
+    ]
+    best = scores.index(max(scores))
+    if not scores[best] or edges[best + 1] - edges[best] > longest:
+        return None
+    stop = edges[bisect_right(edges, (edges[best] + edges[best + 1] + longest) / 2) - 1]
+    return start + edges[bisect_left(edges, stop - longest)], start + stop
 
 
 def texts_for_models(message: Message, mask: Callable[[str], str]) -> dict[int, str]:

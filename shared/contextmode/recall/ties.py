@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.evidence import Evidence
 from contextmode.recall.features import Features
+from contextmode.recall.gist import cosines, gist_of
 from contextmode.recall.index import Positions, highest
 from contextmode.recall.matches import EVEN_NEED
 from contextmode.recall.query import Query
@@ -39,6 +40,8 @@ _WITHOUT_WORDS = {
 }  # fmt: skip
 # So is one with this much of the rare words of a match, or of the turn that the query follows.
 _SECOND_HOP, _LIKE_PREVIOUS = 0.3, 0.8
+# For a message about the speakers, so are the best by gist, from this cosine.
+_SAME_GIST = 0.25
 # A message of more terms than the first leaves that turn behind if the second share of them was never said.
 _BARE_FOLLOW_UP, _NEW_SUBJECT = 2, 0.4
 
@@ -64,7 +67,10 @@ def tied(
     if not query.looks_back:
         matches &= scores >= _OF_THE_PREVIOUS * evidence.in_previous
     best = highest(scores, _BEST)
-    best = best[scores[best] >= max(_FOR_THE_BEST * unit, enough / 2)]
+    # Where only parts of words were found, the rest of the query is mostly endings, which no match would have.
+    best = best[
+        scores[best] >= max(_FOR_THE_BEST * unit, enough / 2 if evidence.weights or not evidence.best else 0)
+    ]
 
     positions = corpus.passages["message"][chosen]
     is_tied: Flags = _with_their_context(corpus, positions[matches], positions[best])[positions]
@@ -78,7 +84,16 @@ def tied(
     goes_on = len(query.weights) <= _BARE_FOLLOW_UP or evidence.unknown < _NEW_SUBJECT
     if evidence.like_previous is not None and goes_on and need <= EVEN_NEED:
         is_tied |= evidence.like_previous[chosen] > _LIKE_PREVIOUS
-    return is_tied, bool(is_tied.any() if is_personal else matches.any())
+    has_subject = bool(is_tied.any() if is_personal else matches.any())
+    if is_personal and "gist" in features:
+        is_tied[_nearest_in_gist(corpus, evidence, chosen)] = True
+    return is_tied, has_subject
+
+
+def _nearest_in_gist(corpus: CorpusSnapshot, evidence: Evidence, chosen: Positions) -> Positions:
+    """The places among the `chosen` passages of the best few by gist, if they are on the query's subject."""
+    near = cosines(corpus.gists.of(chosen), gist_of(evidence.asked))
+    return highest(near * (near >= _SAME_GIST), _BEST)
 
 
 def _with_their_context(corpus: CorpusSnapshot, matching: Positions, best: Positions) -> Flags:

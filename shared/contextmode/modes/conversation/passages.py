@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -17,11 +18,15 @@ from contextmode.view.history import SceneHistory
 # What a date costs, in tokens, and about the share of the room that dates and notes leave.
 _DATE, _FOR_TEXT = 12, 0.9
 # A line of no more tokens than the first is "Continue" or "OK.", and a question of no more than the second only
-# asks. Neither tells the model anything, so each must be a hit, or a question as likely as the third says.
-_BARE_TOKENS, _SHORT_QUESTION, _LIKELY = 6, 20, 0.01
+# asks. Neither tells the model anything, so the line must be a hit, and the question a good match.
+_BARE_TOKENS, _SHORT_QUESTION = 6, 20
+# A good match has this probability, or this much of a full match.
+_LIKELY, _SOME_MATCH = 0.01, 0.3
 # Such a question brings its answer at once. Other likely requests do if they were answered at such length, best
-# first, while their answers fit in this share of the room. Others with so much of a match do if room is left.
-_AT_LENGTH, _ANSWERS_SHARE, _ANSWERED_FROM = 120, 0.06, 0.3
+# first, while their answers fit in this share of the room. Other good matches do if room is left.
+_AT_LENGTH, _ANSWERS_SHARE = 120, 0.06
+# The likeliest match is cut if it is too long, to this share of the room.
+_CUT_TO = 0.6
 # Where there is room to spare, a message is quoted whole if its share of the evidence is this part of its share of
 # the budget.
 _WHOLE_SHARE = 0.3
@@ -35,6 +40,10 @@ def passages_of(history: SceneHistory, position: int) -> Iterator[Match]:
     length = max(1, len(searchable_text(entry.message)))
     for start, end, *_ in unpack_passages(entry.passages):
         yield Match(position, start, end, entry.tokens * (end - start) // length)
+
+
+def _is_good(match: Match) -> bool:
+    return match.strength >= _SOME_MATCH or match.probability >= _LIKELY
 
 
 class _Room:
@@ -65,6 +74,7 @@ class Selection:
 
     def __init__(self, request: BuildRequest, history: SceneHistory, ranking: Ranking) -> None:
         self._request, self._history, self._ranking = request, history, ranking
+        self._quoter = Quoter(request, history, ranking.weights)
         self._chosen: dict[int, list[Match]] = {}
         self._texts: set[str] = set()
         self._days: set[object] = set()
@@ -77,19 +87,28 @@ class Selection:
         Messages at the positions that are `shown` already are passed over, and so is a text that was said twice.
         """
         limit, room = self.tokens + tokens, _Room(matches, tokens)
-        for match in matches:
+        for match in self._likeliest_first(matches, room.for_matches, shown):
             if match.position not in shown and self.tokens + match.tokens <= limit:
                 self._add_with_context(match, limit, room, shown)
         self._add_other_answers(limit, shown)
         new = [position for position in self._chosen if position not in self._quoted]
         self._quoted.update(new)
-        quoter = Quoter(self._request, self._history, self._ranking.weights)
-        return list(quoter.blocks(self._chosen[position] for position in new))
+        return list(self._quoter.blocks(self._chosen[position] for position in new))
+
+    def _likeliest_first(self, matches: Sequence[Match], room: int, shown: Container[int]) -> Sequence[Match]:
+        """The matches, led by the likeliest if it is a hit, lest its short neighbours take its room."""
+        best = max(matches, key=attrgetter("probability"), default=None)
+        if not (best and best.is_hit) or best.position in shown:
+            return matches
+        first = best
+        if best.tokens + NOTE_TOKENS + _DATE > room:
+            first = self._quoter.cut(best, int(_CUT_TO * room) - NOTE_TOKENS) or best
+        return [first, *(match for match in matches if match is not best)]
 
     def _add_with_context(self, match: Match, limit: int, room: _Room, shown: Container[int]) -> None:
         """Add a match that says something, with the rest of its message or its exchange where it needs them."""
         is_question = self._is_bare_question(match) and match.position + 1 not in self._chosen
-        is_slight = match.tokens <= _BARE_TOKENS or (is_question and match.probability < _LIKELY)
+        is_slight = match.tokens <= _BARE_TOKENS or (is_question and not _is_good(match))
         if is_slight and not match.is_hit:
             return
         # Half of a brief exchange says nothing or misleads, so there must be room for the other half.
@@ -113,7 +132,7 @@ class Selection:
     def _add_other_answers(self, limit: int, shown: Container[int]) -> None:
         """Give what room is left to the answers of the better matches."""
         for position, (best, *_) in list(self._chosen.items()):
-            if best.strength >= _ANSWERED_FROM or best.probability >= _LIKELY:
+            if _is_good(best):
                 # The brief reply to a remark adds nothing to it.
                 asks = best.is_hit or QUESTION_MARK.search(self._history.entries[position].message.text)
                 self._add_answer(position, limit, shown, 0 if asks else _AT_LENGTH)
@@ -123,7 +142,7 @@ class Selection:
             return False
         message, others = self._history.entries[match.position].message, self._chosen.get(match.position, [])
         text, day = searchable_text(message), message.at and message.at.date()
-        if any(other.start == match.start for other in others):
+        if any(other.start < match.end and match.start < other.end for other in others):
             return False
         passage, cost = text[match.start : match.end].strip(), match.tokens
         if not others:
@@ -149,8 +168,10 @@ class Selection:
         probabilities = self._ranking.in_message(position)["probability"]
         if len(probabilities) < 2:
             return
-        starts = {match.start for match in chosen}
-        rest = [match for match in passages_of(self._history, position) if match.start not in starts]
+        own = {(match.start, match.end): match for match in passages_of(self._history, position)}
+        if not all(own.pop((match.start, match.end), None) for match in chosen):
+            return  # One was cut for want of room.
+        rest = list(own.values())
         cost = sum(match.tokens for match in rest) - NOTE_TOKENS
         if not rest or self.tokens + cost > limit:
             return

@@ -11,7 +11,7 @@ from contextmode.modes.fact_blocks import Style
 from contextmode.modes.quotations import call_of, date_heading, message_block
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.matches import Match
-from contextmode.recall.passages import quote_spans, readable, searchable_text
+from contextmode.recall.passages import best_part, quote_spans, readable, searchable_text
 from contextmode.text.quoting import spoken_line
 from contextmode.view.history import CacheKey, SceneHistory
 
@@ -55,7 +55,18 @@ class Quoter:
                 continue
             if position not in whole:
                 whole[position] = message_block(request, history, position, "recalled", sys.maxsize)
-            yield whole[position] if len(matches) == 1 else self._shrinkable(whole[position], matches)
+            can_shrink = len(matches) > 1 or matches[0].is_hit
+            yield self._shrinkable(whole[position], matches) if can_shrink else whole[position]
+
+    def cut(self, match: Match, tokens: int) -> Match | None:
+        """The part of a hit that has the question's words, in about so many tokens. None if no part is that short."""
+        message = self.history.entries[match.position].message
+        if not match.is_hit or tokens >= match.tokens:
+            return None
+        if (span := best_part(message, match.start, match.end, self.weights, tokens / match.tokens)) is None:
+            return None
+        tokens = self.request.tokenizer.count(searchable_text(message)[slice(*span)])
+        return match._replace(start=span[0], end=span[1], tokens=tokens)
 
     def _part(self, matches: Sequence[Match]) -> Block:
         """Some passages of one message, with a mark wherever anything is left out."""
@@ -83,10 +94,13 @@ class Quoter:
         return self._shrinkable(block, matches)
 
     def _shrinkable(self, block: Block, matches: Sequence[Match]) -> Block:
-        """The block, able to give up its worst passages if the packer has less room than was expected."""
+        """The block, able to give up its worst passages and then part of its best, should the packer lack room."""
 
         def shrink(limit: int) -> Block | None:
-            fewer = (self._part(matches[:count]) for count in range(len(matches) - 1, 0, -1))
-            return next((smaller for smaller in fewer if smaller.tokens <= limit), None)
+            for count in range(len(matches) - 1, 0, -1):
+                if (smaller := self._part(matches[:count])).tokens <= limit:
+                    return smaller
+            cut = self.cut(matches[0], limit - 2 * NOTE_TOKENS)
+            return cut and self._part([cut])
 
         return replace(block, shrink=shrink)

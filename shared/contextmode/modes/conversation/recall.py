@@ -5,21 +5,25 @@ A follow-up only uses the room that the window leaves. A question about the past
 
 from collections.abc import Collection, Iterator
 from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 from contextmode.blocks import FRAME_TOKENS, Offer, PackOrder
 from contextmode.modes.conversation.allowances import ALLOWANCES
 from contextmode.modes.conversation.passages import Selection, passages_of
 from contextmode.modes.conversation.plan import Plan
-from contextmode.modes.conversation.turn_order import turns_asked_for
+from contextmode.modes.conversation.turn_order import names_a_subject, turns_asked_for
 from contextmode.modes.conversation.worth import weigh
 from contextmode.modes.request import BuildRequest
 from contextmode.modes.searching import search_passages
 from contextmode.recall.matches import Match, Ranking
+from contextmode.recall.passages import english_length
 from contextmode.view.history import SceneHistory
 
 # Quoting is estimated on the high side, so this much is chosen for a given room. The packer drops the worst.
 _OVERSHOOT = 1.1
+# This is on the low side, to allow for the words that introduce a note.
+_CHARS_IN_A_TOKEN = 2
 
 
 class _Searched(NamedTuple):
@@ -46,20 +50,21 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     hidden = list(last_turns) if plan.last_turns_fit else []
     ranking = search_passages(request, history, stop, hidden, plan.recall + request.free // 2, latest_turn)
     named = [next(passages_of(history, position)) for position in turns_asked_for(request, history, stop)]
-    weighed = weigh(request, ranking, history, stop, is_answered=bool(named))
+    is_answered = bool(named) and not names_a_subject(request.query.text)
+    weighed = weigh(request, ranking, history, stop, is_answered=is_answered)
     useful, strong = named + weighed.useful, named + weighed.strong
 
     # A latest turn that has to be cut keeps the part of recall's room that its own passages deserve.
     most = int(plan.recall * (1 - (0 if plan.last_turns_fit else _share_in(ranking, last_turns))))
     spare, selection = min(most, plan.spare) - FRAME_TOKENS, Selection(request, history, ranking)
-    if _gain(strong, window, spare) > (0 if named else weighed.least_gain):
+    if _gain(history, strong, window, spare) > (0 if named else weighed.least_gain):
         # The window's own matches are quoted too. Each gives way again if its turn keeps its place.
         least = min(most, int(ALLOWANCES.best_match * request.free) + FRAME_TOKENS)
         room = most if named else max(spare, int(most * weighed.share))
         blocks = selection.take(
             strong, min(room, max(least, int(_OVERSHOOT * plan.beside_last_turns))), last_turns
         )
-        if strong and strong[0].is_hit:
+        if strong and (strong[0].is_hit or max(strong, key=attrgetter("probability")).is_hit):
             # Where memory and the last turns fill the budget, the answer to the question must still get in.
             yield Offer(PackOrder.LAST_TURNS, blocks[:1], "the best match", least, "recall", whole=True)
         yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match, or next to one", most, "recall")
@@ -71,12 +76,18 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     yield Offer(PackOrder.BACKGROUND, blocks, "it may bear on the question", most, "recall")
 
 
-def _gain(matches: list[Match], window: Collection[int], spare: int) -> float:
+def _gain(history: SceneHistory, matches: list[Match], window: Collection[int], spare: int) -> float:
     """The probability of the matches for which there is no room unless the window gives way."""
     outside = [match for match in matches if match.position not in window]
     spare -= FRAME_TOKENS  # For the dates and notes that the best matches are quoted with.
-    sizes = accumulate(match.tokens for match in outside)
+    sizes = accumulate(match.tokens + _later_tokens(history, match) for match in outside)
     return sum(match.probability for match, size in zip(outside, sizes, strict=True) if size > spare)
+
+
+def _later_tokens(history: SceneHistory, match: Match) -> int:
+    """About what the later words beside a hit will take. In a list of like items, that is more than the items do."""
+    later = history.later_words(match.position) if match.is_hit else ()
+    return sum(int(english_length(record.text)) // _CHARS_IN_A_TOKEN for record in later)
 
 
 def _before_the_window(

@@ -1,6 +1,7 @@
 """Turns that a question names by their place, "the first thing I asked" or "last time", and not by their words."""
 
 from contextmode.modes.request import BuildRequest
+from contextmode.recall.query import weigh_terms
 from contextmode.text.signposts import ASKS_FIRST, ASKS_LAST_TIME
 from contextmode.view.history import SITTING_BREAK_SECONDS, SceneHistory, starts_sitting
 
@@ -20,6 +21,12 @@ def turns_asked_for(request: BuildRequest, history: SceneHistory, stop: int) -> 
     starts = [at for at in history.turn_starts if first <= at < last]
     # A sitting is known by what it set out to do, and by where it ended.
     return list(dict.fromkeys([*starts[:1], *starts[-_TURNS:]])) if asks_last_time else starts[:_TURNS]
+
+
+def names_a_subject(question: str) -> bool:
+    """Whether it asks about more than a place in the chat, as "What did I first plant in the garden?" does."""
+    rest = ASKS_LAST_TIME.sub(" ", ASKS_FIRST.sub(" ", question))
+    return max(weigh_terms(rest).values(), default=0) == 1
 
 
 def _opens_sitting(request: BuildRequest, history: SceneHistory, stop: int) -> bool:
