@@ -6,12 +6,12 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
+from contextmode.distill.values import numbers_in
 from contextmode.distill.wording import wording
 from contextmode.records import Record
 from contextmode.text.sentences import split_sentences
 from contextmode.text.terms import has_unspaced_script, terms
 
-_NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 _REFUSED_THING = r"(?P<what>[a-z]+|\w{1,2})"
 _LEAST_TERMS = 3
 """A summary with fewer distinct search terms says nothing."""
@@ -55,7 +55,7 @@ def check_summary(summary: str, source: str, tokens: int, limit: int, speakers: 
         raise Rejected("the summary was empty")
     if tokens > limit:
         raise Rejected(f"the summary was too long, at over {limit} tokens")
-    if not _numbers(summary) <= _numbers(source):
+    if not numbers_in(summary) <= numbers_in(source):
         raise Rejected("the summary had a number that is not in its source")
     if _is_chinese(summary) != _is_chinese(source):
         raise Rejected("the summary was in another language")
@@ -99,7 +99,7 @@ def _support(claim: _Claimed, said: Sequence[Mapping[str, str]]) -> tuple[int, R
         # The whole sentence is kept, so that a quote cannot leave out its "not".
         for sentence, lead in sentences.items():
             if claim.quote and claim.quote in sentence and len(sentence) <= _LONGEST_QUOTE:
-                if not _numbers(f"{claim.key} {claim.value}") <= _numbers(sentence):
+                if not numbers_in(f"{claim.key} {claim.value}") <= numbers_in(sentence):
                     return None
                 value = claim.value if claim.value and claim.value.casefold() in sentence.casefold() else None
                 key = claim.key[:_LONGEST_KEY] if claim.key and value else None
@@ -147,10 +147,6 @@ def _affirmed(text: str) -> set[str]:
         clause for clause in wording("clause_end").split(text) if not wording("negative").search(clause)
     )
     return set(terms(" ".join(clauses)))
-
-
-def _numbers(text: str) -> set[str]:
-    return {number.replace(",", "") for number in _NUMBER.findall(text)}
 
 
 def _is_chinese(text: str) -> bool:

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextmode.distill.rule_files import read_rule_files
+from contextmode.distill.values import NUMBER
 from contextmode.distill.wording import LANGUAGES_FOLDER
 
 WEIGHTS_FILE = LANGUAGES_FOLDER / "classifier.npz"
@@ -42,7 +43,6 @@ _CACHED_CLASSES = 4096
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD_REPEATS = 2
 """Words and their classes count this many times, or the far more numerous runs of characters would drown them."""
-_NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 
 
 class Reading(NamedTuple):
@@ -128,7 +128,7 @@ def _of_classes(kinds: frozenset[int], length: int) -> list[int]:
 
 def _plain(text: str) -> str:
     """Return the text in lower case, with no apostrophes and with every number as 0."""
-    return _NUMBER.sub("0", unicodedata.normalize("NFKC", text).casefold()).replace("'", "").replace("’", "")
+    return NUMBER.sub("0", unicodedata.normalize("NFKC", text).casefold()).replace("'", "").replace("’", "")
 
 
 @cache

@@ -2,13 +2,12 @@
 
 import re
 
-from contextmode.distill.values import is_clock_time, magnitude, normal_value, similar_size
+from contextmode.distill.values import is_clock_time, magnitude, normal_value, numbers_in, similar_size
 from contextmode.distill.wording import wording
 from contextmode.records import Record
 
 _CLAUSE_END = re.compile(r"[,;，；。!！](?!\d)| - ")
 _WORD = re.compile(r"[a-z]+|[^\W_]", re.IGNORECASE)
-_NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 _POSITIONS_IN_A_TURN = 3
 """From a record to its speaker's next message: at most one more record, and the reply."""
 
@@ -43,9 +42,7 @@ def clause_of(record: Record) -> str:
 
 def has_value(text: str, value: str) -> bool:
     """Whether a text has a value or its number, as "before 9:00" has that of "9 am"."""
-    return normal_value(value) in normal_value(text) or magnitude(value) in map(
-        magnitude, _NUMBER.findall(text)
-    )
+    return normal_value(value) in normal_value(text) or magnitude(value) in map(magnitude, numbers_in(text))
 
 
 def is_speakers_own(record: Record) -> bool:

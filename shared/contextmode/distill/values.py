@@ -5,6 +5,9 @@ import unicodedata
 
 from contextmode.distill.wording import wording
 
+NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
+"""A number in digits, with its separators."""
+
 _PUNCTUATION = re.compile(r"[\s,#'’\"-]|[.!。！]+$")
 _DIGITS = re.compile(r"(\d[\d,]{0,24}(?:\.\d{1,6})?) ?(k\b|grand|thousand|m\b|million)?")
 _SCALES = {"k": 1e3, "grand": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6}
@@ -22,6 +25,11 @@ def normal_value(value: str) -> str:
     return _PUNCTUATION.sub(
         "", wording("inflection").sub("", unicodedata.normalize("NFKC", value).casefold())
     )
+
+
+def numbers_in(text: str) -> set[str]:
+    """The numbers of a text, in a form in which "5,000" equals "5000"."""
+    return {number.replace(",", "") for number in NUMBER.findall(text)}
 
 
 def is_appointment(value: str) -> bool:

@@ -1,6 +1,5 @@
 """Giving the records of a new message what only the messages before it can tell."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -8,6 +7,7 @@ from itertools import islice
 from contextmode.distill.classifier import read
 from contextmode.distill.statements import as_lead, introduces_next_message, leans_back
 from contextmode.distill.topics import topic_of
+from contextmode.distill.values import numbers_in
 from contextmode.distill.wording import is_filler, wording
 from contextmode.messages import Message
 from contextmode.records import Record
@@ -24,7 +24,6 @@ _IF_AN_ANSWER = 0.5
 """Multiplies the weight of an unsure follow-up that answers the assistant, which leaves it too light to stand alone."""
 _ENDING_CHARS = 600
 """What a reply asks of the user is at its end."""
-_NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 
 
 def in_context(
@@ -95,10 +94,7 @@ def _only_answers(follow_up: Record, reply: Message, previous: str) -> bool:
 
 
 def _has_new_number(reply: Message, question: str) -> bool:
-    def numbers(text: str) -> set[str]:
-        return {number.replace(",", "") for number in _NUMBER.findall(text)}
-
-    return reply.role == "assistant" and not numbers(reply.text) <= numbers(question)
+    return reply.role == "assistant" and not numbers_in(reply.text) <= numbers_in(question)
 
 
 def _needs_last_turn(record: Record, message: Message) -> bool:
