@@ -17,7 +17,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.embeddings import MiniLM
-from benchmarks.recall_examples import QUESTION_SETS, TURN_SETS, Example, ordinary_turns, questions
+from benchmarks.recall_examples import (
+    QUESTION_SETS,
+    TURN_SETS,
+    Example,
+    keywords,
+    ordinary_turns,
+    questions,
+    short_messages,
+)
 from benchmarks.retention import measure
 from benchmarks.suites import SUITES
 from benchmarks.systems import SYSTEMS, Setup
@@ -25,12 +33,13 @@ from contextmode import Policy
 from contextmode.recall import related
 from contextmode.recall.evidence import gather, widen
 from contextmode.recall.features import passage_features, query_features
+from contextmode.recall.literal import literal_matches
 from contextmode.recall.rank import WEIGHTS, WEIGHTS_FILE
 
 Weights = dict[str, float]
 
-# Age says nothing in the question sets, which ask about every part of a history alike.
-_NOT_FOR_QUESTIONS = ("age", "like_previous_turn", "from_user", "length")
+# Age says nothing in the question sets, which ask about every part of a history alike. The cosine is for ties.
+_NOT_FOR_QUESTIONS = ("gist_cosine", "age", "like_previous_turn", "from_user", "length")
 # Only these may count against a passage. Left free, the fit plays one sign of a match off against another, which
 # suits the data sets and then ranks a match below a stranger elsewhere.
 _MAY_BE_NEGATIVE = (
@@ -44,7 +53,10 @@ _FOLLOW_UP = (
 )  # fmt: skip
 # A set counts by its examples, up to this many, times its weight here. The others' evidence is planted or made
 # from a template, so it says less about real questions.
-_FULL_SET, _SET_WEIGHTS = 100, {"locomo": 3, "beam": 2, "locomo-plus": 0.5}
+_FULL_SET, _SET_WEIGHTS = 100, {"locomo": 3, "beam": 2, "locomo-plus": 0.5, "follow_ups": 2}
+# The questions of these are also asked as bare keywords, which together count as one more set.
+_AS_KEYWORDS = ("locomo", "longmemeval", "beam")
+_FOR_NEED = _SET_WEIGHTS | {f"{name} as keywords": 1 / len(_AS_KEYWORDS) for name in _AS_KEYWORDS}
 # Such sets show well enough how a question is worded, but teach even less of where its evidence lies.
 _FOR_EVIDENCE = _SET_WEIGHTS | {"prefeval": 0.5, "crosswoz": 0.2, "xquad": 0.1}
 # Of each history, the likeliest passages are all kept, and as many of the rest are drawn to stand for them.
@@ -81,7 +93,9 @@ def collect(sets: dict[str, Iterable[Example]], *, are_questions: bool) -> Data:
             evidence = gather(corpus, query, previous)
             signs = {
                 sign: np.float32([value, 0])
-                for sign, value in query_features(corpus, query, evidence).items()
+                for sign, value in query_features(
+                    corpus, query, evidence, literal_matches(query, evidence)
+                ).items()
             }
             data.needs[name].append(
                 Choice(signs, np.array([are_questions, not are_questions], float), np.ones(2))
@@ -101,6 +115,24 @@ def collect(sets: dict[str, Iterable[Example]], *, are_questions: bool) -> Data:
             sampled = {feature: values[rows].astype(np.float32) for feature, values in features.items()}
             data.passages[name].append(Choice(sampled, right / right.sum(), stands_for))
     return data
+
+
+def question_data(folder: Path, embedder: MiniLM | None) -> Data:
+    """The messages that need the past."""
+    sets: dict[str, Iterable[Example]] = {
+        name: (example for suite in suites for example in questions(folder, suite, embedder))
+        for name, suites in QUESTION_SETS.items()
+    }
+    if not embedder:
+        sets |= {f"{name} as keywords": keywords(folder, name) for name in _AS_KEYWORDS}
+        sets["look_ups"] = short_messages(folder, "look_ups")
+    return collect(sets, are_questions=True)
+
+
+def turn_data(folder: Path) -> Data:
+    """The messages that go on with the work at hand."""
+    sets = {name: ordinary_turns(folder, name) for name in TURN_SETS}
+    return collect(sets | {"follow_ups": short_messages(folder, "follow_ups")}, are_questions=False)
 
 
 def fit(
@@ -160,7 +192,7 @@ def fit_models(
     """Every model, without one data set or without some features."""
 
     def others(sets: dict[str, list[Choice]]) -> dict[str, list[Choice]]:
-        return {name: choices for name, choices in sets.items() if name != left_out}
+        return {name: choices for name, choices in sets.items() if choices and name.split()[0] != left_out}
 
     def ranker(data: Data, names: Iterable[str] = (), set_weights: Weights = _FOR_EVIDENCE) -> Weights:
         seen = {name for choices in data.passages.values() for choice in choices for name in choice.features}
@@ -169,7 +201,7 @@ def fit_models(
 
     signs = list(turns.needs["beam"][0].features)
     models = {
-        "need": fit([others(plain.needs), others(turns.needs)], signs, _SET_WEIGHTS, _NEED_RIDGE),
+        "need": fit([others(plain.needs), others(turns.needs)], signs, _FOR_NEED, _NEED_RIDGE),
         "follow_up": ranker(turns, _FOLLOW_UP, _SET_WEIGHTS),
         "question": ranker(plain),
         "words_alone": ranker(plain, _WORDS_ALONE),
@@ -206,15 +238,8 @@ def main() -> None:
     if options.no_related_words:
         related.table().percent.fill(0)
 
-    def question_data(embedder: MiniLM | None) -> Data:
-        sets = {
-            name: (example for suite in suites for example in questions(folder, suite, embedder))
-            for name, suites in QUESTION_SETS.items()
-        }
-        return collect(sets, are_questions=True)
-
-    turns = collect({name: ordinary_turns(folder, name) for name in TURN_SETS}, are_questions=False)
-    fitted = partial(fit_models, question_data(None), question_data(embedder) if embedder else None, turns)
+    embedded = question_data(folder, embedder) if embedder else None
+    fitted = partial(fit_models, question_data(folder, None), embedded, turn_data(folder))
     if options.write:
         write(fitted())
 

@@ -1,9 +1,12 @@
 """The examples that recall's weights are fitted on: a query, a history, and the passages that were needed."""
 
+import re
+import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +18,8 @@ from contextmode.distill.rules import load_rules
 from contextmode.evaluate.measures import word_runs
 from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.passages import searchable_text, texts_for_models, unpack_passages
-from contextmode.recall.query import Query, make_query, searchable, without_names
+from contextmode.recall.query import Query, make_query, searchable, weigh_terms, without_names
+from contextmode.text.terms import term_ids, words
 from contextmode.view.history import SceneHistory
 
 QUESTION_SETS = {
@@ -42,6 +46,9 @@ TURN_SETS = ("beam", "prefeval_filler", "crosswoz", "tau_airline")
 
 # An ordinary turn is an example once this many messages precede it, and one in so many is taken.
 _LEAST_HISTORY, _EVERY = 8, 2
+_SHORT_MESSAGES = Path(__file__).with_name("short_messages.toml")
+# A short message is sent at so many points of each set, and questions become keywords in so many histories.
+_POINTS, _KEYWORD_CASES = 2, 10
 
 
 class Example(NamedTuple):
@@ -93,6 +100,32 @@ def ordinary_turns(folder: Path, name: str) -> Iterator[Example]:
                 for run in word_runs(text[passage.start : passage.end]):
                     holders[run].append(numbered)
                 numbered += 1
+
+
+def short_messages(folder: Path, kind: str) -> Iterator[Example]:
+    """Each of the `follow_ups` or `look_ups` of short_messages.toml, at a few points of real chats."""
+    random, written = Random(0), tomllib.loads(_SHORT_MESSAGES.read_text("utf-8"))[kind]
+    for name, language in (("prefeval_filler", "en"), ("beam", "en"), ("crosswoz", "zh")):
+        histories = [_loaded(chat) for chat in _chats(folder, name)[:3]]
+        for text in re.split(r" \| |\n", written[language].strip()) * _POINTS:
+            history = random.choice(histories)
+            size = random.choice([at for at in history.turn_starts if at >= _LEAST_HISTORY])
+            corpus, query, previous = _asked(history, size, text)
+            if query.weights:
+                yield Example(corpus, query, previous, {})
+
+
+def keywords(folder: Path, suite: str) -> Iterator[Example]:
+    """A suite's questions as people type them into a search box: only their rarest two or three words."""
+    for case in list(SUITES[suite].load(folder, "all"))[:_KEYWORD_CASES]:
+        history = _loaded(case.messages)
+        size = len(history.entries)
+        for number, probe in enumerate(case.probes):
+            weights = history.snapshot(size).index.search(weigh_terms(probe.question))[1]
+            own = {word: weights.get(ids[0], 0) for word in words(probe.question) if (ids := term_ids(word))}
+            kept = sorted(own, key=own.__getitem__)[-2 - number % 2 :]
+            if kept:
+                yield Example(*_asked(history, size, " ".join(word for word in own if word in kept)), {})
 
 
 def _chats(folder: Path, name: str) -> list[Messages]:

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextmode.recall.corpus import CorpusSnapshot, Similarities
-from contextmode.recall.index import TERM, Positions, Scores, highest, totals
+from contextmode.recall.index import TERM, Matches, Positions, Scores, highest, totals
 from contextmode.recall.passages import english_length
 from contextmode.recall.query import Query
 from contextmode.recall.related import related_terms
+from contextmode.recall.spelling import respellings
 
 REACH = 4
 """How many messages on either side of a message are its neighbours."""
@@ -58,6 +59,8 @@ class Evidence(NamedTuple):
     similarities: Similarities | None
     asked: dict[int, float]
     """The terms and fragments that were searched for, with their weights."""
+    found: Matches
+    """Where they are."""
     scale: float
     """The BM25 score that counts as 1."""
     weights: dict[int, float]
@@ -90,16 +93,18 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
     """
     index, named = corpus.index, corpus.named_in(query.weights)
     asked = query.fragments | query.weights | {term: _SPEAKERS_NAME for one in named for term in one.terms}
+    respelt = respellings(index, query)
+    asked = {respelt.get(term, term): weight for term, weight in asked.items()}
     terms, given = np.fromiter(asked, np.int64), np.fromiter(asked.values(), float)
-    found = index.matches(terms, given)
+    found, is_word = index.matches(terms, given), np.array([term not in query.fragments for term in asked])
     pairs = zip(asked, found.weights.tolist(), strict=True)
-    weights = {term: weight for term, weight in pairs if weight and term in query.weights}
+    weights = {term: weight for term, weight in pairs if weight and term not in query.fragments}
     best, unique_word = float(found.scores.max()), max(index.rarity(1), _LEAST_RARITY)
     scale = max(best, unique_word, _ENOUGH_OF_THE_QUERY * sum(weights.values()))
     words = found.scores / scale
 
     own_words = words
-    if query.borrowed and any(query.weights[term] == 1 for term in weights):
+    if query.borrowed and any(term not in query.borrowed and asked[term] == 1 for term in weights):
         is_own = np.array([term not in query.borrowed for term in asked])
         own_words = totals(found.documents, found.gains * is_own[found.terms], index.size)
         own_words /= max(own_words.max(), unique_word)
@@ -115,8 +120,11 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
         like_previous = _like(corpus, latest, np.ones(len(latest)), {})
         like_previous /= max(like_previous.max(), unique_word)
     # A word that is too common to be searched for has no weight, but is not unknown.
-    unknown = unique_word * given[found.counts == 0].sum()
-    full_match = (found.weights.sum() + unknown) or unique_word
+    is_found = found.counts > 0
+    # English has no fragments, so the missing ones count only as far as the history has the others.
+    has_fragments = is_found.sum(where=~is_word) / max(1, len(query.fragments))
+    unknown = unique_word * np.where(is_word, given, has_fragments * given).sum(where=~is_found)
+    full_match = max(found.weights.sum() + unknown, _ENOUGH_OF_THE_QUERY * unique_word)
     return Evidence(
         words=words,
         own_words=own_words,
@@ -129,6 +137,7 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
         like_previous=like_previous,
         similarities=None if query.vector is None else corpus.similarities(query.vector),
         asked=asked,
+        found=found,
         scale=scale,
         weights=weights,
         speaker=named[0].number if len(named) == 1 else 0,

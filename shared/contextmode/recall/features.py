@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from contextmode.recall import traits
 from contextmode.recall.corpus import CorpusSnapshot, Similarities, Table
 from contextmode.recall.evidence import REACH, Evidence
-from contextmode.recall.gist import gist_of, nearness
+from contextmode.recall.gist import cosines, gist_of, standardised
 from contextmode.recall.index import Positions, Scores, highest
+from contextmode.recall.literal import LiteralMatches, substance
 from contextmode.recall.passages import english_length
 from contextmode.recall.periods import within
 from contextmode.recall.query import Query
@@ -36,6 +37,8 @@ _SHORT_QUERY, _LONG_QUERY = 25, 150
 _SAME_SUBJECT = 1.5
 # So many passages are the best matches, with a standard deviation of gist counting as this much of a match of words.
 _BEST_MATCHES, _GIST_BESIDE_WORDS = 5, 0.1
+# Below these odds, a literal match says next to nothing about a query.
+_FAINT_ODDS = 0.2
 # A comma or a stop with more to come. One that is inside a number or a name has no space after it, and one
 # before a number is mostly inside a date.
 _CLAUSE_END = re.compile(r"(?:[,;.!?،؟।]\s+|[，；。！？]\s*)[^\s\d]")
@@ -142,7 +145,9 @@ def _match_features(
     return features
 
 
-def query_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> dict[str, float]:
+def query_features(
+    corpus: CorpusSnapshot, query: Query, evidence: Evidence, literal: LiteralMatches
+) -> dict[str, float]:
     """The signs of whether a message asks about the past, or goes on with the work at hand."""
     size, latest = (
         english_length(query.text),
@@ -169,6 +174,11 @@ def query_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> 
         "unknown_words": evidence.unknown,
         # One passage has most of its words.
         "covered": evidence.best / evidence.full_match,
+        # Its words are few and everyday, as in "try again", so it has no subject of its own.
+        "says_little": max(0, 1 - substance(query)),
+        "says_little_of_oneself": max(0, 1 - substance(query)) * query.says_i,
+        # It has a rare word that only a few passages hold.
+        "points_at_a_passage": math.log1p(literal.odds.max(initial=0) / _FAINT_ODDS),
         # The latest messages match it as well as any do.
         "matches_latest": evidence.own_words[latest.start :].max() ** 2,
         "matches_previous_turn": evidence.in_previous**2,
@@ -180,15 +190,17 @@ def _gist_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, cho
     if not asked.any():
         return {}
     gists = corpus.gists.of(chosen)
-    to_query, above_usual = nearness(gists, asked), np.zeros(corpus.index.size)
+    cosine = cosines(gists, asked)
+    to_query, above_usual = standardised(cosine), np.zeros(corpus.index.size)
     above_usual[chosen] = np.maximum(to_query, 0)
     best = highest(evidence.words[chosen] + _GIST_BESIDE_WORDS * above_usual[chosen], _BEST_MATCHES)
     features = {
+        "gist_cosine": cosine,
         "gist": np.minimum(to_query, _SAME_SUBJECT),
         "nearby_gist": np.sqrt(_around(above_usual**2, chosen)),
     }
     if len(best):  # The other items of a list resemble those that were found.
-        to_best = nearness(gists, gists[best].mean(axis=0) - gists.mean(axis=0))
+        to_best = standardised(cosines(gists, gists[best].mean(axis=0) - gists.mean(axis=0)))
         features["gist_of_best_matches"] = np.minimum(to_best, _SAME_SUBJECT)
     if query.asks_how_many:
         features["gist_for_how_many"] = features["gist"]

@@ -25,6 +25,8 @@ SIZE = 128
 _LENGTH = 127
 # It is made from a passage's first so many terms, which are all that nineteen passages in twenty have.
 _MOST_TERMS = 64
+# The length of the rarest words' vectors.
+_RAREST_LENGTH = 60
 
 
 class Gists:
@@ -53,16 +55,21 @@ def gist_of(query: Mapping[int, float]) -> Vectors:
     return gist
 
 
+def rarities(terms: Terms) -> Scores:
+    """How rare each term is in its language, by the length of its vector: from 0 to about 1, or NaN if it has none."""
+    lengths: Scores = np.linalg.norm(_vectors()[1][_rows(terms)], axis=1)
+    return np.where(lengths > 0, lengths / _RAREST_LENGTH, np.nan)
+
+
 def cosines(gists: Vectors, other: Vectors) -> Scores:
     """The cosine of each of some passages' gists with another vector."""
     scores: Scores = (gists @ other).astype(float) / (_LENGTH * math.sqrt(other @ other) or 1)
     return scores
 
 
-def nearness(gists: Vectors, other: Vectors) -> Scores:
-    """The same in standard deviations from their mean."""
-    above_mean = cosines(gists, other)
-    above_mean -= above_mean.mean()
+def standardised(near: Scores) -> Scores:
+    """Cosines in standard deviations from their mean."""
+    above_mean = near - near.mean()
     scores: Scores = above_mean / (math.sqrt(above_mean @ above_mean / len(above_mean)) or 1)
     return scores
 

@@ -47,6 +47,8 @@ class Ranking(NamedTuple):
     names_a_speaker: bool = False
     has_subject: bool = False
     """The history speaks of what the query is about."""
+    literal: Table = np.empty(0, _MATCH)
+    """Rows for the few passages that hold a rare word of the query, best first, whether or not they were `found`."""
 
     @property
     def matches(self) -> list[Match]:
@@ -62,7 +64,10 @@ def as_matches(found: Table) -> list[Match]:
 
 
 def match_table(
-    passages: Table, probabilities: Scores, strength: Scores, is_tied: NDArray[np.bool_]
+    passages: Table,
+    probabilities: Scores,
+    strength: Scores | float = 1.0,
+    is_tied: NDArray[np.bool_] | bool = True,
 ) -> Table:
     """Make the rows of a ranking from those of a corpus's passages."""
     found = np.empty(len(passages), _MATCH)

@@ -7,8 +7,8 @@ under any tokenizer. A change here needs a new `TERMS_VERSION`.
 import json
 import re
 import struct
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
 
@@ -16,9 +16,9 @@ from contextmode.messages import Message
 from contextmode.recall.index import pack_terms
 from contextmode.recall.traits import traits_of
 from contextmode.text.excerpts import GAP
-from contextmode.text.sentences import split_sentences
+from contextmode.text.sentences import EXCEPTION, split_sentences
 from contextmode.text.speech import without_reasoning
-from contextmode.text.terms import WORDS, fragment_ids, term_ids
+from contextmode.text.terms import indexed_ids
 
 # Sizes in English characters, about four to a token. A passage is long enough to be understood alone, and
 # short enough for a small embedder to read whole. A block of code stays in one piece for longer.
@@ -29,11 +29,8 @@ _SHORTEST_LEAD = 80
 _CODE_BLOCK = re.compile(r"^[ \t]*```.*?(?:\n[ \t]*```[ \t]*$\n*|\Z)", re.DOTALL | re.MULTILINE)
 # A heading, or a line that ends in a colon, stays with what it introduces.
 _PARAGRAPH_END = re.compile(r"^(?!#|\*\*.*\*\*$).*[^:：\s][ \t\r]*\n\s*\n", re.MULTILINE)
-_RECORD_END = re.compile(r"[}\]], ?(?=[{\[\"])|\\n")
-_WORD_END = re.compile(r"[\s,，、]+")
-_EXCEPTION = re.compile(
-    rf"\W{{0,4}}(?:{'|'.join(WORDS['en']['exceptions'] + WORDS['zh']['exceptions'])})", re.IGNORECASE
-)
+RECORD_END = re.compile(r"[}\]], ?(?=[{\[\"])|\\n")
+WORD_END = re.compile(r"[\s,，、]+")
 # Control characters and halves of surrogate pairs stay escaped, since they are not text.
 _JSON_ESCAPE = re.compile(r"\\(?:u(?!00[01]|[dD][89a-fA-F])[0-9a-fA-F]{4}|[nrt\\/])")
 # Stored ahead of each passage's terms: where it ends in the text, its traits, and the bytes of its terms.
@@ -66,7 +63,7 @@ def pack_passages(message: Message) -> bytes:
     stored: list[bytes] = []
     for start, end in spans(text):
         part = readable(message, text[start:end])
-        terms = pack_terms(term_ids(part) + fragment_ids(part))
+        terms = pack_terms(indexed_ids(part))
         stored += _HEADER.pack(end, traits_of(part), len(terms)), terms
     return b"".join(stored)
 
@@ -101,32 +98,6 @@ def quote_spans(text: str, chosen: Iterable[tuple[int, int]]) -> str:
         pieces += GAP * (start > reached), text[start:end]
         reached = end
     return ("".join(pieces) + GAP * (reached < len(text))).strip()
-
-
-def best_part(
-    message: Message, start: int, end: int, weights: Mapping[int, float], share: float
-) -> tuple[int, int] | None:
-    """The span of a passage's sentence or record that best matches weighted terms, with those around it.
-
-    It is at most this share of the passage. None if no part that small has any of the terms.
-    """
-    text, longest = searchable_text(message)[start:end], share * (end - start)
-    ends = {
-        *accumulate(map(len, split_sentences(text))),
-        *(found.end() for found in _RECORD_END.finditer(text)),
-    }
-    edges = sorted({0, *ends, len(text)})
-    # A clause without its exception says the opposite.
-    edges = [edge for edge in edges if not (edge and _EXCEPTION.match(text, edge))]
-    scores = [
-        sum(weights.get(term, 0) for term in set(term_ids(readable(message, text[first:stop]))))
-        for first, stop in pairwise(edges)
-    ]
-    best = scores.index(max(scores))
-    if not scores[best] or edges[best + 1] - edges[best] > longest:
-        return None
-    stop = edges[bisect_right(edges, (edges[best] + edges[best + 1] + longest) / 2) - 1]
-    return start + edges[bisect_left(edges, stop - longest)], start + stop
 
 
 def texts_for_models(message: Message, mask: Callable[[str], str]) -> dict[int, str]:
@@ -176,7 +147,7 @@ def _cuts(text: str, start: int, stop: int, scale: float) -> Iterator[int]:
         length = len(window)
         for ends in _breaks(window):
             # A clause without its exception says the opposite.
-            fair = [e for e in ends if shortest <= e < len(window) and not _EXCEPTION.match(text, start + e)]
+            fair = [e for e in ends if shortest <= e < len(window) and not EXCEPTION.match(text, start + e)]
             if fair:
                 length = fair[max(0, bisect_right(fair, (shortest + longest) // 2) - 1)]
                 break
@@ -188,6 +159,6 @@ def _breaks(window: str) -> Iterator[list[int]]:
     """The places where a text could be cut, from the best kind of place to the worst."""
     yield [found.end() for found in _PARAGRAPH_END.finditer(window)]
     yield list(accumulate(map(len, window.splitlines(keepends=True))))
-    yield [found.end() for found in _RECORD_END.finditer(window)]
+    yield [found.end() for found in RECORD_END.finditer(window)]
     yield list(accumulate(map(len, split_sentences(window))))
-    yield [found.end() for found in _WORD_END.finditer(window)]
+    yield [found.end() for found in WORD_END.finditer(window)]

@@ -21,6 +21,7 @@ from contextmode.text.terms import (
     has_unspaced_script,
     ids_of,
     term_ids,
+    terms,
     words,
 )
 
@@ -50,6 +51,8 @@ class Query:
     text: str
     weights: dict[int, float]
     """Its terms. With none, as for "thanks", nothing is recalled."""
+    spelt: dict[int, str]
+    """Its own terms as text."""
     borrowed: frozenset[int]
     """Those that it does not have itself, but an "it" in it may mean."""
     fragments: dict[int, float]
@@ -99,10 +102,11 @@ def make_query(
     only_tells = not asks and not wants_advice and _only_tells(lowered)
     traits, cites_the_chat = traits_of(text), bool(_CITES_THE_CHAT.search(lowered))
     looks_back = cites_the_chat or bool(_PAST_TENSE.search(lowered))
-    meant = {} if only_tells else weigh_terms(" ".join(mentions()))
+    own, meant = terms(text), {} if only_tells else weigh_terms(" ".join(mentions()))
     return Query(
         text=text,
         weights={term: _MENTIONED * weight for term, weight in meant.items()} | weights,
+        spelt=dict(zip(ids_of(own), own, strict=True)),
         borrowed=frozenset(meant.keys() - weights.keys()),
         fragments=dict.fromkeys(fragment_ids(text, if_unsure=True), _FRAGMENT),
         traits=traits,

@@ -16,6 +16,7 @@ from contextmode.recall.corpus import CorpusSnapshot, Table
 from contextmode.recall.evidence import REACH, Evidence, gather, widen
 from contextmode.recall.features import Features, passage_features, place_in_order, query_features
 from contextmode.recall.index import Positions, Scores, highest
+from contextmode.recall.literal import literal_matches
 from contextmode.recall.matches import Ranking, match_table
 from contextmode.recall.periods import within
 from contextmode.recall.query import Query
@@ -36,6 +37,8 @@ _WORTH_WIDENING = 0.15
 # A remark asks for nothing, so its need is at most this. Its wording says little about what it depends on, but an
 # embedder can find that, and then it has this need in full.
 _REMARK_NEED = 0.5
+# A line costs little and a miss a lot, so these odds against chance are enough for a literal match.
+_LITERAL_ODDS = 0.12
 # What quoting a passage costs beside its text, in tokens: its share of the dates and the speakers' names.
 _QUOTING = 4
 # In a history with more passages than this, or than the room could hold, only the likeliest are weighed.
@@ -61,7 +64,8 @@ def rank(
     if not corpus.size or not query.weights:
         return Ranking()
     evidence = gather(corpus, query, previous)
-    signs = query_features(corpus, query, evidence)
+    literal = literal_matches(query, evidence)
+    signs = query_features(corpus, query, evidence, literal)
     need = 1 / (1 + math.exp(-sum(weight * signs[name] for name, weight in WEIGHTS["need"].items())))
     if query.only_tells:
         need = _REMARK_NEED if evidence.similarities else min(need, _REMARK_NEED)
@@ -84,7 +88,11 @@ def rank(
     best = best[: costs[best].cumsum().searchsorted(room) + 1]
     strength = np.maximum(features["words"], features.get("meaning", 0) / _FULL_MEANING)
     found = match_table(passages.take(best), probabilities[best], strength[best], is_tied[best])
-    return Ranking(found, need, evidence.weights, evidence.names_a_speaker, has_subject)
+    odds = need * literal.odds
+    holders = match_table(corpus.passages.take(literal.passages), odds / (1 + odds))
+    holders = holders.compress((odds >= _LITERAL_ODDS) & ~is_hidden[holders["position"]])
+    weights = evidence.weights | literal.terms if len(holders) else evidence.weights
+    return Ranking(found, need, weights, evidence.names_a_speaker, has_subject, holders)
 
 
 def reranked(found: Table, scores: Sequence[float]) -> Table:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.evidence import Evidence
 from contextmode.recall.features import Features
-from contextmode.recall.gist import cosines, gist_of
 from contextmode.recall.index import Positions, highest
 from contextmode.recall.matches import EVEN_NEED
 from contextmode.recall.query import Query
@@ -59,18 +58,18 @@ def tied(
     scores, unit = words + related, evidence.unique_word / evidence.scale
     enough = min(_OF_THE_QUERY * evidence.full_match / evidence.scale, _RARE_WORDS * unit)
     for_one_word = min(_MOST_OF_THE_QUERY * evidence.full_match / evidence.scale, _RARE_WORDS * unit)
-    if is_personal := query.is_about_us or evidence.names_a_speaker:
-        matches = scores >= enough
-    else:
-        held = evidence.words_held[chosen] / evidence.scale
-        matches = held >= np.where(evidence.has_two_words[chosen], enough, for_one_word)
+    is_personal, held = (
+        query.is_about_us or evidence.names_a_speaker,
+        evidence.words_held[chosen] / evidence.scale,
+    )
+    holds_its_words = held >= np.where(evidence.has_two_words[chosen], enough, for_one_word)
+    matches = scores >= enough if is_personal else holds_its_words.copy()
     if not query.looks_back:
         matches &= scores >= _OF_THE_PREVIOUS * evidence.in_previous
     best = highest(scores, _BEST)
     # Where only parts of words were found, the rest of the query is mostly endings, which no match would have.
-    best = best[
-        scores[best] >= max(_FOR_THE_BEST * unit, enough / 2 if evidence.weights or not evidence.best else 0)
-    ]
+    has_only_parts = evidence.best and not evidence.weights
+    best = best[scores[best] >= max(_FOR_THE_BEST * unit, 0 if has_only_parts else enough / 2)]
 
     positions = corpus.passages["message"][chosen]
     is_tied: Flags = _with_their_context(corpus, positions[matches], positions[best])[positions]
@@ -84,16 +83,12 @@ def tied(
     goes_on = len(query.weights) <= _BARE_FOLLOW_UP or evidence.unknown < _NEW_SUBJECT
     if evidence.like_previous is not None and goes_on and need <= EVEN_NEED:
         is_tied |= evidence.like_previous[chosen] > _LIKE_PREVIOUS
-    has_subject = bool(is_tied.any() if is_personal else matches.any())
-    if is_personal and "gist" in features:
-        is_tied[_nearest_in_gist(corpus, evidence, chosen)] = True
+    # The "I" of "How do I change a tyre?" is anyone, and a taste that is tied to all advice is not its subject.
+    is_general = query.wants_advice and not (query.looks_back or evidence.names_a_speaker)
+    has_subject = bool((is_tied if is_personal and not is_general else matches & holds_its_words).any())
+    if is_personal and "gist_cosine" in features:
+        is_tied[highest(features["gist_cosine"] * (features["gist_cosine"] >= _SAME_GIST), _BEST)] = True
     return is_tied, has_subject
-
-
-def _nearest_in_gist(corpus: CorpusSnapshot, evidence: Evidence, chosen: Positions) -> Positions:
-    """The places among the `chosen` passages of the best few by gist, if they are on the query's subject."""
-    near = cosines(corpus.gists.of(chosen), gist_of(evidence.asked))
-    return highest(near * (near >= _SAME_GIST), _BEST)
 
 
 def _with_their_context(corpus: CorpusSnapshot, matching: Positions, best: Positions) -> Flags:

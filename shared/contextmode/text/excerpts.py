@@ -6,8 +6,8 @@ from functools import cache, cached_property
 from itertools import accumulate, chain, islice, pairwise, takewhile
 from typing import NamedTuple
 
-from contextmode.text.sentences import split_sentences
-from contextmode.text.terms import UNSPACED, WORDS, term_ids
+from contextmode.text.sentences import EXCEPTION, split_sentences
+from contextmode.text.terms import UNSPACED, term_ids
 
 GAP = "[…] "
 
@@ -29,9 +29,6 @@ _BREAK = rf"(?:\Z|(?<=[\s，、])|(?<=,)(?!\d)|(?<=[{UNSPACED}])(?=[{UNSPACED}])
 _CLAUSE = rf"(?s).{{1,200}}{_BREAK}|.{{1,{_LONG_SENTENCE}}}"
 _PHRASE = rf"(?s).{{1,16}}{_BREAK}|.+?{_BREAK}"
 _NOTABLE = re.compile(r"[A-Za-z][-_#]?\d{2}|\d{5}|(?i:error|exception|failed|denied)|错误|失败")
-_EXCEPTION = re.compile(
-    r"\W{0,4}(?:" + "|".join(WORDS["en"]["exceptions"] + WORDS["zh"]["exceptions"]) + ")", re.IGNORECASE
-)
 _FENCE = re.compile(r"[ \t]*(`{3,}(?=[^`]*\Z)|~{3,})")
 _BLANK_LINE = re.compile(r"\n[ \t\r]*\n\s*\Z")
 # After so many choices that did not fit, the room that is left is too small to be worth the search.
@@ -53,7 +50,7 @@ class Excerpts:
         self._costs: dict[int, int] = {}
         self.units: list[str] = []
         for sentence in split_sentences(text):
-            if self.units and _EXCEPTION.match(sentence) and len(self.units[-1]) < 2 * _LONG_SENTENCE:
+            if self.units and EXCEPTION.match(sentence) and len(self.units[-1]) < 2 * _LONG_SENTENCE:
                 self.units[-1] += sentence  # A clause without its exception says the opposite.
             else:
                 self.units += re.findall(_CLAUSE, sentence) if len(sentence) > _LONG_SENTENCE else [sentence]

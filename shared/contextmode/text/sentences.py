@@ -4,6 +4,11 @@ import re
 
 from contextmode.text.terms import WORDS
 
+EXCEPTION = re.compile(
+    rf"\W{{0,4}}(?:{'|'.join(WORDS['en']['exceptions'] + WORDS['zh']['exceptions'])})", re.IGNORECASE
+)
+"""The start of a sentence without which the one before it would say the opposite."""
+
 # A full stop ends a sentence only before a space, so "3.14" and "a.b@c.org" stay whole.
 _END = re.compile(r"""[。！？；।॥۔؟։።។][。！？”’」』）)"]*+\s*+|[.!?]["'”’)\]]{0,3}+\s++|\n\s*+""")
 _ABBREVIATION = re.compile(

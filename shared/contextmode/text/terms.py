@@ -6,6 +6,7 @@ match what a stemmer cannot: compounds, attached articles, and languages that sh
 """
 
 import os
+import re
 import threading
 import tomllib
 import unicodedata
@@ -17,7 +18,7 @@ from zlib import crc32
 import regex
 import Stemmer
 
-TERMS_VERSION = 5
+TERMS_VERSION = 6
 """Stored with each message. What another version analysed is analysed afresh when the session loads."""
 
 _LANGUAGES = Path(__file__).parent / "languages"
@@ -45,6 +46,9 @@ _INVISIBLE = regex.compile("[\u00ad\u200c\u200d\u0640]")
 # Accents, and the vowel points of Hebrew and Arabic. The vowel signs of Indian scripts are letters, and stay.
 _ACCENT = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0670\u093c]")
 _ARTICLE = regex.compile(SCRIPTS["arabic"]["with_article"])
+# A name in camel case, such as "OOMKilled", and where each of its later words starts.
+_CAMEL_CASE = re.compile("(?<![A-Za-z])[A-Za-z]{1,30}?[A-Z][a-z]{2}[A-Za-z]*")
+_HUMP = re.compile("(?=[A-Z][a-z]{2})")
 _PLAIN_LETTERS = str.maketrans(SCRIPTS["plain_letters"])
 # Longer runs are keys and hashes, whose start is enough to find them by.
 _LONGEST_WORD = 64
@@ -64,6 +68,12 @@ def terms(text: str) -> list[str]:
 def term_ids(text: str) -> list[int]:
     """`terms` as 32-bit numbers that are the same in every process."""
     return ids_of(terms(text))
+
+
+def indexed_ids(text: str, *, if_unsure: bool = False) -> list[int]:
+    """All that a text can be found by: its terms, the words inside its camel-case names, and `fragment_ids`."""
+    names = " ".join(dict.fromkeys(_CAMEL_CASE.findall(text)))
+    return term_ids(text) + term_ids(_HUMP.sub(" ", names)) + fragment_ids(text, if_unsure=if_unsure)
 
 
 def ids_of(found: Iterable[str]) -> list[int]:
@@ -174,5 +184,9 @@ def _term(word: str) -> str:
 def _fragments(word: str) -> tuple[int, ...]:
     if word in _STOP or word in _OTHER_SIGNS or any(map(str.isdigit, word)):
         return ()
+    if article := _ARTICLE.match(
+        word
+    ):  # Or a short word would have only its middle in common with its bare form.
+        word = word[article.end() :]
     # The sign in front keeps a fragment apart from a whole word with the same letters.
     return tuple(ids_of(f"#{part}" for part in _sequences(f" {_unaccented(word)} ", _FRAGMENT)))

@@ -2,17 +2,19 @@
 
 from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
-from operator import attrgetter
+from itertools import chain
 
 import numpy as np
 
 from contextmode.blocks import Block
+from contextmode.modes.conversation.allowances import LEAST_LINE
 from contextmode.modes.conversation.quoter import NOTE_TOKENS, Quoter
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.index import Scores
 from contextmode.recall.matches import Match, Ranking, as_matches
 from contextmode.recall.passages import searchable_text, unpack_passages
 from contextmode.recall.traits import QUESTION_MARK
+from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 
 # What a date costs, in tokens, and about the share of the room that dates and notes leave.
@@ -25,8 +27,8 @@ _LIKELY, _SOME_MATCH = 0.01, 0.3
 # Such a question brings its answer at once. Other likely requests do if they were answered at such length, best
 # first, while their answers fit in this share of the room. Other good matches do if room is left.
 _AT_LENGTH, _ANSWERS_SHARE = 120, 0.06
-# The likeliest match is cut if it is too long, to this share of the room.
-_CUT_TO = 0.6
+# People type one thought as several brief messages, so a good match brings so many on either side of it.
+_IN_A_BURST = 3
 # Where there is room to spare, a message is quoted whole if its share of the evidence is this part of its share of
 # the budget.
 _WHOLE_SHARE = 0.3
@@ -44,6 +46,11 @@ def passages_of(history: SceneHistory, position: int) -> Iterator[Match]:
 
 def _is_good(match: Match) -> bool:
     return match.strength >= _SOME_MATCH or match.probability >= _LIKELY
+
+
+def _same_burst(one: Entry, other: Entry) -> bool:
+    writers = {(entry.key[0], entry.message.role, entry.message.name) for entry in (one, other)}
+    return len(writers) == 1 and other.tokens <= _BRIEF_REPLY
 
 
 class _Room:
@@ -81,13 +88,16 @@ class Selection:
         self._quoted: set[int] = set()
         self.tokens = 0
 
-    def take(self, matches: Sequence[Match], tokens: int, shown: Container[int]) -> list[Block]:
+    def take(
+        self, matches: Sequence[Match], tokens: int, shown: Container[int], leading: Sequence[Match] = ()
+    ) -> list[Block]:
         """Choose more passages, best first, within so many tokens, and return a block for each new message.
 
-        Messages at the positions that are `shown` already are passed over, and so is a text that was said twice.
+        The `leading` ones come first, and are cut if they have to be. Messages at the positions that are `shown`
+        already are passed over, and so is a text that was said twice.
         """
         limit, room = self.tokens + tokens, _Room(matches, tokens)
-        for match in self._likeliest_first(matches, room.for_matches, shown):
+        for match in chain(self._cut_to_fit(leading, room.for_matches), matches):
             if match.position not in shown and self.tokens + match.tokens <= limit:
                 self._add_with_context(match, limit, room, shown)
         self._add_other_answers(limit, shown)
@@ -95,15 +105,12 @@ class Selection:
         self._quoted.update(new)
         return list(self._quoter.blocks(self._chosen[position] for position in new))
 
-    def _likeliest_first(self, matches: Sequence[Match], room: int, shown: Container[int]) -> Sequence[Match]:
-        """The matches, led by the likeliest if it is a hit, lest its short neighbours take its room."""
-        best = max(matches, key=attrgetter("probability"), default=None)
-        if not (best and best.is_hit) or best.position in shown:
-            return matches
-        first = best
-        if best.tokens + NOTE_TOKENS + _DATE > room:
-            first = self._quoter.cut(best, int(_CUT_TO * room) - NOTE_TOKENS) or best
-        return [first, *(match for match in matches if match is not best)]
+    def _cut_to_fit(self, matches: Sequence[Match], room: int) -> Iterator[Match]:
+        """As many of the matches as have room for a line, each cut if it is over an even share."""
+        matches = matches[: max(1, room // LEAST_LINE)]
+        for match in matches:
+            share = room // len(matches) - NOTE_TOKENS - _DATE
+            yield (match.tokens > share and self._quoter.cut(match, share)) or match
 
     def _add_with_context(self, match: Match, limit: int, room: _Room, shown: Container[int]) -> None:
         """Add a match that says something, with the rest of its message or its exchange where it needs them."""
@@ -122,12 +129,26 @@ class Selection:
             return
         if asked:
             self._add(asked, limit, may_repeat=True)
+        if _is_good(match):
+            self._add_rest_of_burst(match.position, limit, shown)
         if is_question:
             self._add_answer(match.position, limit, shown)
         elif match.is_hit or match.probability >= _LIKELY:
             before = self.tokens
             self._add_answer(match.position, min(limit, before + room.for_answers), shown, _AT_LENGTH)
             room.for_answers -= self.tokens - before
+
+    def _add_rest_of_burst(self, position: int, limit: int, shown: Container[int]) -> None:
+        """Add the brief messages that the writer of a brief one sent just after it and just before it."""
+        entries = self._history.entries
+        first = entries[position]
+        if first.tokens > _BRIEF_REPLY or first.message.role == "tool":
+            return
+        for step in (1, -1):
+            for near in range(position + step, position + step * (_IN_A_BURST + 1), step):
+                if not 0 <= near < len(entries) or near in shown or not _same_burst(first, entries[near]):
+                    break
+                self._add(next(passages_of(self._history, near)), limit, may_repeat=True)
 
     def _add_other_answers(self, limit: int, shown: Container[int]) -> None:
         """Give what room is left to the answers of the better matches."""

@@ -11,7 +11,8 @@ from contextmode.modes.fact_blocks import Style
 from contextmode.modes.quotations import call_of, date_heading, message_block
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.matches import Match
-from contextmode.recall.passages import best_part, quote_spans, readable, searchable_text
+from contextmode.recall.passages import quote_spans, readable, searchable_text
+from contextmode.recall.places import best_part, table_heading
 from contextmode.text.quoting import spoken_line
 from contextmode.view.history import CacheKey, SceneHistory
 
@@ -63,7 +64,9 @@ class Quoter:
         message = self.history.entries[match.position].message
         if not match.is_hit or tokens >= match.tokens:
             return None
-        if (span := best_part(message, match.start, match.end, self.weights, tokens / match.tokens)) is None:
+        if (
+            span := best_part(message, (match.start, match.end), self.weights, tokens / match.tokens)
+        ) is None:
             return None
         tokens = self.request.tokenizer.count(searchable_text(message)[slice(*span)])
         return match._replace(start=span[0], end=span[1], tokens=tokens)
@@ -78,7 +81,8 @@ class Quoter:
             # Masking moves the passages, so the masked text is searched afresh.
             limit = sum(match.tokens for match in matches) + NOTE_TOKENS
             return message_block(request, history, position, "recalled", limit, self.weights)
-        quoted = quote_spans(text, [(match.start, match.end) for match in matches])
+        spans = [(match.start, match.end) for match in matches]
+        quoted = quote_spans(text, spans + table_heading(text, min(spans)))
         is_whole = quoted == text.strip()
         note = "" if is_whole or not is_mine else shortened_note(entry)
         changes = annotations.on_message(history, position, request.labels, request.session_id, request.mask)

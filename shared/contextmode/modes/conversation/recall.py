@@ -9,14 +9,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from contextmode.blocks import FRAME_TOKENS, Offer, PackOrder
-from contextmode.modes.conversation.allowances import ALLOWANCES
+from contextmode.modes.conversation.allowances import ALLOWANCES, LEAST_LINES
 from contextmode.modes.conversation.passages import Selection, passages_of
 from contextmode.modes.conversation.plan import Plan
 from contextmode.modes.conversation.turn_order import names_a_subject, turns_asked_for
 from contextmode.modes.conversation.worth import weigh
 from contextmode.modes.request import BuildRequest
 from contextmode.modes.searching import search_passages
-from contextmode.recall.matches import Match, Ranking
+from contextmode.recall.matches import Match, Ranking, as_matches
 from contextmode.recall.passages import english_length
 from contextmode.view.history import SceneHistory
 
@@ -57,23 +57,44 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     # A latest turn that has to be cut keeps the part of recall's room that its own passages deserve.
     most = int(plan.recall * (1 - (0 if plan.last_turns_fit else _share_in(ranking, last_turns))))
     spare, selection = min(most, plan.spare) - FRAME_TOKENS, Selection(request, history, ranking)
+    least = min(most, max(LEAST_LINES, int(ALLOWANCES.best_match * request.free) + FRAME_TOKENS))
+    leading = _leading(ranking, strong)
     if _gain(history, strong, window, spare) > (0 if named else weighed.least_gain):
         # The window's own matches are quoted too. Each gives way again if its turn keeps its place.
-        least = min(most, int(ALLOWANCES.best_match * request.free) + FRAME_TOKENS)
+        leading = [match for match in leading if match.position not in last_turns]
         room = most if named else max(spare, int(most * weighed.share))
-        blocks = selection.take(
-            strong, min(room, max(least, int(_OVERSHOOT * plan.beside_last_turns))), last_turns
-        )
-        if strong and (strong[0].is_hit or max(strong, key=attrgetter("probability")).is_hit):
-            # Where memory and the last turns fill the budget, the answer to the question must still get in.
-            yield Offer(PackOrder.LAST_TURNS, blocks[:1], "the best match", least, "recall", whole=True)
-        yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match, or next to one", most, "recall")
+        room = max(least, min(room, int(_OVERSHOOT * plan.beside_last_turns)))
+        blocks = selection.take(strong, room, last_turns, leading)
         # The window loses whole turns, and so may leave some room again.
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
+    else:
+        leading = [match for match in leading if _is_out_of_sight(plan, history, window, match.position)]
+        blocks = selection.take([], max(spare, least - FRAME_TOKENS), last_turns, leading)
+        spare -= selection.tokens
+    # Where memory and the last turns fill the budget, the answer to the question must still get in.
+    positions = {match.position for match in leading}
+    best = [block for block in blocks if block.order in positions]
+    yield Offer(PackOrder.LAST_TURNS, best, "one of the best matches", least, "recall")
+    yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match, or next to one", most, "recall")
     # The spare room is a cautious estimate, so a little more is offered. The packer knows what is really left.
     spare = min(spare + FRAME_TOKENS, most - selection.tokens)
     blocks = selection.take(useful + _before_the_window(request, plan, history, ranking), spare, window)
     yield Offer(PackOrder.BACKGROUND, blocks, "it may bear on the question", most, "recall")
+
+
+def _leading(ranking: Ranking, strong: list[Match]) -> list[Match]:
+    """The literal matches and the likeliest match, if that is a hit. Short lines must not take their room."""
+    literal, best = as_matches(ranking.literal), max(strong, key=attrgetter("probability"), default=None)
+    if not (best and best.is_hit) or any(match[:2] == best[:2] for match in literal):
+        return literal
+    return sorted([best, *literal], key=attrgetter("probability"), reverse=True)
+
+
+def _is_out_of_sight(plan: Plan, history: SceneHistory, window: Collection[int], position: int) -> bool:
+    """Whether a message is before the window, or is a call or a result that the window shortens."""
+    entry = history.entries[position]
+    is_step = entry.message.role == "tool" or bool(entry.message.tool_calls)
+    return position not in window or (is_step and entry.tokens > plan.tool_cap)
 
 
 def _gain(history: SceneHistory, matches: list[Match], window: Collection[int], spare: int) -> float:
