@@ -71,7 +71,8 @@ def test_probabilities_add_up_and_depend_only_on_the_messages_searched(turns, qu
     hidden = range(min(1, size))
     ranking = ranked(corpus_of(messages[:size]), question, hidden)
     within_more = ranked(corpus_of(*([message] for message in messages)), question, hidden, size=size)
-    assert (ranking.matches, *ranking[1:]) == (within_more.matches, *within_more[1:])
+    for one, other in zip(ranking, within_more, strict=True):
+        assert np.array_equal(one, other)
     assert 0 <= ranking.need <= 1 and sum(match.probability for match in ranking.matches) <= 1 + 1e-9
     assert all(match.probability > 0 and 0 < match.position < size for match in ranking.matches)
 

@@ -11,6 +11,7 @@ from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.evidence import Evidence
 from contextmode.recall.features import Features
 from contextmode.recall.index import Positions, highest
+from contextmode.recall.literal import substance
 from contextmode.recall.matches import EVEN_NEED
 from contextmode.recall.query import Query
 
@@ -58,12 +59,15 @@ def tied(
     scores, unit = words + related, evidence.unique_word / evidence.scale
     enough = min(_OF_THE_QUERY * evidence.full_match / evidence.scale, _RARE_WORDS * unit)
     for_one_word = min(_MOST_OF_THE_QUERY * evidence.full_match / evidence.scale, _RARE_WORDS * unit)
-    is_personal, held = (
-        query.is_about_us or evidence.names_a_speaker,
-        evidence.words_held[chosen] / evidence.scale,
-    )
-    holds_its_words = held >= np.where(evidence.has_two_words[chosen], enough, for_one_word)
-    matches = scores >= enough if is_personal else holds_its_words.copy()
+    is_about_us = query.is_about_us or evidence.names_a_speaker
+    # The "I" of "How do I change a tyre?" is anyone. It is personal only if the chat has its subject.
+    held = evidence.words_held[chosen] / evidence.scale
+    matches = held >= np.where(evidence.has_two_words[chosen], enough, for_one_word)
+    is_general = query.wants_advice and not (query.looks_back or evidence.names_a_speaker or matches.any())
+    # The words of "try again" say what to do, and not what about.
+    has_no_subject = need <= EVEN_NEED and substance(query) < 1
+    is_personal = is_about_us and not (is_general or has_no_subject)
+    matches = scores >= enough if is_personal else matches & (not has_no_subject)
     if not query.looks_back:
         matches &= scores >= _OF_THE_PREVIOUS * evidence.in_previous
     best = highest(scores, _BEST)
@@ -83,10 +87,8 @@ def tied(
     goes_on = len(query.weights) <= _BARE_FOLLOW_UP or evidence.unknown < _NEW_SUBJECT
     if evidence.like_previous is not None and goes_on and need <= EVEN_NEED:
         is_tied |= evidence.like_previous[chosen] > _LIKE_PREVIOUS
-    # The "I" of "How do I change a tyre?" is anyone, and a taste that is tied to all advice is not its subject.
-    is_general = query.wants_advice and not (query.looks_back or evidence.names_a_speaker)
-    has_subject = bool((is_tied if is_personal and not is_general else matches & holds_its_words).any())
-    if is_personal and "gist_cosine" in features:
+    has_subject = bool(is_tied.any() if is_personal else matches.any())
+    if is_about_us and "gist_cosine" in features:
         is_tied[highest(features["gist_cosine"] * (features["gist_cosine"] >= _SAME_GIST), _BEST)] = True
     return is_tied, has_subject
 

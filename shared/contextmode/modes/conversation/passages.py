@@ -44,10 +44,6 @@ def passages_of(history: SceneHistory, position: int) -> Iterator[Match]:
         yield Match(position, start, end, entry.tokens * (end - start) // length)
 
 
-def _is_good(match: Match) -> bool:
-    return match.strength >= _SOME_MATCH or match.probability >= _LIKELY
-
-
 def _same_burst(one: Entry, other: Entry) -> bool:
     writers = {(entry.key[0], entry.message.role, entry.message.name) for entry in (one, other)}
     return len(writers) == 1 and other.tokens <= _BRIEF_REPLY
@@ -115,7 +111,7 @@ class Selection:
     def _add_with_context(self, match: Match, limit: int, room: _Room, shown: Container[int]) -> None:
         """Add a match that says something, with the rest of its message or its exchange where it needs them."""
         is_question = self._is_bare_question(match) and match.position + 1 not in self._chosen
-        is_slight = match.tokens <= _BARE_TOKENS or (is_question and not _is_good(match))
+        is_slight = match.tokens <= _BARE_TOKENS or (is_question and not self._is_good(match))
         if is_slight and not match.is_hit:
             return
         # Half of a brief exchange says nothing or misleads, so there must be room for the other half.
@@ -129,11 +125,11 @@ class Selection:
             return
         if asked:
             self._add(asked, limit, may_repeat=True)
-        if _is_good(match):
+        if self._is_good(match):
             self._add_rest_of_burst(match.position, limit, shown)
         if is_question:
             self._add_answer(match.position, limit, shown)
-        elif match.is_hit or match.probability >= _LIKELY:
+        elif match.is_hit or self._is_likely(match):
             before = self.tokens
             self._add_answer(match.position, min(limit, before + room.for_answers), shown, _AT_LENGTH)
             room.for_answers -= self.tokens - before
@@ -153,7 +149,7 @@ class Selection:
     def _add_other_answers(self, limit: int, shown: Container[int]) -> None:
         """Give what room is left to the answers of the better matches."""
         for position, (best, *_) in list(self._chosen.items()):
-            if _is_good(best):
+            if self._is_good(best):
                 # The brief reply to a remark adds nothing to it.
                 asks = best.is_hit or QUESTION_MARK.search(self._history.entries[position].message.text)
                 self._add_answer(position, limit, shown, 0 if asks else _AT_LENGTH)
@@ -204,6 +200,13 @@ class Selection:
             chosen += rest
             self.tokens += cost
             room.for_matches -= cost
+
+    def _is_good(self, match: Match) -> bool:
+        return match.strength >= _SOME_MATCH or self._is_likely(match)
+
+    def _is_likely(self, match: Match) -> bool:
+        """Some passage is always the likeliest, even where the history has nothing on the subject."""
+        return match.probability >= _LIKELY and (self._ranking.has_subject or self._ranking.names_a_speaker)
 
     def _is_bare_question(self, match: Match) -> bool:
         """Whether a match only asks, and so tells the model nothing without its answer."""
