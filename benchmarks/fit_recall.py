@@ -94,7 +94,7 @@ def collect(sets: dict[str, Iterable[Example]], *, are_questions: bool) -> Data:
             signs = {
                 sign: np.float32([value, 0])
                 for sign, value in query_features(
-                    corpus, query, evidence, literal_matches(query, evidence)
+                    corpus, query, evidence, literal_matches(corpus, query, evidence)
                 ).items()
             }
             data.needs[name].append(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.evidence import Evidence
 from contextmode.recall.gist import rarities
 from contextmode.recall.index import Positions, Scores, totals
@@ -48,25 +49,27 @@ class LiteralMatches(NamedTuple):
     """The query's rare terms, each with its surprise."""
 
 
-def literal_matches(query: Query, evidence: Evidence) -> LiteralMatches:
-    found, terms = evidence.found, np.fromiter(evidence.asked, np.int64)
-    is_own = np.array([term not in query.borrowed for term in evidence.asked])
-    is_rare = is_own & (found.counts > 0) & (found.counts <= _MOST_HOLDERS)
-    rare = dict(zip(terms[is_rare].tolist(), rarities(terms[is_rare]).tolist(), strict=True))
-    spelt = {query.spelt.get(term) for term in rare}
-    rare = {term: _surprise(query, term, rarity, spelt) for term, rarity in rare.items()}
-    surprises = np.zeros(len(terms))
-    surprises[is_rare] = list(rare.values())
+def literal_matches(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> LiteralMatches:
+    """Every passage that holds a term of the query which few others do."""
+    found, rare = evidence.found, _rare_terms(query, evidence)
+    surprises = np.array([rare.get(term, 0.0) for term in evidence.asked])
+    # These have an item for each pair of a rare term and a passage that holds it.
+    is_rare = surprises[found.terms] > 0
+    terms, holders = found.terms[is_rare], found.documents[is_rare]
+    passages, places = np.unique(holders, return_inverse=True)
 
-    held = surprises[found.terms] > 0
-    passages, places = np.unique(found.documents[held], return_inverse=True)
-    each, best = surprises[found.terms[held]], np.zeros(len(passages))
-    holders = np.full(len(passages), _MOST_HOLDERS)
-    np.maximum.at(best, places, each)
-    np.minimum.at(holders, places, found.counts[found.terms[held]])
-    surprise = np.minimum(best + _BESIDE_THE_BEST * (totals(places, each, len(best)) - best), _MOST_SURPRISE)
-    by_chance = _USUAL_HISTORY * np.exp(-surprise)
-    odds = 1 / max(1, english_length(query.text) / _CHARS_IN_A_WORD) / holders / by_chance
+    best = np.zeros(len(passages))
+    np.maximum.at(best, places, surprises[terms])
+    surprise = best + _BESIDE_THE_BEST * (totals(places, surprises[terms], len(passages)) - best)
+    by_chance = _USUAL_HISTORY * np.exp(-np.minimum(surprise, _MOST_SURPRISE))
+    if query.looks_back:  # It says that the chat has its subject, so even an everyday word may be that.
+        by_chance = np.minimum(by_chance, 1)
+
+    # A term's odds are shared among the messages that hold it. The rows of one table are all meant.
+    uses = np.unique(terms * corpus.size + corpus.passages["message"][holders])
+    rivals = np.full(len(passages), _MOST_HOLDERS)
+    np.minimum.at(rivals, places, np.bincount(uses // corpus.size)[terms])
+    odds = 1 / (max(1, english_length(query.text) / _CHARS_IN_A_WORD) * rivals * by_chance)
     order = np.lexsort((-evidence.words[passages], -odds))
     return LiteralMatches(passages[order], odds[order], rare)
 
@@ -78,6 +81,13 @@ def substance(query: Query) -> float:
         query.weights[term] * (rarity if not math.isnan(rarity) else 1 if words(spelt) else _OF_A_WORD)
         for (term, spelt), rarity in zip(query.spelt.items(), known, strict=True)
     )
+
+
+def _rare_terms(query: Query, evidence: Evidence) -> dict[int, float]:
+    counts = zip(evidence.asked, evidence.found.counts.tolist(), strict=True)
+    terms = [term for term, count in counts if 0 < count <= _MOST_HOLDERS and term not in query.borrowed]
+    spelt, known = set(map(query.spelt.get, terms)), rarities(np.array(terms, np.int64)).tolist()
+    return {term: _surprise(query, term, rarity, spelt) for term, rarity in zip(terms, known, strict=True)}
 
 
 def _surprise(query: Query, term: int, rarity: float, rare_terms: Container[str | None]) -> float:

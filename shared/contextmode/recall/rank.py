@@ -64,7 +64,7 @@ def rank(
     if not corpus.size or not query.weights:
         return Ranking()
     evidence = gather(corpus, query, previous)
-    literal = literal_matches(query, evidence)
+    literal = literal_matches(corpus, query, evidence)
     signs = query_features(corpus, query, evidence, literal)
     need = 1 / (1 + math.exp(-sum(weight * signs[name] for name, weight in WEIGHTS["need"].items())))
     if query.only_tells:

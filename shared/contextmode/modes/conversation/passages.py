@@ -106,7 +106,7 @@ class Selection:
         matches = matches[: max(1, room // LEAST_LINE)]
         for match in matches:
             share = room // len(matches) - NOTE_TOKENS - _DATE
-            yield (match.tokens > share and self._quoter.cut(match, share)) or match
+            yield from self._quoter.cut(match, share)
 
     def _add_with_context(self, match: Match, limit: int, room: _Room, shown: Container[int]) -> None:
         """Add a match that says something, with the rest of its message or its exchange where it needs them."""

@@ -12,7 +12,7 @@ from contextmode.modes.quotations import call_of, date_heading, message_block
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.matches import Match
 from contextmode.recall.passages import quote_spans, readable, searchable_text
-from contextmode.recall.places import best_part, table_heading
+from contextmode.recall.places import best_parts, table_heading
 from contextmode.text.quoting import spoken_line
 from contextmode.view.history import CacheKey, SceneHistory
 
@@ -59,17 +59,15 @@ class Quoter:
             can_shrink = len(matches) > 1 or matches[0].is_hit
             yield self._shrinkable(whole[position], matches) if can_shrink else whole[position]
 
-    def cut(self, match: Match, tokens: int) -> Match | None:
-        """The part of a hit that has the question's words, in about so many tokens. None if no part is that short."""
-        message = self.history.entries[match.position].message
+    def cut(self, match: Match, tokens: int) -> list[Match]:
+        """The parts of a hit that have the question's words, in about so many tokens, or else the match as it is."""
         if not match.is_hit or tokens >= match.tokens:
-            return None
-        if (
-            span := best_part(message, (match.start, match.end), self.weights, tokens / match.tokens)
-        ) is None:
-            return None
-        tokens = self.request.tokenizer.count(searchable_text(message)[slice(*span)])
-        return match._replace(start=span[0], end=span[1], tokens=tokens)
+            return [match]
+        message = self.history.entries[match.position].message
+        text, count = searchable_text(message), self.request.tokenizer.count
+        spans = best_parts(message, (match.start, match.end), self.weights, tokens / match.tokens)
+        parts = [match._replace(start=start, end=end, tokens=count(text[start:end])) for start, end in spans]
+        return parts or [match]
 
     def _part(self, matches: Sequence[Match]) -> Block:
         """Some passages of one message, with a mark wherever anything is left out."""
@@ -104,7 +102,6 @@ class Quoter:
             for count in range(len(matches) - 1, 0, -1):
                 if (smaller := self._part(matches[:count])).tokens <= limit:
                     return smaller
-            cut = self.cut(matches[0], limit - 2 * NOTE_TOKENS)
-            return cut and self._part([cut])
+            return self._part(self.cut(matches[0], limit - 2 * NOTE_TOKENS))
 
         return replace(block, shrink=shrink)

@@ -22,6 +22,8 @@ from contextmode.view.history import SceneHistory
 
 # Quoting is estimated on the high side, so this much is chosen for a given room. The packer drops the worst.
 _OVERSHOOT = 1.1
+# The tokens that a line takes, with its date and the note that its message was shortened.
+_FOR_A_LINE = 90
 # This is on the low side, to allow for the words that introduce a note.
 _CHARS_IN_A_TOKEN = 2
 
@@ -69,7 +71,8 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
     else:
         leading = [match for match in leading if _is_out_of_sight(plan, history, window, match.position)]
-        blocks = selection.take([], max(spare, least - FRAME_TOKENS), last_turns, leading)
+        room = max(spare, least - FRAME_TOKENS, min(most // 2, _FOR_A_LINE * len(leading)))
+        blocks = selection.take([], room, last_turns, leading)
         spare -= selection.tokens
     # Where memory and the last turns fill the budget, the answer to the question must still get in.
     positions = {match.position for match in leading}
