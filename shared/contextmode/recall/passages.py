@@ -9,14 +9,15 @@ import re
 import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, pairwise, starmap
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 from contextmode.messages import Message
 from contextmode.recall.index import pack_terms
 from contextmode.recall.traits import traits_of
+from contextmode.text.breaks import breaks
 from contextmode.text.excerpts import GAP
-from contextmode.text.sentences import EXCEPTION, split_sentences
+from contextmode.text.sentences import EXCEPTION
 from contextmode.text.speech import without_reasoning
 from contextmode.text.terms import indexed_ids
 
@@ -27,10 +28,6 @@ _SHORTEST, _LONGEST, _LONGEST_CODE = 240, 700, 2000
 _SHORTEST_LEAD = 80
 
 _CODE_BLOCK = re.compile(r"^[ \t]*```.*?(?:\n[ \t]*```[ \t]*$\n*|\Z)", re.DOTALL | re.MULTILINE)
-# A heading, or a line that ends in a colon, stays with what it introduces.
-_PARAGRAPH_END = re.compile(r"^(?!#|\*\*.*\*\*$).*[^:：\s][ \t\r]*\n\s*\n", re.MULTILINE)
-RECORD_END = re.compile(r"[}\]], ?(?=[{\[\"])|\\n")
-WORD_END = re.compile(r"[\s,，、]+")
 # Control characters and halves of surrogate pairs stay escaped, since they are not text.
 _JSON_ESCAPE = re.compile(r"\\(?:u(?!00[01]|[dD][89a-fA-F])[0-9a-fA-F]{4}|[nrt\\/])")
 # Stored ahead of each passage's terms: where it ends in the text, its traits, and the bytes of its terms.
@@ -145,7 +142,7 @@ def _cuts(text: str, start: int, stop: int, scale: float) -> Iterator[int]:
     while stop - start > longest:
         window = text[start : min(start + longest, stop - shortest // 2)]
         length = len(window)
-        for ends in _breaks(window):
+        for ends in breaks(window):
             # A clause without its exception says the opposite.
             fair = [e for e in ends if shortest <= e < len(window) and not EXCEPTION.match(text, start + e)]
             if fair:
@@ -153,12 +150,3 @@ def _cuts(text: str, start: int, stop: int, scale: float) -> Iterator[int]:
                 break
         yield (start := start + length)
     yield stop
-
-
-def _breaks(window: str) -> Iterator[list[int]]:
-    """The places where a text could be cut, from the best kind of place to the worst."""
-    yield [found.end() for found in _PARAGRAPH_END.finditer(window)]
-    yield list(accumulate(map(len, window.splitlines(keepends=True))))
-    yield [found.end() for found in RECORD_END.finditer(window)]
-    yield list(accumulate(map(len, split_sentences(window))))
-    yield [found.end() for found in WORD_END.finditer(window)]

@@ -3,11 +3,12 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
-from itertools import accumulate, compress, pairwise, takewhile
+from itertools import accumulate, pairwise, takewhile
 
 from contextmode.messages import Message
-from contextmode.recall.passages import RECORD_END, WORD_END, english_length, readable, searchable_text
-from contextmode.text.sentences import EXCEPTION, split_sentences
+from contextmode.recall.passages import english_length, readable, searchable_text
+from contextmode.text.breaks import breaks
+from contextmode.text.sentences import EXCEPTION
 from contextmode.text.terms import indexed_ids
 
 Span = tuple[int, int]
@@ -29,20 +30,24 @@ def best_parts(message: Message, span: Span, weights: Mapping[int, float], share
     If there is only one, it has those around it, and may be over the share. There is none if no term is found.
     """
     text = searchable_text(message)[slice(*span)]
-    edges, room = _edges(text), share * len(text)
-    parts = (readable(message, text[first:stop]) for first, stop in pairwise(edges))
-    scores = [sum(weights.get(term, 0) for term in set(indexed_ids(part, if_unsure=True))) for part in parts]
-    # A clause without its exception says the opposite.
-    is_fair = [not (edge and EXCEPTION.match(text, edge)) for edge in edges]
+    levels, room = _levels(text), share * len(text)
+    units = list(pairwise(levels[-1]))
+    terms = (set(indexed_ids(readable(message, text[slice(*unit)]), if_unsure=True)) for unit in units)
+    scores = [sum(weights.get(term, 0) for term in own) for own in terms]
+    matching = [unit for unit, score in zip(units, scores, strict=True) if score == max(scores) > 0]
     best: list[Span] = []
-    for place in (place for place, score in enumerate(scores) if score == max(scores) > 0):
-        start, stop = edges[place - (not is_fair[place])], edges[place + 1 + (not is_fair[place + 1])]
-        start = max(start, best[-1][1]) if best else start
-        room -= stop - start
-        if start < stop and (room >= 0 or not best):
-            best.append((start, stop))
-    if len(best) == 1:
-        best = [_widened(best[0], list(compress(edges, is_fair)), _AROUND * share * len(text))]
+    for unit in matching:
+        if best and unit[0] < best[-1][1]:
+            continue
+        # A field comes with its record, and a sentence with its paragraph, if there is room.
+        edges = next(
+            (edges for edges in levels if _length(_around(unit, edges)) <= room / len(matching)), levels[-1]
+        )
+        start, stop = _with_exception(text, _around(unit, edges), levels[-1])
+        if len(matching) == 1:
+            start, stop = _widened(text, (start, stop), edges, _AROUND * room)
+        if not best or sum(map(_length, best)) + stop - start <= room:
+            best.append((max(start, best[-1][1]) if best else start, stop))
     return [(span[0] + start, span[0] + stop) for start, stop in best]
 
 
@@ -65,21 +70,34 @@ def table_heading(text: str, span: Span) -> list[Span]:
     return [(stop - len(heading), stop)]
 
 
-def _edges(text: str) -> list[int]:
-    """Where the sentences and records start and end. One that runs on and on is parted between its words."""
-    ends = {
-        *accumulate(map(len, split_sentences(text))),
-        *(found.end() for found in RECORD_END.finditer(text)),
-    }
-    edges = {0, *ends, len(text)}
-    for start, stop in pairwise(sorted(edges)):
+def _levels(text: str) -> list[list[int]]:
+    """The edges of ever smaller parts of a text, down to its sentences, or its words if a sentence runs on and on."""
+    *kinds, words = breaks(text)
+    levels = list(map(sorted, accumulate(kinds, set.union, initial={0, len(text)})))[1:]
+    for start, stop in pairwise(levels[-1]):
         if english_length(text[start:stop]) > _LONGEST_SENTENCE:
-            edges.update(found.end() for found in WORD_END.finditer(text, start, stop))
-    return sorted(edges)
+            levels[-1] = sorted({*levels[-1], *(edge for edge in words if start < edge < stop)})
+    return levels
 
 
-def _widened(span: Span, edges: list[int], length: float) -> Span:
+def _length(span: Span) -> int:
+    return span[1] - span[0]
+
+
+def _around(span: Span, edges: list[int]) -> Span:
+    return edges[bisect_right(edges, span[0]) - 1], edges[bisect_left(edges, span[1])]
+
+
+def _with_exception(text: str, span: Span, edges: list[int]) -> Span:
+    """A clause without its exception says the opposite, and the exception alone says nothing."""
+    start, stop = span
+    start -= bool(start and EXCEPTION.match(text, start))
+    return _around((start, stop + bool(EXCEPTION.match(text, stop))), edges)
+
+
+def _widened(text: str, span: Span, edges: list[int], length: float) -> Span:
     """A span that has grown on both sides, from edge to edge, as far as a length allows."""
     start, stop = span
+    edges = [edge for edge in edges if not (edge and EXCEPTION.match(text, edge))]
     stop = max(stop, edges[bisect_right(edges, (start + stop + length) / 2) - 1])
     return min(start, edges[bisect_left(edges, min(start, stop - length))]), stop

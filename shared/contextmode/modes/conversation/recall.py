@@ -40,6 +40,16 @@ class _Searched(NamedTuple):
     latest_turn: range
 
 
+class _Limits(NamedTuple):
+    """The tokens that one question's recall may take."""
+
+    most: int
+    least: int
+    """What the leading matches have ahead of memory."""
+    for_leading: int
+    """A line for each of them, which they have even if the window leaves less."""
+
+
 def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     """Offer the passages that earn their room, ahead of the window if they need more than it leaves."""
     history = request.history
@@ -56,11 +66,9 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     weighed = weigh(request, ranking, history, stop, is_answered=is_answered)
     useful, strong = named + weighed.useful, named + weighed.strong
 
-    # A latest turn that has to be cut keeps the part of recall's room that its own passages deserve.
-    most = int(plan.recall * (1 - (0 if plan.last_turns_fit else _share_in(ranking, last_turns))))
-    spare, selection = min(most, plan.spare) - FRAME_TOKENS, Selection(request, history, ranking)
-    least = min(most, max(LEAST_LINES, int(ALLOWANCES.best_match * request.free) + FRAME_TOKENS))
-    leading = _leading(ranking, strong)
+    leading, selection = _leading(ranking, strong), Selection(request, history, ranking)
+    most, least, for_leading = _limits(request, plan, ranking, len(leading), last_turns)
+    spare = min(most, plan.spare) - FRAME_TOKENS
     if _gain(history, strong, window, spare) > (0 if named else weighed.least_gain):
         # The window's own matches are quoted too. Each gives way again if its turn keeps its place.
         leading = [match for match in leading if match.position not in last_turns]
@@ -71,8 +79,7 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
     else:
         leading = [match for match in leading if _is_out_of_sight(plan, history, window, match.position)]
-        room = max(spare, least - FRAME_TOKENS, min(most // 2, _FOR_A_LINE * len(leading)))
-        blocks = selection.take([], room, last_turns, leading)
+        blocks = selection.take([], max(spare, for_leading), last_turns, leading)
         spare -= selection.tokens
     # Where memory and the last turns fill the budget, the answer to the question must still get in.
     positions = {match.position for match in leading}
@@ -83,6 +90,18 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     spare = min(spare + FRAME_TOKENS, most - selection.tokens)
     blocks = selection.take(useful + _before_the_window(request, plan, history, ranking), spare, window)
     yield Offer(PackOrder.BACKGROUND, blocks, "it may bear on the question", most, "recall")
+
+
+def _limits(
+    request: BuildRequest, plan: Plan, ranking: Ranking, leading: int, last_turns: Collection[int]
+) -> _Limits:
+    for_leading = min(plan.recall // 2, _FOR_A_LINE * leading)
+    # A latest turn that has to be cut keeps the part of recall's room that its own passages deserve.
+    most = int(plan.recall * (1 - (0 if plan.last_turns_fit else _share_in(ranking, last_turns))))
+    if len(ranking.literal):
+        most = max(most, min(plan.recall, for_leading + 2 * FRAME_TOKENS))
+    least = max(LEAST_LINES, int(ALLOWANCES.best_match * request.free) + FRAME_TOKENS)
+    return _Limits(most, min(most, least), for_leading)
 
 
 def _leading(ranking: Ranking, strong: list[Match]) -> list[Match]:

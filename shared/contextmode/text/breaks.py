@@ -1,0 +1,43 @@
+"""Where a text can be cut with the least harm: between paragraphs before lines, and between records before fields."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from contextmode.text.sentences import split_sentences
+
+# A heading, or a line that ends in a colon, stays with what it introduces.
+_PARAGRAPH_END = re.compile(r"^(?!#|\*\*.*\*\*$).*[^:：\s][ \t\r]*\n\s*\n", re.MULTILINE)
+# A closing bracket stays with what it closes.
+_LINE_START = re.compile(r"\n(?=([ \t]*+)(?![}\]]))")
+_RECORD_END = re.compile(r"[}\]], ?(?=[{\[\"])|\\n")
+_WORD_END = re.compile(r"[\s,，、]+")
+
+
+def breaks(text: str) -> Iterator[list[int]]:
+    """The places where a text could be cut, from the best kind of place to the worst. The last is between words.
+
+    Lines and records come a depth at a time, outermost first, so that a field stays with its record's name.
+    """
+    yield [found.end() for found in _PARAGRAPH_END.finditer(text)]
+    yield from _by_depth((len(found[1]), found.end()) for found in _LINE_START.finditer(text))
+    yield from _by_depth(_record_ends(text))
+    yield list(accumulate(map(len, split_sentences(text))))
+    yield [found.end() for found in _WORD_END.finditer(text)]
+
+
+def _record_ends(text: str) -> Iterator[tuple[int, int]]:
+    """How many more brackets are open at each than at the start of the text, and where it is."""
+    depth = start = 0
+    for found in _RECORD_END.finditer(text):
+        part, start = text[start : found.end()], found.end()
+        depth += part.count("{") + part.count("[") - part.count("}") - part.count("]")
+        yield depth, start
+
+
+def _by_depth(places: Iterable[tuple[int, int]]) -> list[list[int]]:
+    found = defaultdict(list)
+    for depth, place in places:
+        found[depth].append(place)
+    return [found[depth] for depth in sorted(found)]
