@@ -100,6 +100,13 @@ BURIED = {
         'Firm 17", "status": "rej',
     ),
     "contract": (f"{CONTRACT}有效期至八月底。", "有效期到什么时候？", "有效期", "八月底"),
+    "terse": (
+        "\n".join(f"pallet {n},dock {n % 4},{'quarantined' if n == 21 else 'cleared'}" for n in range(90)),
+        "anything quarantined?",
+        "quarantine",
+        "pallet 21,",
+    ),
+    "slip": ("The reciept is in the glovebox.", "receipt where", "receipt", "glovebox"),
     "ru": ("Мы ночевали в гостинице у реки.", "Какая была гостиница?", "гостиница", "у реки"),
     "ar": ("نزلنا في الفندق قرب النهر.", "أي فندق كان؟", "فندق", "النهر"),
     "hi": ("चाबियाँ गमले के नीचे हैं।", "चाबी कहाँ है?", "चाबी", "गमले"),

@@ -154,6 +154,18 @@ def test_one_word_of_a_question_about_the_world_brings_back_no_more_than_two_pas
     assert section(session.build(question), "recalled").count("Paint") <= 2
 
 
+@pytest.mark.parametrize(
+    "message", ["go on", "try again", "next", "more detail", "How do I change a flat tyre?"]
+)
+def test_everyday_words_that_the_chat_is_full_of_are_not_searched_for_as_a_subject(message):
+    session = new_session(4000)
+    for number, thing in enumerate(_THINGS["en"] * 3):
+        answer = f"Next, go on and change {thing} {number}. Try it again in more detail. " * 3
+        session.extend(turn(f"I broke my {thing} on trip {number}?", answer) + small_talk(6))
+    session.extend(small_talk(100))
+    assert session.build(message).sections.get("recalled", 0) < 300
+
+
 def test_a_brief_update_comes_with_the_match_that_it_changes():
     session = new_session(2000)
     session.extend(turn("Hm.", "The harbour safety webinar is on 3 June.") + small_talk(30))

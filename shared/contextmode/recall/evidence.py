@@ -59,8 +59,10 @@ class Evidence(NamedTuple):
     similarities: Similarities | None
     asked: dict[int, float]
     """The terms and fragments that were searched for, with their weights."""
+    spelt: dict[int, str]
+    """The query's own terms among them, as it spelt them."""
     found: Matches
-    """Where they are."""
+    """Where those that were searched for are."""
     scale: float
     """The BM25 score that counts as 1."""
     weights: dict[int, float]
@@ -84,6 +86,11 @@ class Evidence(NamedTuple):
     def best_match(self) -> float:
         """The best BM25 score, in words that only one passage has."""
         return self.best / self.unique_word
+
+    def holders(self, term: int) -> list[int]:
+        """The numbers of the passages in which one of the terms that were `asked` was found."""
+        found: list[int] = self.found.documents[self.found.terms == list(self.asked).index(term)].tolist()
+        return found
 
 
 def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
@@ -137,6 +144,7 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
         like_previous=like_previous,
         similarities=None if query.vector is None else corpus.similarities(query.vector),
         asked=asked,
+        spelt={respelt.get(term, term): text for term, text in query.spelt.items()},
         found=found,
         scale=scale,
         weights=weights,

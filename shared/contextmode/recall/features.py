@@ -12,7 +12,7 @@ from contextmode.recall.corpus import CorpusSnapshot, Similarities, Table
 from contextmode.recall.evidence import REACH, Evidence
 from contextmode.recall.gist import cosines, gist_of, standardised
 from contextmode.recall.index import Positions, Scores, highest
-from contextmode.recall.literal import LiteralMatches, substance
+from contextmode.recall.literal import LiteralMatches
 from contextmode.recall.passages import english_length
 from contextmode.recall.periods import within
 from contextmode.recall.query import Query
@@ -175,10 +175,10 @@ def query_features(
         # One passage has most of its words.
         "covered": evidence.best / evidence.full_match,
         # Its words are few and everyday, as in "try again", so it has no subject of its own.
-        "says_little": max(0, 1 - substance(query)),
-        "says_little_of_oneself": max(0, 1 - substance(query)) * query.says_i,
+        "says_little": max(0, 1 - query.substance),
+        "says_little_of_oneself": max(0, 1 - query.substance) * query.says_i,
         # It has a rare word that only a few passages hold.
-        "points_at_a_passage": math.log1p(literal.odds.max(initial=0) / _FAINT_ODDS),
+        "points_at_a_passage": math.log1p(max(literal.odds.values(), default=0) / _FAINT_ODDS),
         # The latest messages match it as well as any do.
         "matches_latest": evidence.own_words[latest.start :].max() ** 2,
         "matches_previous_turn": evidence.in_previous**2,

@@ -1,103 +1,101 @@
-"""The few passages that hold a rare word of the query, where that is more than chance.
+"""The few passages that hold a rare word of the query, and the odds that this is more than chance.
 
 The fitted models share out a question's need by what evidence usually looks like, and row 17 of a table looks like
 none. Yet whoever asks about "Brightwater", which only that row names, means that row, however they word it.
-
-A word's *surprise* is minus the logarithm of how often its language uses it. The history cannot show that: an
-everyday word such as "blue" may well be said only once in it.
 """
 
 import math
-from collections.abc import Container
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.evidence import Evidence
-from contextmode.recall.gist import rarities
-from contextmode.recall.index import Positions, Scores, totals
 from contextmode.recall.passages import english_length
 from contextmode.recall.query import Query
-from contextmode.text.terms import words
+from contextmode.recall.surprise import UNSURE_PAIR, by_length, surprises
+from contextmode.text.terms import fragment_ids, has_unspaced_script, term_ids, words
 
-# A term that more passages hold points at none of them.
+# A word that more passages hold points at none of them.
 _MOST_HOLDERS = 5
-# The surprise of the commonest and of the rarest words that have a vector, and the most that any match has.
-_COMMONEST, _RAREST, _MOST_SURPRISE = 6, 12, 13
-# Other words have this much for each letter, since short words are common in every language.
-_FOR_A_LETTER = 2
-# A fragment or a pair of characters has the first, and the pair has the second for each character that is rare too.
-_PART_OF_A_WORD, _RARE_CHARACTER = 7, 2
-# Words come in phrases and fragments overlap, so all but a passage's most surprising term count only this much.
-_BESIDE_THE_BEST = 0.3
+# A passage holds another form of a word if it has this share of its fragments, and at least so many.
+_OF_THE_FRAGMENTS, _LEAST_FRAGMENTS = 0.4, 2
+# A pair of characters is likelier to be a word of its own, by this much, for each of them that is rare too.
+_RARE_CHARACTER = 2
+# Words come in phrases, so all but a passage's most surprising count only this much, and the sum has a limit.
+_BESIDE_THE_BEST, _MOST_SURPRISE = 0.3, 13
 # Chance is that of a history of so many words, whatever this one has. A short chat keeps to its subject's words,
 # and a word that is still rare in a long one is rare there, whatever it is elsewhere.
 _USUAL_HISTORY = 20_000
-# What a character or an unknown pair says, beside a rare word.
-_OF_A_WORD = 0.25
-# A query has about one word that it could hang on in so many English characters.
-_CHARS_IN_A_WORD = 8
+# The more a query says, in rare words, the less it hangs on any one. It counts as saying at least the first, and at
+# most one for so many English characters, since the guesses for other languages are on the high side.
+_LEAST_SUBSTANCE, _CHARS_FOR_A_RARE_WORD = 0.5, 16
+# A query of more English characters hangs on none.
+_LONGEST_QUERY = 400
 
 
 class LiteralMatches(NamedTuple):
-    passages: Positions
-    """Best first."""
-    odds: Scores
-    """That a query about the past hangs on the passage's word, against finding that word by chance."""
+    odds: dict[int, float]
+    """By passage, best first: that a query about the past hangs on its word, against finding that by chance."""
     terms: dict[int, float]
-    """The query's rare terms, each with its surprise."""
+    """The terms of the query's rare words, each with its part in the word's surprise."""
+
+
+class _RareWord(NamedTuple):
+    terms: Sequence[int]
+    surprise: float
+    holders: list[int]
+    """The numbers of the passages."""
 
 
 def literal_matches(corpus: CorpusSnapshot, query: Query, evidence: Evidence) -> LiteralMatches:
-    """Every passage that holds a term of the query which few others do."""
-    found, rare = evidence.found, _rare_terms(query, evidence)
-    surprises = np.array([rare.get(term, 0.0) for term in evidence.asked])
-    # These have an item for each pair of a rare term and a passage that holds it.
-    is_rare = surprises[found.terms] > 0
-    terms, holders = found.terms[is_rare], found.documents[is_rare]
-    passages, places = np.unique(holders, return_inverse=True)
+    """Every passage that holds a word of the query which few others do."""
+    if (length := english_length(query.text)) > _LONGEST_QUERY:
+        return LiteralMatches({}, {})
+    rare = [*_whole_words(query, evidence), *_other_forms(query, evidence)]
+    held: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)
+    for word in rare:
+        # The odds are shared among messages and not passages, since the rows of one table are all meant.
+        messages = len(set(corpus.passages["message"][word.holders].tolist()))
+        for passage in word.holders:
+            held[passage].append((word.surprise, messages))
 
-    best = np.zeros(len(passages))
-    np.maximum.at(best, places, surprises[terms])
-    surprise = best + _BESIDE_THE_BEST * (totals(places, surprises[terms], len(passages)) - best)
-    by_chance = _USUAL_HISTORY * np.exp(-np.minimum(surprise, _MOST_SURPRISE))
-    if query.looks_back:  # It says that the chat has its subject, so even an everyday word may be that.
-        by_chance = np.minimum(by_chance, 1)
-
-    # A term's odds are shared among the messages that hold it. The rows of one table are all meant.
-    uses = np.unique(terms * corpus.size + corpus.passages["message"][holders])
-    rivals = np.full(len(passages), _MOST_HOLDERS)
-    np.minimum.at(rivals, places, np.bincount(uses // corpus.size)[terms])
-    odds = 1 / (max(1, english_length(query.text) / _CHARS_IN_A_WORD) * rivals * by_chance)
-    order = np.lexsort((-evidence.words[passages], -odds))
-    return LiteralMatches(passages[order], odds[order], rare)
-
-
-def substance(query: Query) -> float:
-    """How much a query's own words say, in rare words."""
-    known = rarities(np.fromiter(query.spelt, np.int64)).tolist()
-    return sum(
-        query.weights[term] * (rarity if not math.isnan(rarity) else 1 if words(spelt) else _OF_A_WORD)
-        for (term, spelt), rarity in zip(query.spelt.items(), known, strict=True)
-    )
+    odds: dict[int, float] = {}
+    substance = max(_LEAST_SUBSTANCE, min(query.substance, length / _CHARS_FOR_A_RARE_WORD))
+    for passage, own in held.items():
+        best, messages = max(own)
+        surprise = best + _BESIDE_THE_BEST * (sum(each for each, _ in own) - best)
+        by_chance = _USUAL_HISTORY * math.exp(-min(surprise, _MOST_SURPRISE))
+        if query.looks_back:  # It says that the chat has its subject, so even an everyday word may be that.
+            by_chance = min(by_chance, 1)
+        odds[passage] = 1 / (substance * messages * by_chance)
+    order = sorted(odds, key=lambda passage: (odds[passage], evidence.words[passage]), reverse=True)
+    terms = {term: word.surprise / len(word.terms) for word in rare for term in word.terms}
+    return LiteralMatches({passage: odds[passage] for passage in order}, terms)
 
 
-def _rare_terms(query: Query, evidence: Evidence) -> dict[int, float]:
-    counts = zip(evidence.asked, evidence.found.counts.tolist(), strict=True)
-    terms = [term for term, count in counts if 0 < count <= _MOST_HOLDERS and term not in query.borrowed]
-    spelt, known = set(map(query.spelt.get, terms)), rarities(np.array(terms, np.int64)).tolist()
-    return {term: _surprise(query, term, rarity, spelt) for term, rarity in zip(terms, known, strict=True)}
+def _whole_words(query: Query, evidence: Evidence) -> Iterator[_RareWord]:
+    counts = dict(zip(evidence.asked, evidence.found.counts.tolist(), strict=True))
+    spelt = {term: text for term, text in evidence.spelt.items() if 0 < counts[term] <= _MOST_HOLDERS}
+    for term, surprise in surprises(spelt, may_be_english=query.may_be_english).items():
+        if surprise == UNSURE_PAIR and has_unspaced_script(spelt[term]):
+            surprise += _RARE_CHARACTER * len(set(spelt[term]).intersection(spelt.values()))
+        if surprise:
+            yield _RareWord([term], surprise, evidence.holders(term))
 
 
-def _surprise(query: Query, term: int, rarity: float, rare_terms: Container[str | None]) -> float:
-    if not math.isnan(rarity):
-        return _COMMONEST + rarity * (_RAREST - _COMMONEST)
-    if term in query.fragments:
-        return _PART_OF_A_WORD
-    if (spelt := query.spelt.get(term)) is None:  # It is another spelling of a long word.
-        return _RAREST
-    if words(spelt):
-        return _FOR_A_LETTER * english_length(spelt)
-    # A character is seldom a word, and half of all pairs straddle two words.
-    return _PART_OF_A_WORD + _RARE_CHARACTER * sum(map(rare_terms.__contains__, spelt)) if spelt[1:] else 0
+def _other_forms(query: Query, evidence: Evidence) -> Iterator[_RareWord]:
+    """The words that were not found as they are spelt, but in their fragments."""
+    for word in dict.fromkeys(words(query.text) if query.fragments else ()):
+        if not evidence.weights.keys().isdisjoint(term_ids(word)):
+            continue
+        fragments = [term for term in fragment_ids(word, if_unsure=True) if term in query.fragments]
+        shared = Counter(passage for term in set(fragments) for passage in evidence.holders(term))
+        most = max(shared.values(), default=0)
+        holders = [passage for passage, count in shared.items() if count == most]
+        if (
+            most >= max(_LEAST_FRAGMENTS, _OF_THE_FRAGMENTS * len(fragments))
+            and len(holders) <= _MOST_HOLDERS
+        ):
+            # So many fragments in a row have about two letters more.
+            yield _RareWord(fragments, by_length(word[: most + 2]), holders)

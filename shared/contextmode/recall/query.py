@@ -12,6 +12,7 @@ import regex
 from numpy.typing import NDArray
 
 from contextmode.recall.periods import Period, periods_in
+from contextmode.recall.surprise import substance
 from contextmode.recall.traits import FIRST_PERSON, QUESTION_MARK, SECOND_PERSON, traits_of
 from contextmode.text.terms import (
     IN_A_WORD,
@@ -57,6 +58,10 @@ class Query:
     """Those that it does not have itself, but an "it" in it may mean."""
     fragments: dict[int, float]
     """The pieces of its words, unless it is in English."""
+    may_be_english: bool
+    """Nothing shows its words to be in another language that has spaces."""
+    substance: float
+    """How much its own words say, in rare words."""
     traits: int
     asks: bool
     """It is a question, with or without a question mark."""
@@ -103,12 +108,15 @@ def make_query(
     traits, cites_the_chat = traits_of(text), bool(_CITES_THE_CHAT.search(lowered))
     looks_back = cites_the_chat or bool(_PAST_TENSE.search(lowered))
     own, meant = terms(text), {} if only_tells else weigh_terms(" ".join(mentions()))
+    spelt, may_be_english = dict(zip(ids_of(own), own, strict=True)), not fragment_ids(text)
     return Query(
         text=text,
         weights={term: _MENTIONED * weight for term, weight in meant.items()} | weights,
-        spelt=dict(zip(ids_of(own), own, strict=True)),
+        spelt=spelt,
         borrowed=frozenset(meant.keys() - weights.keys()),
         fragments=dict.fromkeys(fragment_ids(text, if_unsure=True), _FRAGMENT),
+        may_be_english=may_be_english,
+        substance=substance(spelt, weights, may_be_english=may_be_english),
         traits=traits,
         asks=asks,
         asks_at_once=not _QUESTION_OPENERS.isdisjoint(words(lowered[:_FIRST_WORD])[:1]),

@@ -38,7 +38,7 @@ _WORTH_WIDENING = 0.15
 # embedder can find that, and then it has this need in full.
 _REMARK_NEED = 0.5
 # A line costs little and a miss a lot, so these odds against chance are enough for a literal match.
-_LITERAL_ODDS = 0.12
+_LITERAL_ODDS = 0.24
 # What quoting a passage costs beside its text, in tokens: its share of the dates and the speakers' names.
 _QUOTING = 4
 # In a history with more passages than this, or than the room could hold, only the likeliest are weighed.
@@ -88,8 +88,8 @@ def rank(
     best = best[: costs[best].cumsum().searchsorted(room) + 1]
     strength = np.maximum(features["words"], features.get("meaning", 0) / _FULL_MEANING)
     found = match_table(passages.take(best), probabilities[best], strength[best], is_tied[best])
-    odds = need * literal.odds
-    holders = match_table(corpus.passages.take(literal.passages), odds / (1 + odds))
+    odds = need * np.fromiter(literal.odds.values(), float)
+    holders = match_table(corpus.passages.take(list(literal.odds)), odds / (1 + odds))
     holders = holders.compress((odds >= _LITERAL_ODDS) & ~is_hidden[holders["position"]])
     weights = evidence.weights | literal.terms if len(holders) else evidence.weights
     return Ranking(found, need, weights, evidence.names_a_speaker, has_subject, holders)

@@ -41,7 +41,7 @@ def respellings(index: Index, query: Query) -> dict[int, int]:
 
 def _slips(word: str) -> list[str]:
     """The word with a letter dropped, added or changed, or with two swapped. The first letter is seldom wrong."""
-    slips = []
+    slips: list[str] = []
     for head, tail in ((word[:place], word[place:]) for place in range(1, len(word) + 1)):
         slips += head + tail[1:], head + tail[1:2] + tail[:1] + tail[2:]
         slips += [head + letter + rest for rest in (tail, tail[1:]) for letter in ascii_lowercase]

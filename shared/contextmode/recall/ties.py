@@ -11,8 +11,8 @@ from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.evidence import Evidence
 from contextmode.recall.features import Features
 from contextmode.recall.index import Positions, highest
-from contextmode.recall.literal import substance
 from contextmode.recall.matches import EVEN_NEED
+from contextmode.recall.passages import english_length
 from contextmode.recall.query import Query
 
 Flags = NDArray[np.bool_]
@@ -23,6 +23,8 @@ _OF_THE_QUERY, _RARE_WORDS = 0.33, 1.8
 # For any other message only its own words count, each once, and one word alone must be this share of them. "Blue"
 # is no match for "Why is the sky blue?".
 _MOST_OF_THE_QUERY = 0.6
+# A query has about one word worth searching for in so many English characters, and that has at most so many terms.
+_CHARS_IN_A_WORD, _MOST_TERMS_IN_A_WORD = 8, 2.5
 # It also needs this part of the match that the previous turn is, or it is about another of the same kind.
 _OF_THE_PREVIOUS = 0.6
 # So many of the best need only half a match and this part of one such word, since a question may be right in a
@@ -57,15 +59,16 @@ def tied(
     """Whether each of the `chosen` passages is tied to the query, and whether the history has its subject at all."""
     words, related = features["words"], features.get("related_words", 0) ** 2
     scores, unit = words + related, evidence.unique_word / evidence.scale
-    enough = min(_OF_THE_QUERY * evidence.full_match / evidence.scale, _RARE_WORDS * unit)
-    for_one_word = min(_MOST_OF_THE_QUERY * evidence.full_match / evidence.scale, _RARE_WORDS * unit)
+    rare_words = _RARE_WORDS * unit * _terms_in_a_word(query)
+    enough = min(_OF_THE_QUERY * evidence.full_match / evidence.scale, rare_words)
+    for_one_word = min(_MOST_OF_THE_QUERY * evidence.full_match / evidence.scale, rare_words)
     is_about_us = query.is_about_us or evidence.names_a_speaker
     # The "I" of "How do I change a tyre?" is anyone. It is personal only if the chat has its subject.
     held = evidence.words_held[chosen] / evidence.scale
     matches = held >= np.where(evidence.has_two_words[chosen], enough, for_one_word)
     is_general = query.wants_advice and not (query.looks_back or evidence.names_a_speaker or matches.any())
     # The words of "try again" say what to do, and not what about.
-    has_no_subject = need <= EVEN_NEED and substance(query) < 1
+    has_no_subject = need <= EVEN_NEED and query.substance < 1
     is_personal = is_about_us and not (is_general or has_no_subject)
     matches = scores >= enough if is_personal else matches & (not has_no_subject)
     if not query.looks_back:
@@ -73,7 +76,10 @@ def tied(
     best = highest(scores, _BEST)
     # Where only parts of words were found, the rest of the query is mostly endings, which no match would have.
     has_only_parts = evidence.best and not evidence.weights
-    best = best[scores[best] >= max(_FOR_THE_BEST * unit, 0 if has_only_parts else enough / 2)]
+    best = best[
+        scores[best]
+        >= max(_FOR_THE_BEST * unit, 0 if has_only_parts else min(enough, _RARE_WORDS * unit) / 2)
+    ]
 
     positions = corpus.passages["message"][chosen]
     is_tied: Flags = _with_their_context(corpus, positions[matches], positions[best])[positions]
@@ -91,6 +97,14 @@ def tied(
     if is_about_us and "gist_cosine" in features:
         is_tied[highest(features["gist_cosine"] * (features["gist_cosine"] >= _SAME_GIST), _BEST)] = True
     return is_tied, has_subject
+
+
+def _terms_in_a_word(query: Query) -> float:
+    """Outside English a word is searched for several times over, by its fragments or its characters and pairs."""
+    if query.may_be_english and query.text.isascii():
+        return 1
+    weight = sum(query.weights[term] for term in query.spelt) + sum(query.fragments.values())
+    return min(max(1, weight * _CHARS_IN_A_WORD / english_length(query.text)), _MOST_TERMS_IN_A_WORD)
 
 
 def _with_their_context(corpus: CorpusSnapshot, matching: Positions, best: Positions) -> Flags:

@@ -10,6 +10,7 @@ from contextmode.blocks import Block
 from contextmode.modes.conversation.allowances import LEAST_LINE
 from contextmode.modes.conversation.quoter import NOTE_TOKENS, Quoter
 from contextmode.modes.request import BuildRequest
+from contextmode.modes.searching import forgotten
 from contextmode.recall.index import Scores
 from contextmode.recall.matches import Match, Ranking, as_matches
 from contextmode.recall.passages import searchable_text, unpack_passages
@@ -27,6 +28,8 @@ _LIKELY, _SOME_MATCH = 0.01, 0.3
 # Such a question brings its answer at once. Other likely requests do if they were answered at such length, best
 # first, while their answers fit in this share of the room. Other good matches do if room is left.
 _AT_LENGTH, _ANSWERS_SHARE = 120, 0.06
+# The leading matches after the first take at most this share of the room.
+_FOR_OTHERS = 0.7
 # People type one thought as several brief messages, so a good match brings so many on either side of it.
 _IN_A_BURST = 3
 # Where there is room to spare, a message is quoted whole if its share of the evidence is this part of its share of
@@ -82,6 +85,7 @@ class Selection:
         self._texts: set[str] = set()
         self._days: set[object] = set()
         self._quoted: set[int] = set()
+        self._forgotten = frozenset(forgotten(history, request.session_id))
         self.tokens = 0
 
     def take(
@@ -102,11 +106,16 @@ class Selection:
         return list(self._quoter.blocks(self._chosen[position] for position in new))
 
     def _cut_to_fit(self, matches: Sequence[Match], room: int) -> Iterator[Match]:
-        """As many of the matches as have room for a line, each cut if it is over an even share."""
-        matches = matches[: max(1, room // LEAST_LINE)]
-        for match in matches:
-            share = room // len(matches) - NOTE_TOKENS - _DATE
-            yield from self._quoter.cut(match, share)
+        """The matches, cut if they have to be. The first has all the room but a line each for a few of the others."""
+        others = matches[1 : 1 + int(_FOR_OTHERS * room) // LEAST_LINE]
+        for match in matches[:1]:
+            parts = self._quoter.cut(match, room - LEAST_LINE * len(others) - NOTE_TOKENS - _DATE)
+            room -= sum(part.tokens for part in parts)
+            yield from parts
+        for match in others:
+            yield from self._quoter.cut(
+                match, max(LEAST_LINE, int(_FOR_OTHERS * room) // len(others)) - NOTE_TOKENS
+            )
 
     def _add_with_context(self, match: Match, limit: int, room: _Room, shown: Container[int]) -> None:
         """Add a match that says something, with the rest of its message or its exchange where it needs them."""
@@ -156,6 +165,8 @@ class Selection:
 
     def _add(self, match: Match, limit: int, *, may_repeat: bool = False) -> bool:
         if self.tokens + match.tokens > limit or match.position in self._quoted:
+            return False
+        if match.position in self._forgotten:  # The search hides it, but it may be a match's neighbour.
             return False
         message, others = self._history.entries[match.position].message, self._chosen.get(match.position, [])
         text, day = searchable_text(message), message.at and message.at.date()

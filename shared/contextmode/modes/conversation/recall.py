@@ -105,11 +105,14 @@ def _limits(
 
 
 def _leading(ranking: Ranking, strong: list[Match]) -> list[Match]:
-    """The literal matches and the likeliest match, if that is a hit. Short lines must not take their room."""
+    """The likeliest match, if that is a hit, and then the literal matches. Short lines must not take their room."""
     literal, best = as_matches(ranking.literal), max(strong, key=attrgetter("probability"), default=None)
-    if not (best and best.is_hit) or any(match[:2] == best[:2] for match in literal):
+    if not (best and best.is_hit):
         return literal
-    return sorted([best, *literal], key=attrgetter("probability"), reverse=True)
+    return [
+        best,
+        *(match for match in literal if (match.position, match.start) != (best.position, best.start)),
+    ]
 
 
 def _is_out_of_sight(plan: Plan, history: SceneHistory, window: Collection[int], position: int) -> bool:
