@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contextmode import ContextMode, Policy
-from contextmode.recall.places import table_heading
+from contextmode import ContextMode, Message, Policy
+from contextmode.recall.places import best_parts, table_heading
+from contextmode.text.terms import term_ids, words
 from tests.core.chats import new_session, section, sent, small_talk, tool_step, turn
+from tests.core.test_passages import PIECES
 
 # A word, the word that other rows have, and ways to ask about it.
 ASKING = {
@@ -114,6 +116,16 @@ def test_a_line_is_not_taken_for_a_heading_just_because_it_comes_first(text):
     assert table_heading(text, (text.rfind("\n", 0, -1) + 1, len(text))) == []
 
 
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([*PIECES, "key ", "  ", "但"]), max_size=40).map("".join), st.floats(-1, 1))
+def test_the_parts_of_a_passage_are_in_order_and_the_first_match_is_among_them(text, share):
+    parts = best_parts(Message("user", text), (0, len(text)), dict.fromkeys(term_ids("key"), 1.0), share)
+    edges = [edge for part in parts for edge in part]
+    assert edges == sorted(edges) and all(start < stop <= len(text) for start, stop in parts)
+    if "key" in words(text):
+        assert "key" in words(text[slice(*parts[0])])
+
+
 def test_the_match_is_found_among_clauses_that_each_have_an_exception():
     clauses = [f"乙方应在收到通知后{n}日内检查门窗，双方另有约定的除外。" for n in range(1, 50)]
     clauses.insert(30, "乙方弹奏钢琴不得晚于二十一点。")
@@ -122,7 +134,8 @@ def test_the_match_is_found_among_clauses_that_each_have_an_exception():
 
 def test_the_match_is_found_in_dictation_that_has_no_stops():
     talk = "so then we went over the figures again and nobody had much to add " * 30
-    session = buried(f"{talk}the lanyards are at the east kiosk {talk}", 400, writer="user")
+    said = "the lanyards are at the east kiosk and spare lanyards cost two crowns "
+    session = buried(talk + said + talk, 400, writer="user")
     assert "lanyards are at the east kiosk" in sent(session.build("where do i get my lanyard"))
 
 

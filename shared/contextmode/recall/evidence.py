@@ -87,11 +87,6 @@ class Evidence(NamedTuple):
         """The best BM25 score, in words that only one passage has."""
         return self.best / self.unique_word
 
-    def holders(self, term: int) -> list[int]:
-        """The numbers of the passages in which one of the terms that were `asked` was found."""
-        found: list[int] = self.found.documents[self.found.terms == list(self.asked).index(term)].tolist()
-        return found
-
 
 def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
     """Search a corpus that is not empty, leaving `related` and `second_hop` for `widen` to fill.
@@ -126,8 +121,9 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
         latest = np.array(followed[-_TERMS_READ:], np.intp)
         like_previous = _like(corpus, latest, np.ones(len(latest)), {})
         like_previous /= max(like_previous.max(), unique_word)
-    # A word that is too common to be searched for has no weight, but is not unknown.
-    is_found = found.counts > 0
+    is_found = (
+        found.counts > 0
+    )  # A word that is too common to be searched for has no weight, but is not unknown.
     # English has no fragments, so the missing ones count only as far as the history has the others.
     has_fragments = is_found.sum(where=~is_word) / max(1, len(query.fragments))
     unknown = unique_word * np.where(is_word, given, has_fragments * given).sum(where=~is_found)

@@ -6,11 +6,13 @@ none. Yet whoever asks about "Brightwater", which only that row names, means tha
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.evidence import Evidence
+from contextmode.recall.index import Positions
 from contextmode.recall.passages import english_length
 from contextmode.recall.query import Query
 from contextmode.recall.surprise import UNSURE_PAIR, by_length, surprises
@@ -52,7 +54,12 @@ def literal_matches(corpus: CorpusSnapshot, query: Query, evidence: Evidence) ->
     """Every passage that holds a word of the query which few others do."""
     if (length := english_length(query.text)) > _LONGEST_QUERY:
         return LiteralMatches({}, {})
-    rare = [*_whole_words(query, evidence), *_other_forms(query, evidence)]
+    ends = evidence.found.terms.searchsorted(range(len(evidence.asked) + 1)).tolist()
+    holders = {
+        term: evidence.found.documents[slice(*run)]
+        for term, run in zip(evidence.asked, pairwise(ends), strict=True)
+    }
+    rare = [*_whole_words(query, evidence, holders), *_other_forms(query, evidence, holders)]
     held: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)
     for word in rare:
         # The odds are shared among messages and not passages, since the rows of one table are all meant.
@@ -74,28 +81,27 @@ def literal_matches(corpus: CorpusSnapshot, query: Query, evidence: Evidence) ->
     return LiteralMatches({passage: odds[passage] for passage in order}, terms)
 
 
-def _whole_words(query: Query, evidence: Evidence) -> Iterator[_RareWord]:
-    counts = dict(zip(evidence.asked, evidence.found.counts.tolist(), strict=True))
-    spelt = {term: text for term, text in evidence.spelt.items() if 0 < counts[term] <= _MOST_HOLDERS}
+def _whole_words(query: Query, evidence: Evidence, holders: Mapping[int, Positions]) -> Iterator[_RareWord]:
+    spelt = {term: text for term, text in evidence.spelt.items() if 0 < len(holders[term]) <= _MOST_HOLDERS}
     for term, surprise in surprises(spelt, may_be_english=query.may_be_english).items():
         if surprise == UNSURE_PAIR and has_unspaced_script(spelt[term]):
             surprise += _RARE_CHARACTER * len(set(spelt[term]).intersection(spelt.values()))
         if surprise:
-            yield _RareWord([term], surprise, evidence.holders(term))
+            yield _RareWord([term], surprise, holders[term].tolist())
 
 
-def _other_forms(query: Query, evidence: Evidence) -> Iterator[_RareWord]:
+def _other_forms(query: Query, evidence: Evidence, holders: Mapping[int, Positions]) -> Iterator[_RareWord]:
     """The words that were not found as they are spelt, but in their fragments."""
     for word in dict.fromkeys(words(query.text) if query.fragments else ()):
         if not evidence.weights.keys().isdisjoint(term_ids(word)):
             continue
         fragments = [term for term in fragment_ids(word, if_unsure=True) if term in query.fragments]
-        shared = Counter(passage for term in set(fragments) for passage in evidence.holders(term))
+        shared = Counter(passage for term in set(fragments) for passage in holders[term].tolist())
         most = max(shared.values(), default=0)
-        holders = [passage for passage, count in shared.items() if count == most]
+        nearest = [passage for passage, count in shared.items() if count == most]
         if (
             most >= max(_LEAST_FRAGMENTS, _OF_THE_FRAGMENTS * len(fragments))
-            and len(holders) <= _MOST_HOLDERS
+            and len(nearest) <= _MOST_HOLDERS
         ):
             # So many fragments in a row have about two letters more.
-            yield _RareWord(fragments, by_length(word[: most + 2]), holders)
+            yield _RareWord(fragments, by_length(word[: most + 2]), nearest)

@@ -27,10 +27,10 @@ _NUMBER = re.compile(r"(?<!\w)\d")
 def best_parts(message: Message, span: Span, weights: Mapping[int, float], share: float) -> list[Span]:
     """The sentences or records of a passage that best match weighted terms, within about this share of it.
 
-    If there is only one, it has those around it, and may be over the share. There is none if no term is found.
+    Each has those around it if there is room. The first may be too long. There is none if no term is found.
     """
     text = searchable_text(message)[slice(*span)]
-    levels, room = _levels(text), share * len(text)
+    levels, room = _levels(text), max(0, share) * len(text)
     units = list(pairwise(levels[-1]))
     terms = (set(indexed_ids(readable(message, text[slice(*unit)]), if_unsure=True)) for unit in units)
     scores = [sum(weights.get(term, 0) for term in own) for own in terms]
@@ -44,8 +44,7 @@ def best_parts(message: Message, span: Span, weights: Mapping[int, float], share
             (edges for edges in levels if _length(_around(unit, edges)) <= room / len(matching)), levels[-1]
         )
         start, stop = _with_exception(text, _around(unit, edges), levels[-1])
-        if len(matching) == 1:
-            start, stop = _widened(text, (start, stop), edges, _AROUND * room)
+        start, stop = _widened(text, (start, stop), edges, _AROUND * room / len(matching))
         if not best or sum(map(_length, best)) + stop - start <= room:
             best.append((max(start, best[-1][1]) if best else start, stop))
     return [(span[0] + start, span[0] + stop) for start, stop in best]

@@ -24,7 +24,7 @@ class Allowances:
     recall: float = 0.9
     """The most that recall takes, for a question about the past whose evidence is spread thin."""
     best_match: float = 0.05
-    """The best match comes before the rest of memory, if it fits in this."""
+    """The best matches come before the rest of memory, cut to this."""
     step: float = 0.3
     """What the window drops at once. A larger step breaks the provider's cache less often, and loses more."""
     memory_beside_long_turns: float = 0.5

@@ -1,6 +1,7 @@
 """Earlier passages that bear on the question, in the room that they deserve.
 
-A follow-up only uses the room that the window leaves. A question about the past may push the window out.
+A follow-up uses the room that the window leaves, and beyond that only a line for each literal match. A question
+about the past may push the window out.
 """
 
 from collections.abc import Collection, Iterator
