@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contextmode import ContextMode, Message, Policy
+from contextmode.recall.passages import spans
 from contextmode.recall.places import best_parts, table_heading
 from contextmode.text.terms import term_ids, words
 from tests.core.chats import new_session, section, sent, small_talk, tool_step, turn
@@ -23,6 +24,7 @@ ASKING = {
             "anything impounded?",
             "Which one did they impound",
             "Sorry to go back a bit, but could you find the one that got impounded for me?",
+            "I'm writing this up for my manager. Give me the impounded one, so I can put it in the timeline.",
             "Draft a note about the impounded one.",
         ],
     ),
@@ -92,6 +94,14 @@ def test_the_only_record_with_the_word_comes_with_its_name(asked, shape, writer,
     talk = "zh" if language == "zh" else "en"
     prompt = sent(buried(text, budget, writer=writer, turns_since=turns_since, language=talk).build(question))
     assert re.search(f"L-{700 + row}[^L…]{{1,100}}{word}", prompt)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_no_passage_parts_a_field_from_its_records_name(shape):
+    for length in range(1, 60):
+        text = SHAPES[shape](lots({0}, "x" * length + " cleared"))
+        parts = [text[start:end] for start, end in spans(text)]
+        assert [part for part in parts if part.count("L-") != part.count("cleared")] == []
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -42,6 +42,8 @@ _CHINESE_REQUEST = re.compile(WORDS["zh"]["request"])
 _UNMARKED_QUESTION = re.compile("|".join(SCRIPTS["unmarked_questions"].values()))
 _ASKS_WHEN = re.compile("|".join(language["asks_when"] for language in WORDS.values()))
 _ASKS_HOW_MANY = re.compile("|".join(language["asks_how_many"] for language in WORDS.values()))
+# The Chinese words for "when" and "how many" show a question by themselves, unless the sentence ends as a statement.
+_ASKS_FOR_A_NUMBER = re.compile(f"(?:{WORDS['zh']['asks_when']}|{WORDS['zh']['asks_how_many']})[^。！]*$")
 _PAST_TENSE = re.compile(WORDS["en"]["past_tense"])
 _CITES_THE_CHAT = re.compile("|".join(language["cites_the_chat"] for language in WORDS.values()))
 _REACTION = re.compile(rf"\W*(?:{'|'.join(language['reactions'] for language in WORDS.values())})")
@@ -103,7 +105,7 @@ def make_query(
     """Read a question that is asked at `now`. `mentions` gives what an "it" in the question may mean."""
     text = searchable(question)
     lowered, weights, wants_advice = text.lower(), weigh_terms(text), asks_advice(text)
-    asks = bool(QUESTION_MARK.search(text)) or is_worded_as_question(text)
+    asks = bool(QUESTION_MARK.search(text) or _ASKS_FOR_A_NUMBER.search(text)) or is_worded_as_question(text)
     only_tells = not asks and not wants_advice and _only_tells(lowered)
     traits, cites_the_chat = traits_of(text), bool(_CITES_THE_CHAT.search(lowered))
     looks_back = cites_the_chat or bool(_PAST_TENSE.search(lowered))

@@ -88,7 +88,7 @@ def rank(
     best = best[: costs[best].cumsum().searchsorted(room) + 1]
     strength = np.maximum(features["words"], features.get("meaning", 0) / _FULL_MEANING)
     found = match_table(passages.take(best), probabilities[best], strength[best], is_tied[best])
-    odds = need * np.fromiter(literal.odds.values(), float)
+    odds = (need + (1 - need) * _FOLLOW_UP_NEED) * np.fromiter(literal.odds.values(), float)
     holders = match_table(corpus.passages.take(list(literal.odds)), odds / (1 + odds))
     holders = holders.compress((odds >= _LITERAL_ODDS) & ~is_hidden[holders["position"]])
     weights = evidence.weights | literal.terms if len(holders) else evidence.weights

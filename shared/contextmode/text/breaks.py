@@ -9,8 +9,8 @@ from contextmode.text.sentences import split_sentences
 
 # A heading, or a line that ends in a colon, stays with what it introduces.
 _PARAGRAPH_END = re.compile(r"^(?!#|\*\*.*\*\*$).*[^:：\s][ \t\r]*\n\s*\n", re.MULTILINE)
-# A closing bracket stays with what it closes.
-_LINE_START = re.compile(r"\n(?=([ \t]*+)(?![}\]]))")
+# With its indent, which is unknown if the text ends there. A closing bracket stays with what it closes.
+_LINE_START = re.compile(r"\n(?=([ \t]*+)[^}\]])")
 _RECORD_END = re.compile(r"[}\]], ?(?=[{\[\"])|\\n")
 _WORD_END = re.compile(r"[\s,，、]+")
 
