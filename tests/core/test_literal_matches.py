@@ -44,7 +44,7 @@ def lines(template, heading=""):
 SHAPES = {
     "csv": lines("{id},{dock},{state}", "lot,dock,state\n"),
     "markdown": lines("| {id} | {dock} | {state} |", "| lot | dock | state |\n|---|---|---|\n"),
-    "yaml": lines("- lot: {id}\n  dock: {dock}\n  customs:\n    state: {state}"),
+    "yaml": lines("  - lot: {id}\n    dock: {dock}\n    customs:\n      state: {state}", "lots:\n"),
     "prose": lambda rows: " ".join(
         "Lot {id} came in at dock {dock} and was {state}.".format(**row) for row in rows
     ),

@@ -25,8 +25,6 @@ SIZE = 128
 _LENGTH = 127
 # It is made from a passage's first so many terms, which are all that nineteen passages in twenty have.
 _MOST_TERMS = 64
-# The length of the rarest words' vectors.
-_RAREST_LENGTH = 60
 
 
 class Gists:
@@ -55,10 +53,12 @@ def gist_of(query: Mapping[int, float]) -> Vectors:
     return gist
 
 
-def rarities(terms: Terms) -> Scores:
-    """How rare each term is in its language, by the length of its vector: from 0 to about 1, or NaN if it has none."""
-    lengths: Scores = np.linalg.norm(_vectors()[1][_rows(terms)], axis=1)
-    return np.where(lengths > 0, lengths / _RAREST_LENGTH, np.nan)
+@cache
+def rarities() -> dict[int, float]:
+    """How rare each term that has a vector is in its language, up to 1. A rarer word has a longer vector."""
+    terms, vectors = _vectors()
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.int32))
+    return dict(zip(terms[1:].tolist(), (lengths[1:] / lengths.max()).tolist(), strict=True))
 
 
 def cosines(gists: Vectors, other: Vectors) -> Scores:

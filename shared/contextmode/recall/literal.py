@@ -15,7 +15,7 @@ from contextmode.recall.evidence import Evidence
 from contextmode.recall.index import Positions
 from contextmode.recall.passages import english_length
 from contextmode.recall.query import Query
-from contextmode.recall.surprise import UNSURE_PAIR, by_length, surprises
+from contextmode.recall.surprise import UNSURE_PAIR, by_length, surprise_of
 from contextmode.text.terms import fragment_ids, has_unspaced_script, term_ids, words
 
 # A word that more passages hold points at none of them.
@@ -83,9 +83,10 @@ def literal_matches(corpus: CorpusSnapshot, query: Query, evidence: Evidence) ->
 
 def _whole_words(query: Query, evidence: Evidence, holders: Mapping[int, Positions]) -> Iterator[_RareWord]:
     spelt = {term: text for term, text in evidence.spelt.items() if 0 < len(holders[term]) <= _MOST_HOLDERS}
-    for term, surprise in surprises(spelt, may_be_english=query.may_be_english).items():
-        if surprise == UNSURE_PAIR and has_unspaced_script(spelt[term]):
-            surprise += _RARE_CHARACTER * len(set(spelt[term]).intersection(spelt.values()))
+    for term, text in spelt.items():
+        surprise = surprise_of(term, text, may_be_english=query.may_be_english)
+        if surprise == UNSURE_PAIR and has_unspaced_script(text):
+            surprise += _RARE_CHARACTER * len(set(text).intersection(spelt.values()))
         if surprise:
             yield _RareWord([term], surprise, holders[term].tolist())
 

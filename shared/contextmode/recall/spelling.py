@@ -30,12 +30,10 @@ def respellings(index: Index, query: Query) -> dict[int, int]:
     terms, respelt = np.fromiter(stems, np.int64), {}
     for term in terms[index.frequencies(terms) == 0].tolist():
         near = np.array(ids_of(_slips(stems[term])))
-        near = near[index.frequencies(near) > 0]
-        if len(near):
-            is_everyday = ~np.isnan(rarities(np.append(near, term)))
-            near = near[~(is_everyday[:-1] & is_everyday[-1])]
-        if len(near):
-            respelt[term] = int(near[index.frequencies(near).argmax()])
+        counts = dict(zip(near.tolist(), index.frequencies(near).tolist(), strict=True))
+        found = [other for other, count in counts.items() if count and not {term, other} <= rarities().keys()]
+        if found:
+            respelt[term] = max(found, key=counts.__getitem__)
     return respelt
 
 

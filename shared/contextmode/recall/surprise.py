@@ -4,11 +4,8 @@ A history cannot show that, since an everyday word such as "blue" may well be sa
 from the word vectors where they have the word, and guessed from the word's shape where they do not.
 """
 
-import math
 from collections.abc import Mapping
 from itertools import islice
-
-import numpy as np
 
 from contextmode.recall.gist import rarities
 from contextmode.recall.passages import english_length
@@ -25,28 +22,10 @@ _FOR_A_WORD, _FOR_A_LETTER, _FOR_A_DIGIT = 5, 0.8, 3
 _TERMS_READ = 100
 
 
-def surprises(spelt: Mapping[int, str], *, may_be_english: bool) -> dict[int, float]:
-    """The surprise of each term, given its text."""
-    known = (_COMMONEST + rarities(np.fromiter(spelt, np.int64)) * (_RAREST - _COMMONEST)).tolist()
-    return {
-        term: _guessed(text, may_be_english) if math.isnan(surprise) else surprise
-        for (term, text), surprise in zip(spelt.items(), known, strict=True)
-    }
-
-
-def substance(spelt: Mapping[int, str], weights: Mapping[int, float], *, may_be_english: bool) -> float:
-    """How much some weighted terms say, in rare words. Under 1, as for "try again", they name no subject."""
-    own = surprises(dict(islice(spelt.items(), _TERMS_READ)), may_be_english=may_be_english)
-    shares = {term: (surprise - _COMMONEST) / (_RAREST - _COMMONEST) for term, surprise in own.items()}
-    return sum(weights[term] * min(1, share) for term, share in shares.items() if share > 0)
-
-
-def by_length(word: str) -> float:
-    """The surprise of a word of which nothing else is known."""
-    return _FOR_A_WORD + _FOR_A_LETTER * english_length(word)
-
-
-def _guessed(text: str, may_be_english: bool) -> float:
+def surprise_of(term: int, text: str, *, may_be_english: bool) -> float:
+    """The surprise of a term, given its number and its text."""
+    if (rarity := rarities().get(term)) is not None:
+        return _COMMONEST + rarity * (_RAREST - _COMMONEST)
     if not words(text):  # It is of an unspaced script, where one character is seldom a word.
         return UNSURE_PAIR if len(text) > 1 else 0
     if text.isdecimal():
@@ -54,3 +33,17 @@ def _guessed(text: str, may_be_english: bool) -> float:
     # All everyday English words have a vector, so one without is a name, an abbreviation or jargon.
     is_jargon = may_be_english and len(text) > 2
     return max(_RAREST * is_jargon, by_length(text))
+
+
+def substance(spelt: Mapping[int, str], weights: Mapping[int, float], *, may_be_english: bool) -> float:
+    """How much some weighted terms say, in rare words. Under 1, as for "try again", they name no subject."""
+    total = 0.0
+    for term, text in islice(spelt.items(), _TERMS_READ):
+        surprise = min(max(surprise_of(term, text, may_be_english=may_be_english), _COMMONEST), _RAREST)
+        total += weights[term] * (surprise - _COMMONEST) / (_RAREST - _COMMONEST)
+    return total
+
+
+def by_length(word: str) -> float:
+    """The surprise of a word of which nothing else is known."""
+    return _FOR_A_WORD + _FOR_A_LETTER * english_length(word)

@@ -46,8 +46,8 @@ _INVISIBLE = regex.compile("[\u00ad\u200c\u200d\u0640]")
 # Accents, and the vowel points of Hebrew and Arabic. The vowel signs of Indian scripts are letters, and stay.
 _ACCENT = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0670\u093c]")
 _ARTICLE = regex.compile(SCRIPTS["arabic"]["with_article"])
-# A name in camel case, such as "OOMKilled", and where each of its later words starts.
-_CAMEL_CASE = re.compile("(?<![A-Za-z])[A-Za-z]{1,30}?[A-Z][a-z]{2}[A-Za-z]*")
+# A name in camel case, such as "OOMKilled" but not a stretch of Base64, and where its later words start.
+_CAMEL_CASE = re.compile("(?<![A-Za-z0-9+])[A-Za-z]{1,30}?[A-Z][a-z]{2}[A-Za-z]{0,40}+(?![A-Za-z0-9+])")
 _HUMP = re.compile("(?=[A-Z][a-z]{2})")
 _PLAIN_LETTERS = str.maketrans(SCRIPTS["plain_letters"])
 # Longer runs are keys and hashes, whose start is enough to find them by.
