@@ -17,7 +17,7 @@ from contextmode.modes.conversation.turn_order import names_a_subject, turns_ask
 from contextmode.modes.conversation.worth import weigh
 from contextmode.modes.request import BuildRequest
 from contextmode.modes.searching import search_passages
-from contextmode.recall.matches import Match, Ranking, as_matches
+from contextmode.recall.matches import EVEN_NEED, Match, Ranking, as_matches
 from contextmode.recall.passages import english_length
 from contextmode.view.history import SceneHistory
 
@@ -82,8 +82,8 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         leading = [match for match in leading if _is_out_of_sight(plan, history, window, match.position)]
         blocks = selection.take([], max(spare, for_leading), last_turns, leading)
         spare -= selection.tokens
-    # Where memory and the last turns fill the budget, the answer to the question must still get in.
-    positions = {match.position for match in leading}
+    # Where memory and the last turns fill the budget, the answer to a question about the past must still get in.
+    positions = {match.position for match in leading if ranking.need > EVEN_NEED}
     best = [block for block in blocks if block.order in positions]
     yield Offer(PackOrder.LAST_TURNS, best, "one of the best matches", least, "recall")
     yield Offer(PackOrder.STRONG_MATCHES, blocks, "a strong match, or next to one", most, "recall")
