@@ -167,6 +167,15 @@ def test_a_word_is_found_as_people_type_it(said, question):
     assert said in sent(buried(f"{minutes}{said} {minutes}", 800, writer="assistant").build(question))
 
 
+def test_a_sure_literal_match_is_not_padded_with_small_talk():
+    code = [f"def step_{n}(x):\n    return x + {n}\n" for n in range(90)]
+    code[40] = "def computeShippingFee(kg):\n    return 4.5 * kg\n"
+    session = new_session(900)
+    session.extend([*small_talk(5), *turn("Go on.", "\n".join(code)), *small_talk(50, first=5)])
+    recalled = section(session.build("how do we work out the shipping fee"), "recalled")
+    assert "4.5 * kg" in recalled and recalled.count("Tell me") <= 3
+
+
 def test_one_everyday_word_is_not_taken_for_a_slip_of_another():
     session = buried("The trail starts behind the chapel.", 800, writer="assistant")
     assert not session.search("trial") and session.search("chapell")

@@ -41,6 +41,8 @@ _STANDS_OUT = 0.1
 # The search has found all that there is when the hits hold the first share of the evidence, and the question's
 # words are in no more than the second share of all passages.
 _DECISIVE, _RARE = 0.6, 0.1
+# Or they are, and a literal match has this probability.
+_SURELY_MEANT = 0.8
 # Then, as when it has found nothing or the question is about the world, a passage needs this much of a match.
 _SOME_WORDS = 0.2
 # Or it needs the first probability for each token, and the second part of what an even spread would give it.
@@ -97,7 +99,9 @@ def _is_not_padding(query: Query, ranking: Ranking, index: Index, tokens: int) -
     # A passage that an embedder is sure of is as good as a hit.
     in_hits = probability.sum(where=(strength >= HIT) | (probability > decisive))
     is_about_the_world = ranking.need > EVEN_NEED and not (query.is_about_us or query.wants_advice)
-    if in_hits > decisive and _has_rare_words(query, index):
+    # So is a literal match that chance can hardly explain, however unlike the usual evidence it looks.
+    is_found = in_hits > decisive or ranking.literal["probability"].max(initial=0) > _SURELY_MEANT
+    if is_found and _has_rare_words(query, index):
         is_likely &= found["is_tied"] | ranking.names_a_speaker
     elif ranking.names_a_speaker or (ranking.has_subject and not is_about_the_world):
         return np.ones(len(found), bool)
