@@ -23,8 +23,6 @@ _OF_THE_QUERY, _RARE_WORDS = 0.33, 1.8
 # For any other message only its own words count, each once, and one word alone must be this share of them. "Blue"
 # is no match for "Why is the sky blue?".
 _MOST_OF_THE_QUERY = 0.6
-# A query has about one word worth searching for in so many English characters, and that has at most so many terms.
-_CHARS_IN_A_WORD, _MOST_TERMS_IN_A_WORD = 8, 2.5
 # It also needs this part of the match that the previous turn is, or it is about another of the same kind.
 _OF_THE_PREVIOUS = 0.6
 # So many of the best need only half a match and this part of one such word, since a question may be right in a
@@ -46,6 +44,8 @@ _SECOND_HOP, _LIKE_PREVIOUS = 0.3, 0.8
 _SAME_GIST = 0.25
 # A message of more terms than the first leaves that turn behind if the second share of them was never said.
 _BARE_FOLLOW_UP, _NEW_SUBJECT = 2, 0.4
+# A query has about one word worth searching for in so many English characters, and that has at most so many terms.
+_CHARS_IN_A_WORD, _MOST_TERMS_IN_A_WORD = 8, 2.5
 
 
 def tied(
@@ -62,10 +62,11 @@ def tied(
     rare_words = _RARE_WORDS * unit * _terms_in_a_word(query)
     enough = min(_OF_THE_QUERY * evidence.full_match / evidence.scale, rare_words)
     for_one_word = min(_MOST_OF_THE_QUERY * evidence.full_match / evidence.scale, rare_words)
-    is_about_us = query.is_about_us or evidence.names_a_speaker
-    # The "I" of "How do I change a tyre?" is anyone. It is personal only if the chat has its subject.
     held = evidence.words_held[chosen] / evidence.scale
     matches = held >= np.where(evidence.has_two_words[chosen], enough, for_one_word)
+
+    is_about_us = query.is_about_us or evidence.names_a_speaker
+    # The "I" of "How do I change a tyre?" is anyone. It is personal only if the chat has its subject.
     is_general = query.wants_advice and not (query.looks_back or evidence.names_a_speaker or matches.any())
     # The words of "try again" say what to do, and not what about.
     has_no_subject = need <= EVEN_NEED and query.substance < 1
@@ -73,13 +74,11 @@ def tied(
     matches = scores >= enough if is_personal else matches & (not has_no_subject)
     if not query.looks_back:
         matches &= scores >= _OF_THE_PREVIOUS * evidence.in_previous
-    best = highest(scores, _BEST)
+
     # Where only parts of words were found, the rest of the query is mostly endings, which no match would have.
     has_only_parts = evidence.best and not evidence.weights
-    best = best[
-        scores[best]
-        >= max(_FOR_THE_BEST * unit, 0 if has_only_parts else min(enough, _RARE_WORDS * unit) / 2)
-    ]
+    for_the_best = 0 if has_only_parts else min(enough, _RARE_WORDS * unit) / 2
+    best = highest(scores * (scores >= max(_FOR_THE_BEST * unit, for_the_best)), _BEST)
 
     positions = corpus.passages["message"][chosen]
     is_tied: Flags = _with_their_context(corpus, positions[matches], positions[best])[positions]
