@@ -60,7 +60,7 @@ _FOR_NEED = _SET_WEIGHTS | {f"{name} as keywords": 1 / len(_AS_KEYWORDS) for nam
 # Such sets show well enough how a question is worded, but teach even less of where its evidence lies.
 _FOR_EVIDENCE = _SET_WEIGHTS | {"prefeval": 0.5, "crosswoz": 0.2, "xquad": 0.1}
 # Of each history, the likeliest passages are all kept, and as many of the rest are drawn to stand for them.
-_SAMPLED = 200
+_SAMPLED = 70
 # The pull towards zero on every weight. It is stronger for `need`, which should be unsure of unfamiliar text.
 _RIDGE, _NEED_RIDGE = 1e-3, 3e-3
 _CONVERGED = 1e-6
