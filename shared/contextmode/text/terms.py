@@ -184,9 +184,8 @@ def _term(word: str) -> str:
 def _fragments(word: str) -> tuple[int, ...]:
     if word in _STOP or word in _OTHER_SIGNS or any(map(str.isdigit, word)):
         return ()
-    if article := _ARTICLE.match(
-        word
-    ):  # Or a short word would have only its middle in common with its bare form.
+    # With its article, a short word would have only its middle in common with its bare form.
+    if article := _ARTICLE.match(word):
         word = word[article.end() :]
     # The sign in front keeps a fragment apart from a whole word with the same letters.
     return tuple(ids_of(f"#{part}" for part in _sequences(f" {_unaccented(word)} ", _FRAGMENT)))
