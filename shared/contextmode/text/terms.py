@@ -18,7 +18,7 @@ from zlib import crc32
 import regex
 import Stemmer
 
-TERMS_VERSION = 6
+TERMS_VERSION = 7
 """Stored with each message. What another version analysed is analysed afresh when the session loads."""
 
 _LANGUAGES = Path(__file__).parent / "languages"
@@ -43,6 +43,8 @@ _WORD = regex.compile(f"(?V1){IN_A_WORD}+")
 _ASCII_SIGNS = str.maketrans({chr(code): " " for code in range(128) if not chr(code).isalnum()})
 # Soft hyphens, joiners and the Arabic stretching stroke change how a word looks, not which word it is.
 _INVISIBLE = regex.compile("[\u00ad\u200c\u200d\u0640]")
+# What keyboards give for an apostrophe. Unicode counts one of them as a letter, and takes another apart.
+_APOSTROPHE = regex.compile("[\u00b4\u02bc\u2018\u2019\u2032]")
 # Accents, and the vowel points of Hebrew and Arabic. The vowel signs of Indian scripts are letters, and stay.
 _ACCENT = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0670\u093c]")
 _ARTICLE = regex.compile(SCRIPTS["arabic"]["with_article"])
@@ -122,7 +124,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def _normalized(text: str) -> str:
-    return (text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))).casefold()
+    if not text.isascii():
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", _APOSTROPHE.sub("'", text)))
+    # Parted at its apostrophe, a negative would leave another word behind: "won", "Don" or "haven".
+    return text.casefold().replace("n't", "nt").replace("n`t", "nt")
 
 
 def _words(text: str) -> list[str]:
