@@ -1,8 +1,9 @@
 """Search terms in any script.
 
 A word is stemmed by the Snowball stemmer of its script, and loses its accents. Scripts that have no spaces are
-searched by characters and their neighbours. Other languages than English also have fragments of words, which
-match what a stemmer cannot: compounds, attached articles, and languages that share a script with another.
+searched by characters and their neighbours, with traditional Chinese read as simplified. Other languages than
+English also have fragments of words, which match what a stemmer cannot: compounds, attached articles, and
+languages that share a script with another.
 """
 
 import os
@@ -24,6 +25,7 @@ TERMS_VERSION = 7
 _LANGUAGES = Path(__file__).parent / "languages"
 WORDS = tomllib.loads((_LANGUAGES / "search.toml").read_text("utf-8"))
 SCRIPTS = tomllib.loads((_LANGUAGES / "scripts.toml").read_text("utf-8"))
+SIMPLIFIED_FILE = _LANGUAGES / "simplified.txt"
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 """Chinese, Japanese and Korean, where one character is a syllable or a word."""
 # Thai, Lao, Burmese and Khmer: alphabets that are written without spaces.
@@ -37,6 +39,7 @@ _ENGLISH_SIGNS = frozenset(SCRIPTS["latin"]["english"].split())
 _OTHER_SIGNS = frozenset(SCRIPTS["latin"]["other"].split())
 _UNSPACED_STOP = regex.compile("|".join(WORDS["zh"]["stop"].split()))
 _UNSPACED_RUN = regex.compile(f"[{UNSPACED}]+")
+_KANA = frozenset(map(chr, range(ord("ぁ"), ord("ヺ") + 1)))
 _LETTER_RUN = regex.compile(f"[{_UNSPACED_LETTERS}]+")
 _CLUSTER = regex.compile(SCRIPTS["unspaced"]["cluster"])
 _WORD = regex.compile(f"(?V1){IN_A_WORD}+")
@@ -108,6 +111,11 @@ def has_unspaced_script(text: str) -> bool:
     return not text.isascii() and _UNSPACED_RUN.search(text) is not None
 
 
+def simplified(text: str) -> str:
+    """The text with each traditional Chinese character in its simplified form. Its length stays the same."""
+    return text if text.isascii() else text.translate(_simplified_forms())
+
+
 def clear_word_cache() -> None:
     """Drop cached words, which may be all that is left of an erased message."""
     _term.cache_clear()
@@ -139,11 +147,37 @@ def _unspaced_terms(text: str) -> list[str]:
     if text.isascii():
         return []
     found: list[str] = []
-    for run in _UNSPACED_RUN.findall(_UNSPACED_STOP.sub(" ", text)):
-        found += [*run, *_sequences(run, 2)]
+    for run in _UNSPACED_RUN.findall(text):
+        found += _chinese_terms(run) if _KANA.isdisjoint(run) else _japanese_terms(run)
     for run in _LETTER_RUN.findall(text):
         found += _sequences(_CLUSTER.findall(run), 2) or [run]
     return found
+
+
+def _chinese_terms(run: str) -> list[str]:
+    parts = _UNSPACED_STOP.sub(" ", simplified(run)).split()
+    return [term for part in parts for term in (*part, *_sequences(part, 2))]
+
+
+def _japanese_terms(run: str) -> list[str]:
+    """Kanji are simplified too, since a word with no kana beside it cannot be told from Chinese.
+
+    That would make one word of 機は (machine) and 机は (desk), so a pair that has kana stays as it is written.
+    """
+    found: list[str] = []
+    for part in _UNSPACED_STOP.sub(" ", run).split():
+        pairs = _sequences(part, 2)
+        found += [
+            *simplified(part),
+            *(simplified(pair) if _KANA.isdisjoint(pair) else pair for pair in pairs),
+        ]
+    return found
+
+
+@cache
+def _simplified_forms() -> dict[int, str]:
+    lines = SIMPLIFIED_FILE.read_text("utf-8").splitlines()
+    return {ord(pair[0]): pair[1] for line in lines if not line.startswith("#") for pair in line.split()}
 
 
 def _sequences(letters: str | list[str], length: int) -> list[str]:
