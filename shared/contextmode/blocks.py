@@ -108,6 +108,8 @@ class Block:
     """What it has done to its source, should it be packed."""
     shrink: Callable[[int], Block | None] | None = None
     """Makes a version within so many tokens, if there is one."""
+    cut_from: str = ""
+    """For a document, its whole text."""
 
 
 @dataclass(slots=True)

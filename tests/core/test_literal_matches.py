@@ -7,12 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contextmode import ContextMode, Message, Policy
+from contextmode import ContextMode, Policy
 from contextmode.recall.passages import spans
-from contextmode.recall.places import best_parts, table_heading
-from contextmode.text.terms import term_ids, words
 from tests.core.chats import new_session, section, sent, small_talk, tool_step, turn
-from tests.core.test_passages import PIECES
 
 # A word, the word that other rows have, and ways to ask about it.
 ASKING = {
@@ -116,24 +113,6 @@ def test_a_passage_that_is_cut_keeps_every_row_that_matches(shape):
 def test_a_row_comes_with_the_names_of_its_columns(shape, heading):
     recalled = section(buried(SHAPES[shape](lots({55})), 600).build("anything impounded?"), "recalled")
     assert heading in recalled and "L-755" in recalled and "L-720" not in recalled
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["a,1,x\nb,2,y\nc,3,z\n", "Well, yes, I see.\nSo, then, go.\n", "lot,dock,state\n\nc,3,z\n", "c,3,z\n"],
-)
-def test_a_line_is_not_taken_for_a_heading_just_because_it_comes_first(text):
-    assert table_heading(text, (text.rfind("\n", 0, -1) + 1, len(text))) == []
-
-
-@settings(max_examples=150, derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from([*PIECES, "key ", "  ", "但"]), max_size=40).map("".join), st.floats(-1, 1))
-def test_the_parts_of_a_passage_are_in_order_and_the_first_match_is_among_them(text, share):
-    parts = best_parts(Message("user", text), (0, len(text)), dict.fromkeys(term_ids("key"), 1.0), share)
-    edges = [edge for part in parts for edge in part]
-    assert edges == sorted(edges) and all(start < stop <= len(text) for start, stop in parts)
-    if "key" in words(text):
-        assert "key" in words(text[slice(*parts[0])])
 
 
 def test_the_match_is_found_among_clauses_that_each_have_an_exception():

@@ -114,10 +114,15 @@ class Prompt:
         finding, key = self._locate(text)
         if finding.verdict in ("outranked", "never stored"):
             for block, outcome, reason in self.decisions:
-                if outcome == "dropped" and reason != ALREADY_SHOWN and holds(block.content):
+                if (
+                    outcome == "dropped"
+                    and reason != ALREADY_SHOWN
+                    and holds(block.cut_from or block.content)
+                ):
                     return Finding("outranked", f"{block.source} was offered as {block.section}; {reason}")
             for block in self.blocks:
-                if key and block.outcome == "shortened" and key in (block.quotes, *block.covers):
+                has_it = (key and key in (block.quotes, *block.covers)) or holds(block.cut_from)
+                if block.outcome == "shortened" and has_it:
                     return Finding("outranked", f"{block.source} is here, but was shortened to fit")
         return finding
 

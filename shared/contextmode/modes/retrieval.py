@@ -7,13 +7,13 @@ from itertools import islice, zip_longest
 from typing import Any, NamedTuple, SupportsFloat
 
 from contextmode.assemble.pack import OUTRANKED
-from contextmode.blocks import Block, Offer, PackOrder
+from contextmode.blocks import Block, Offer, Outcome, PackOrder
 from contextmode.distill.rules import Rules
 from contextmode.errors import InputError
 from contextmode.modes.request import BuildRequest, Document
 from contextmode.policy import Policy
 from contextmode.recall.passages import english_length
-from contextmode.recall.query import is_worded_as_question, searchable, weigh_terms
+from contextmode.recall.query import is_worded_as_question, searchable, weigh_fragments, weigh_terms
 from contextmode.text.excerpts import Excerpts
 from contextmode.text.quoting import label, quote
 from contextmode.text.tokens import Tokenizer
@@ -149,7 +149,8 @@ def _block(request: BuildRequest, place: int, text: str, order: int) -> Block:
     def shrink(limit: int) -> Block | None:
         excerpts = Excerpts(document.text, request.tokenizer.count)
         room = limit - request.tokenizer.count(f"[{label(source)}] \n")
-        while room > _LEAST_PASSAGE // 3 and (part := excerpts.matching(request.query.weights, room)):
+        weights = request.query.fragments | request.query.weights
+        while room > _LEAST_PASSAGE // 3 and (part := excerpts.matching(weights, room)):
             smaller = _block(request, place, part, order)
             if smaller.tokens <= limit:
                 return smaller
@@ -159,7 +160,8 @@ def _block(request: BuildRequest, place: int, text: str, order: int) -> Block:
     block = Block(
         "retrieval", line, "background", request.scene, None, tokens, source, "documents", order=order
     )
-    return replace(block, outcome="kept" if text == document.text else "shortened", shrink=shrink)
+    outcome: Outcome = "kept" if text == document.text else "shortened"
+    return replace(block, outcome=outcome, cut_from=document.text, shrink=shrink)
 
 
 def _score(document: Document) -> float | None:
@@ -234,7 +236,7 @@ def _cut(
     sizes = {place: tokenizer.count(text) for place, text in texts.items()}
     if sum(sizes.values()) <= limit:
         return [Passage(*item) for item in texts.items()]
-    weights = weigh_terms(question)
+    weights = weigh_fragments(question) | weigh_terms(question)
     passages: list[Passage] = []
     for place, text in texts.items():
         rest = [min(size, _LEAST_PASSAGE * 2) for size in list(sizes.values())[len(passages) + 1 :]]

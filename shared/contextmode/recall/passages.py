@@ -4,19 +4,20 @@ A short message is one passage. Where passages end depends on the text alone, so
 under any tokenizer. A change here needs a new `TERMS_VERSION`.
 """
 
-import json
 import re
 import struct
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise, starmap
 from typing import NamedTuple
 
 from contextmode.messages import Message
 from contextmode.recall.index import pack_terms
 from contextmode.recall.traits import traits_of
-from contextmode.text.breaks import breaks
+from contextmode.text.breaks import Span, breaks
 from contextmode.text.excerpts import GAP
+from contextmode.text.headings import headings_over
+from contextmode.text.literal import unescaped
 from contextmode.text.sentences import EXCEPTION
 from contextmode.text.speech import without_reasoning
 from contextmode.text.terms import indexed_ids
@@ -28,8 +29,6 @@ _SHORTEST, _LONGEST, _LONGEST_CODE = 240, 700, 2000
 _SHORTEST_LEAD = 80
 
 _CODE_BLOCK = re.compile(r"^[ \t]*```.*?(?:\n[ \t]*```[ \t]*$\n*|\Z)", re.DOTALL | re.MULTILINE)
-# Control characters and halves of surrogate pairs stay escaped, since they are not text.
-_JSON_ESCAPE = re.compile(r"\\(?:u(?!00[01]|[dD][89a-fA-F])[0-9a-fA-F]{4}|[nrt\\/])")
 # Stored ahead of each passage's terms: where it ends in the text, its traits, and the bytes of its terms.
 _HEADER = struct.Struct("<III")
 
@@ -82,18 +81,22 @@ def passage_fields(stored: bytes) -> Iterator[tuple[int, int, int, bytes]]:
 
 def readable(message: Message, part: str) -> str:
     """Part of a message with the JSON escapes of a call or a result undone, since they hide words."""
-    if message.role != "tool" and not message.tool_calls:
-        return part
-    return _JSON_ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), part)
+    return unescaped(part) if message.role == "tool" or message.tool_calls else part
 
 
-def quote_spans(text: str, chosen: Iterable[tuple[int, int]]) -> str:
+def with_headings(text: str, chosen: Sequence[Span]) -> list[Span]:
+    """Some spans of a text, and those of the lines that they stand under."""
+    starts = {start for start, _ in chosen}.difference(end for _, end in chosen)
+    return [*chosen, *(heading for start in starts if start for heading in headings_over(text, start))]
+
+
+def quote_spans(text: str, chosen: Iterable[Span]) -> str:
     """Some spans of a text in their order, with a sign wherever anything is left out."""
     pieces: list[str] = []
     reached = 0
     for start, end in sorted(chosen):
-        pieces += GAP * (start > reached), text[start:end]
-        reached = end
+        pieces += GAP * (start > reached), text[max(start, reached) : end]
+        reached = max(reached, end)
     return ("".join(pieces) + GAP * (reached < len(text))).strip()
 
 
@@ -118,7 +121,7 @@ def english_length(text: str) -> float:
     return (len(text) + len(text.encode(errors="replace"))) / 2
 
 
-def spans(text: str) -> list[tuple[int, int]]:
+def spans(text: str) -> list[Span]:
     """Where each passage of a text starts and ends. They join back into the text."""
     scale = len(text) / (english_length(text) or 1)
     if len(text) <= _LONGEST * scale:

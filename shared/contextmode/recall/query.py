@@ -116,7 +116,7 @@ def make_query(
         weights={term: _MENTIONED * weight for term, weight in meant.items()} | weights,
         spelt=spelt,
         borrowed=frozenset(meant.keys() - weights.keys()),
-        fragments=dict.fromkeys(fragment_ids(text, if_unsure=True), _FRAGMENT),
+        fragments=weigh_fragments(text),
         may_be_english=may_be_english,
         substance=substance(spelt, weights, may_be_english=may_be_english),
         traits=traits,
@@ -177,6 +177,11 @@ def weigh_terms(question: str) -> dict[int, float]:
         minor |= weights.keys() & ids_of(filter(str.isalpha, filterfalse(str.isascii, text)))
     weights.update(dict.fromkeys(minor, _MINOR))
     return weights
+
+
+def weigh_fragments(question: str) -> dict[int, float]:
+    """The pieces of a question's words, unless it is in English."""
+    return dict.fromkeys(fragment_ids(searchable(question), if_unsure=True), _FRAGMENT)
 
 
 @cache

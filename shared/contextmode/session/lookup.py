@@ -11,14 +11,16 @@ from contextmode.assemble.shrink import shortened_note
 from contextmode.blocks import MessageKey
 from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
+from contextmode.messages import Message
 from contextmode.modes.annotations import on_message
 from contextmode.modes.searching import forgotten
 from contextmode.recall.index import unpack_terms
-from contextmode.recall.passages import quote_spans, readable, searchable_text, unpack_passages
+from contextmode.recall.passages import quote_spans, readable, searchable_text, unpack_passages, with_headings
 from contextmode.recall.query import make_query, searchable, weigh_terms
 from contextmode.recall.search import search as search_corpus
 from contextmode.records import Record
 from contextmode.runtime import Scope
+from contextmode.text.breaks import Span
 from contextmode.text.excerpts import Excerpts
 from contextmode.text.literal import holding
 from contextmode.text.quoting import LABELS
@@ -26,8 +28,6 @@ from contextmode.text.terms import fragment_ids, has_unspaced_script
 from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
-
-Span = tuple[int, int]
 
 # The tokens of one result of a search. A single passage may be longer, so that the match is never cut from it.
 _HIT_TOKENS, _LONGEST_HIT = 300, 600
@@ -101,7 +101,7 @@ def _spans_holding(entry: Entry, has_text: Callable[[str], bool]) -> list[Span]:
     whole = searchable_text(entry.message)
 
     def holds(part: str) -> bool:
-        return has_text(part) or ("\\" in part and has_text(readable(entry.message, part)))
+        return has_text(part) or ("\\" in part and has_text(_as_typed(entry.message, part)))
 
     if not holds(whole):
         return []
@@ -123,7 +123,7 @@ def _hit(
             spans = list(dict.fromkeys(spans))
             sizes = accumulate(count(text[start:end]) for start, end in spans)
             fitting = len(list(takewhile(lambda size: size <= _HIT_TOKENS, sizes)))
-            content = quote_spans(text, spans[: max(1, fitting)])
+            content = quote_spans(text, with_headings(text, spans[: max(1, fitting)]))
         if whole != text or count(content) > _LONGEST_HIT:
             content = Excerpts(content, count).matching(weights, _HIT_TOKENS)
     labels = LABELS["zh" if has_unspaced_script(content) else "en"]
@@ -225,4 +225,8 @@ def _words(item: Entry | Record) -> str:
     if isinstance(item, Record):
         return item.text
     written = " ".join([item.message.text, *(call.written() for call in item.message.tool_calls)])
-    return f"{written} {readable(item.message, written)}"
+    return f"{written} {_as_typed(item.message, written)}"
+
+
+def _as_typed(message: Message, part: str) -> str:
+    return readable(message, part).replace('\\"', '"')

@@ -78,6 +78,8 @@ def cut(text: str, limit: int, cost: Callable[[str], int], wanted: Collection[in
         if number in chosen or not 0 <= number < len(lines):
             continue
         is_apart = 0 < number < len(lines) - 1 and not chosen & {number - 1, number + 1}
+        if is_apart and not lines[number].strip():
+            continue
         needed = cost(f"{lines[number]}\n") + gap * is_apart
         if needed <= room:
             chosen.add(number)

@@ -10,7 +10,7 @@ EXCEPTION = re.compile(
 """The start of a sentence without which the one before it would say the opposite."""
 
 # A full stop ends a sentence only before a space, so "3.14" and "a.b@c.org" stay whole.
-_END = re.compile(r"""[。！？；।॥۔؟։።។][。！？”’」』）)"]*+\s*+|[.!?]["'”’)\]]{0,3}+\s++|\n\s*+""")
+_END = re.compile(r"""[。！？；।॥۔؟։።។][。！？”’」』）)"]*+\s*+|[.!?]["'”’)\]]{0,3}+\s++|[\r\n]\s*+""")
 _ABBREVIATION = re.compile(
     rf"(?:\b(?i:{WORDS['en']['abbreviations']})"
     r"|(?<![\w'’-])[A-HJ-Z]|(?:^|\n) *\d{1,2})\Z"

@@ -116,6 +116,9 @@ class Selection:
             yield from self._quoter.cut(
                 match, max(LEAST_LINE, int(_FOR_OTHERS * room) // len(others)) - NOTE_TOKENS
             )
+        for match in matches[:1]:
+            following = [own for own in passages_of(self._history, match.position) if own.start == match.end]
+            yield from following if following and self._quoter.breaks_off(match) else ()
 
     def _add_with_context(self, match: Match, limit: int, room: _Room, shown: Container[int]) -> None:
         """Add a match that says something, with the rest of its message or its exchange where it needs them."""

@@ -11,8 +11,8 @@ from contextmode.modes.fact_blocks import Style
 from contextmode.modes.quotations import call_of, date_heading, message_block
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.matches import Match
-from contextmode.recall.passages import quote_spans, readable, searchable_text
-from contextmode.recall.places import best_parts, table_heading
+from contextmode.recall.passages import quote_spans, readable, searchable_text, with_headings
+from contextmode.text.excerpts import Excerpts
 from contextmode.text.quoting import spoken_line
 from contextmode.view.history import CacheKey, SceneHistory
 
@@ -21,6 +21,10 @@ NOTE_TOKENS = 14
 
 # The blocks of so many whole messages are kept between builds: those of a few large prompts.
 _CACHED_BLOCKS = 4000
+# So many hits in one message may each be the answer. More are a subject that the whole message is about.
+_FEW_HITS = 3
+# The part of the room that a second try gives to the matches, since the headings above them take some too.
+_BESIDE_HEADINGS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,13 +67,21 @@ class Quoter:
         """The parts of a hit that have the question's words, in about so many tokens, or else the match as it is."""
         if not match.is_hit or tokens >= match.tokens:
             return [match]
-        message = self.history.entries[match.position].message
-        text, count = searchable_text(message), self.request.tokenizer.count
-        spans = best_parts(message, (match.start, match.end), self.weights, tokens / match.tokens)
-        parts = [match._replace(start=start, end=end, tokens=count(text[start:end])) for start, end in spans]
+        text, count = self._text(match), self.request.tokenizer.count
+        parts = [
+            match._replace(start=match.start + start, end=match.start + end, tokens=count(text[start:end]))
+            for start, end in Excerpts(text, count).places(self.weights, tokens)
+        ]
         return parts or [match]
 
-    def _part(self, matches: Sequence[Match]) -> Block:
+    def breaks_off(self, match: Match) -> bool:
+        """Whether a passage ends just where it has the question's words, so that the answer may be in the next."""
+        return Excerpts(self._text(match), self.request.tokenizer.count).breaks_off(self.weights)
+
+    def _text(self, match: Match) -> str:
+        return searchable_text(self.history.entries[match.position].message)[match.start : match.end]
+
+    def _part(self, matches: Sequence[Match], *, has_headings: bool = True) -> Block:
         """Some passages of one message, with a mark wherever anything is left out."""
         request, history, position = self.request, self.history, matches[0].position
         entry = history.entries[position]
@@ -80,7 +92,7 @@ class Quoter:
             limit = sum(match.tokens for match in matches) + NOTE_TOKENS
             return message_block(request, history, position, "recalled", limit, self.weights)
         spans = [(match.start, match.end) for match in matches]
-        quoted = quote_spans(text, spans + table_heading(text, min(spans)))
+        quoted = quote_spans(text, with_headings(text, spans) if has_headings else spans)
         is_whole = quoted == text.strip()
         note = "" if is_whole or not is_mine else shortened_note(entry)
         changes = annotations.on_message(history, position, request.labels, request.session_id, request.mask)
@@ -96,12 +108,21 @@ class Quoter:
         return self._shrinkable(block, matches)
 
     def _shrinkable(self, block: Block, matches: Sequence[Match]) -> Block:
-        """The block, able to give up its worst passages and then part of its best, should the packer lack room."""
+        """The block, able to give up its worst passages and then parts of its best, should the packer lack room."""
 
         def shrink(limit: int) -> Block | None:
-            for count in range(len(matches) - 1, 0, -1):
-                if (smaller := self._part(matches[:count])).tokens <= limit:
-                    return smaller
-            return self._part(self.cut(matches[0], limit - 2 * NOTE_TOKENS))
+            smaller = (self._part(parts) for parts in self._ever_less(matches, limit - 2 * NOTE_TOKENS))
+            fitting = next((block for block in smaller if block.tokens <= limit), None)
+            return fitting or self._part(self.cut(matches[0], limit - 2 * NOTE_TOKENS), has_headings=False)
 
         return replace(block, shrink=shrink)
+
+    def _ever_less(self, matches: Sequence[Match], room: int) -> Iterator[Sequence[Match]]:
+        """Fewer and fewer of some matches. A few hits are each cut to their place before one of them goes."""
+        for count in range(len(matches), 0, -1):
+            if count < len(matches):
+                yield matches[:count]
+            if count == 1 or (count <= _FEW_HITS and matches[count - 1].is_hit):
+                for share in (1, _BESIDE_HEADINGS):
+                    tokens = int(share * room) // count
+                    yield [part for match in matches[:count] for part in self.cut(match, tokens)]
