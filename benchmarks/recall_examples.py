@@ -16,9 +16,10 @@ from benchmarks.suites import SUITES, XQUAD_LANGUAGES, Messages, beam_chat, fill
 from contextmode import ContextMode
 from contextmode.distill.rules import load_rules
 from contextmode.evaluate.measures import word_runs
+from contextmode.modes.request import read_question
 from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.passages import searchable_text, texts_for_models, unpack_passages
-from contextmode.recall.query import Query, make_query, searchable, weigh_terms, without_names
+from contextmode.recall.query import Query, weigh_terms, without_names
 from contextmode.text.terms import term_ids, words
 from contextmode.view.history import SceneHistory
 
@@ -156,9 +157,7 @@ def _embed(history: SceneHistory, embedder: MiniLM) -> None:
 def _asked(history: SceneHistory, size: int, question: str) -> tuple[CorpusSnapshot, Query, range]:
     now = (history.entries[size - 1].message.at or datetime.now(UTC)) + timedelta(minutes=1)
     previous = range(history.turn_starts[history.turn_of(size - 1) - 1], size)
-    rules = load_rules(())
-    query = make_query(question, rules.asks_advice, now, leans_back=rules.refers_back(searchable(question)))
-    return history.snapshot(size), query, previous
+    return history.snapshot(size), read_question(question, load_rules(()), now), previous
 
 
 def _holding(history: SceneHistory, corpus: CorpusSnapshot, evidence: Sequence[str]) -> list[int]:

@@ -1,4 +1,4 @@
-"""Train the sentence classifier on `training/statements`, and write its weights and the common words into the package.
+"""Train the classifiers on `training/statements` and `training/aims`, and write them and the common words.
 
 Run `python -m training.train`. The same sentences always give the same weights. With `--check` it writes
 nothing, and prints how it does on sentences that were left out of training, a fifth at a time.
@@ -7,15 +7,15 @@ nothing, and prints how it does on sentences that were left out of training, a f
 import argparse
 import json
 from collections import Counter, defaultdict
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from contextmode.distill.classifier import FEATURE_BITS, WEIGHTS_FILE, Reading, features
+from contextmode.distill import aim
+from contextmode.distill.classifier import WEIGHTS_FILE, Reading, features
 from contextmode.distill.statements import LEAST_WEIGHT
 from contextmode.distill.topics import COMMON_WORDS_FILE, topic_of
+from training.regression import Example, cross_validate, fit, read_examples, save
 
 LABELS = Reading._fields
 LASTING = [LABELS.index(label) for label in ("health", "rule", "about")]
@@ -26,35 +26,10 @@ JOINED_SHARE = (0.1, 0.6)
 """Of the lasting sentences and of the others, this share is also joined to a passing one."""
 JUMBLED_SHARE = 0.3
 """This share also gives a run of random words, so that unknown text is not taken for a statement."""
-FITS = 3
-PASSES = 6
-RATE = 0.35
-DAMPING = 0.03
-"""Added to a feature's sum of squared gradients, so that a rare feature does not get a large weight at once."""
-DROPOUT = 0.3
-"""The share of a sentence's features that each step hides, so that no sentence is known by one word."""
-FOLDS = 5
-LEVELS = 15
-"""Weights are rounded to this many steps on each side of zero, which keeps the file small."""
+UNMARKED_SHARE = 0.3
+"""Of the messages that end in a question mark or the like, this share is also given without it."""
 LEAST_COMMON = 3
 """A word is common if it is in so many of a language's everyday sentences."""
-
-
-class Example(NamedTuple):
-    language: str
-    label: int
-    text: str
-    features: NDArray[np.uint32]
-
-
-def read_examples() -> list[Example]:
-    """Read every `label<TAB>sentence` line, once each. A file's name starts with its language."""
-    found = {}
-    for path in sorted((Path(__file__).parent / "statements").glob("*.tsv")):
-        for line in path.read_text("utf-8").splitlines():
-            label, text = line.split("\t")
-            found[text] = Example(path.name[:2], LABELS.index(label), text, features(text))
-    return list(found.values())
 
 
 def with_variations(examples: list[Example], random: np.random.RandomState) -> list[Example]:
@@ -81,48 +56,14 @@ def with_variations(examples: list[Example], random: np.random.RandomState) -> l
     return varied
 
 
-def fit(examples: list[Example]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return the mean weights and biases of several fits. One fit's luck tips many sentences near a threshold."""
-    # NumPy keeps the stream of this generator the same in every release.
-    fits = [fit_once(examples, np.random.RandomState(seed)) for seed in range(FITS)]
-    return np.mean([weights for weights, _ in fits], axis=0), np.mean([bias for _, bias in fits], axis=0)
-
-
-def fit_once(
-    examples: list[Example], random: np.random.RandomState
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Fit a multinomial logistic regression by AdaGrad, and return its weights and biases."""
-    examples = with_variations(examples, random)
-    weights = np.zeros((1 << FEATURE_BITS, len(LABELS)))
-    squares = np.full(1 << FEATURE_BITS, DAMPING)
-    counts = np.bincount([example.label for example in examples], minlength=len(LABELS)) + 1
-    bias = np.log(counts / counts.sum())
-    for _ in range(PASSES):
-        for index in random.permutation(len(examples)):
-            example = examples[index]
-            seen = example.features[random.random_sample(len(example.features)) >= DROPOUT]
-            size = 1 / len(example.features) ** 0.5
-            error = chances(weights[seen].sum(axis=0) * size / (1 - DROPOUT) + bias)
-            error[example.label] -= 1
-            np.add.at(squares, seen, error @ error * size**2)
-            np.subtract.at(weights, seen, np.outer(RATE * size / np.sqrt(squares[seen]), error))
-    return weights, bias
-
-
-def chances(scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    odds = np.exp(scores - scores.max())
-    return odds / odds.sum()
-
-
-def cross_validate(examples: list[Example]) -> NDArray[np.float64]:
-    """Return each example's chances, from a model that was not trained on it."""
-    found = np.zeros((len(examples), len(LABELS)))
-    for fold in range(FOLDS):
-        weights, bias = fit([example for n, example in enumerate(examples) if n % FOLDS != fold])
-        for n in range(fold, len(examples), FOLDS):
-            seen = examples[n].features
-            found[n] = chances(weights[seen].sum(axis=0) / len(seen) ** 0.5 + bias)
-    return found
+def as_typed(examples: list[Example], random: np.random.RandomState) -> list[Example]:
+    """Add some of the messages without their marks, since many people type a question with none."""
+    bare = ((example, example.text.rstrip("?？؟;!！")) for example in examples)
+    return examples + [
+        example._replace(text=text, features=features(text))
+        for example, text in bare
+        if text and text != example.text and random.random_sample() < UNMARKED_SHARE
+    ]
 
 
 def common_words(examples: list[Example]) -> dict[str, int]:
@@ -154,21 +95,29 @@ def report(examples: list[Example], found: NDArray[np.float64], least: float) ->
         )
 
 
+def report_aims(examples: list[Example], found: NDArray[np.float64]) -> None:
+    is_right = found.argmax(axis=1) == [example.label for example in examples]
+    languages = np.array([example.language for example in examples])
+    for language, count in Counter(languages.tolist()).most_common():
+        print(
+            f"{language}: of {count} messages, tells the aim of {is_right[languages == language].mean():.0%}"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="cross-validate, and write nothing")
-    examples = read_examples()
+    examples, messages = read_examples("statements", LABELS), read_examples("aims", aim.Aim._fields)
     if parser.parse_args().check:
-        report(examples, cross_validate(examples), LEAST_WEIGHT)
+        report(examples, cross_validate(examples, with_variations), LEAST_WEIGHT)
+        report_aims(messages, cross_validate(messages, as_typed))
         return
-    weights, bias = fit(examples)
-    scale = np.quantile(np.abs(weights[weights != 0]), 0.9999) / LEVELS
-    rounded = np.round(weights / scale).astype(np.int8)
-    np.savez_compressed(WEIGHTS_FILE, weights=rounded, scale=scale, bias=bias)
+    save(fit(examples, with_variations), WEIGHTS_FILE)
+    save(fit(messages, as_typed), aim.WEIGHTS_FILE)
     COMMON_WORDS_FILE.write_text(
         json.dumps(common_words(examples), ensure_ascii=False, indent=0) + "\n", "utf-8"
     )
-    print(f"{len(examples):,} sentences, {WEIGHTS_FILE.stat().st_size:,} bytes")
+    print(f"{len(examples):,} sentences and {len(messages):,} messages")
 
 
 if __name__ == "__main__":

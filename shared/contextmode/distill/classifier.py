@@ -1,6 +1,6 @@
 """What a sentence is for, judged by a small linear model over its words and runs of characters.
 
-`training/train.py` makes the weights. Any change to `features` needs them made again.
+`training/train.py` makes the weights, and those of `aim.py`. Any change to `features` needs them made again.
 """
 
 import re
@@ -9,6 +9,7 @@ import unicodedata
 from functools import cache, lru_cache
 from itertools import chain, combinations, pairwise
 from math import exp
+from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
@@ -72,7 +73,12 @@ class Reading(NamedTuple):
 
 def read(sentence: str) -> Reading:
     """Judge one sentence, in any language."""
-    weights, scale, bias = _model()
+    return Reading._make(chances(WEIGHTS_FILE, sentence))
+
+
+def chances(weights_file: Path, sentence: str) -> list[float]:
+    """The chance of each of the sorts that some weights tell apart."""
+    weights, scale, bias = _model(weights_file)
     found = features(sentence)
     # A product is several times faster than NumPy's sum down so few columns, and as exact for small integers.
     ones = _ONES[: len(found)] if len(found) <= len(_ONES) else np.ones(len(found), np.float32)
@@ -80,7 +86,7 @@ def read(sentence: str) -> Reading:
     scale /= len(found) ** 0.5
     odds = [exp(score * scale + offset) for score, offset in zip(sums, bias, strict=True)]
     total = sum(odds)
-    return Reading._make([each / total for each in odds])
+    return [each / total for each in odds]
 
 
 def is_only_a_task(sentence: str) -> bool:
@@ -148,7 +154,7 @@ def _word_classes() -> tuple[dict[str, int], dict[str, int], re.Pattern[str]]:
 
 
 @cache
-def _model() -> tuple[NDArray[np.int8], float, list[float]]:
+def _model(weights_file: Path) -> tuple[NDArray[np.int8], float, list[float]]:
     """Load each feature's weight for each sort, what one unit of weight stands for, and each sort's bias."""
-    with np.load(WEIGHTS_FILE) as file:
+    with np.load(weights_file) as file:
         return file["weights"], float(file["scale"]), file["bias"].tolist()

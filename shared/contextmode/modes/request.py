@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from contextmode.distill.aim import aim_of
 from contextmode.distill.rules import Rules
 from contextmode.policy import Policy
 from contextmode.recall.query import Query, make_query, searchable
@@ -115,5 +116,20 @@ class BuildRequest:
 
     @cached_property
     def query(self) -> Query:
-        now, asks_advice = self.policy.local(self.now), self.rules.asks_advice
-        return make_query(self.question, asks_advice, now, lambda: self.mentions, leans_back=self.leans_back)
+        return read_question(self.question, self.rules, self.policy.local(self.now), lambda: self.mentions)
+
+
+def read_question(
+    question: str, rules: Rules, now: datetime, mentions: Callable[[], Sequence[str]] = list
+) -> Query:
+    """Make the query for a user's message, with what the rules and the model of aims make of its wording."""
+    aim = aim_of(question)
+    return make_query(
+        question,
+        rules.asks_advice,
+        now,
+        mentions,
+        leans_back=rules.refers_back(searchable(question)),
+        about_the_reply=aim.reply,
+        about_the_past=aim.recalls,
+    )

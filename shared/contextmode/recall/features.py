@@ -101,7 +101,7 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
     if evidence.related is not None:  # The query is worth the wider searches.
         features |= _gist_features(corpus, query, evidence, chosen)
     if evidence.similarities:
-        features |= _meaning_features(evidence.similarities, query, evidence, chosen)
+        features |= _meaning_features(corpus, evidence.similarities, query, evidence, chosen)
     return features
 
 
@@ -170,6 +170,8 @@ def query_features(
         "clauses": 0 if is_one_question else math.log1p(len(_CLAUSE_END.findall(query.text))),
         "leans_back": query.leans_back and not query.looks_back,
         "reacts": query.reacts and not query.looks_back,
+        "worded_as_about_the_reply": query.about_the_reply,
+        "worded_as_about_the_past": query.about_the_past,
         # Words that were never said begin a new subject.
         "unknown_words": evidence.unknown,
         # One passage has most of its words.
@@ -208,18 +210,24 @@ def _gist_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, cho
 
 
 def _meaning_features(
-    similarities: Similarities, query: Query, evidence: Evidence, chosen: Positions
+    corpus: CorpusSnapshot, similarities: Similarities, query: Query, evidence: Evidence, chosen: Positions
 ) -> Features:
+    starts, position = corpus.messages["first_passage"], corpus.passages["message"][chosen]
+    sizes = np.diff(starts, append=corpus.index.size)
     meaning = similarities.to_query[chosen]
     nearby = _around(np.maximum(similarities.to_query, 0) ** 2, chosen)
     features = {
         "meaning": meaning,
+        # All of its message is near the query, and not only this part.
+        "message_meaning": (np.add.reduceat(similarities.to_query, starts) / sizes)[position],
         "nearby_meaning": np.sqrt(nearby),
         # When many rare words agree, as in a full name, an embedding can only blur the answer.
         "meaning_beside_words": meaning * math.log1p(evidence.best_match),
         # Small talk is near every question.
         "blandness": similarities.to_mean[chosen],
     }
+    if query.only_tells or query.wants_advice:  # What bears on these seldom has any of their words.
+        features["meaning_for_advice_or_a_remark"] = meaning
     if query.only_tells:  # It is nearer still to a remark.
         features["blandness_for_a_remark"] = features["blandness"]
     return features

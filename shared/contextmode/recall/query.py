@@ -1,11 +1,10 @@
 """What a question is searching for."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from itertools import filterfalse
 
 import numpy as np
 import regex
@@ -80,6 +79,10 @@ class Query:
     """It speaks of its writer, or of this chat. "Who was Cato?" looks back, but on neither."""
     leans_back: bool
     """It points at something just said, as "that one" does."""
+    about_the_reply: float
+    """The chance, by its wording, that it is about the latest reply and has no subject of its own."""
+    about_the_past: float
+    """The chance, by its wording, that it asks for something that was said earlier."""
     reacts: bool
     """It opens as an answer to the latest reply does: "Thanks, but…"."""
     periods: Sequence[Period]
@@ -101,22 +104,26 @@ def make_query(
     mentions: Callable[[], Sequence[str]] = list,
     *,
     leans_back: bool = False,
+    about_the_reply: float = 0,
+    about_the_past: float = 0,
 ) -> Query:
     """Read a question that is asked at `now`. `mentions` gives what an "it" in the question may mean."""
     text = searchable(question)
-    lowered, weights, wants_advice = text.lower(), weigh_terms(text), asks_advice(text)
+    own, lowered, wants_advice = terms(text), text.lower(), asks_advice(text)
+    spelt = dict(zip(ids_of(own), own, strict=True))
+    weights, fragments = _weighed(spelt), weigh_fragments(text)
     asks = bool(QUESTION_MARK.search(text) or _ASKS_FOR_A_NUMBER.search(text)) or is_worded_as_question(text)
     only_tells = not asks and not wants_advice and _only_tells(lowered)
     traits, cites_the_chat = traits_of(text), bool(_CITES_THE_CHAT.search(lowered))
     looks_back = cites_the_chat or bool(_PAST_TENSE.search(lowered))
-    own, meant = terms(text), {} if only_tells else weigh_terms(" ".join(mentions()))
-    spelt, may_be_english = dict(zip(ids_of(own), own, strict=True)), not fragment_ids(text)
+    meant = {} if only_tells else weigh_terms(" ".join(mentions()))
+    may_be_english = not (fragments and fragment_ids(text))
     return Query(
         text=text,
         weights={term: _MENTIONED * weight for term, weight in meant.items()} | weights,
         spelt=spelt,
         borrowed=frozenset(meant.keys() - weights.keys()),
-        fragments=weigh_fragments(text),
+        fragments=fragments,
         may_be_english=may_be_english,
         substance=substance(spelt, weights, may_be_english=may_be_english),
         traits=traits,
@@ -129,6 +136,8 @@ def make_query(
         looks_back=looks_back,
         is_about_us=cites_the_chat or bool(traits & FIRST_PERSON or (looks_back and traits & SECOND_PERSON)),
         leans_back=leans_back,
+        about_the_reply=about_the_reply,
+        about_the_past=about_the_past,
         reacts=bool(_REACTION.match(lowered)),
         periods=() if only_tells else periods_in(text, now),
     )
@@ -170,13 +179,15 @@ def without_names(text: str, names: Iterable[str]) -> str:
 
 def weigh_terms(question: str) -> dict[int, float]:
     """Framing words, and Chinese characters apart from their pairs, count for less."""
-    text = searchable(question)
-    weights = dict.fromkeys(term_ids(text), 1.0)
-    minor = _framing().intersection(weights)
-    if not text.isascii():
-        minor |= weights.keys() & ids_of(filter(str.isalpha, filterfalse(str.isascii, text)))
-    weights.update(dict.fromkeys(minor, _MINOR))
-    return weights
+    own = terms(searchable(question))
+    return _weighed(dict(zip(ids_of(own), own, strict=True)))
+
+
+def _weighed(spelt: Mapping[int, str]) -> dict[int, float]:
+    return {
+        term: _MINOR if term in _framing() or (len(text) == 1 and text.isalpha() and not text.isascii()) else 1.0
+        for term, text in spelt.items()
+    }
 
 
 def weigh_fragments(question: str) -> dict[int, float]:
