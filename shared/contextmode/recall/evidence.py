@@ -121,9 +121,8 @@ def gather(corpus: CorpusSnapshot, query: Query, previous: range) -> Evidence:
         latest = np.array(followed[-_TERMS_READ:], np.intp)
         like_previous = _like(corpus, latest, np.ones(len(latest)), {})
         like_previous /= max(like_previous.max(), unique_word)
-    is_found = (
-        found.counts > 0
-    )  # A word that is too common to be searched for has no weight, but is not unknown.
+    # A word that is too common to be searched for has no weight, but is not unknown.
+    is_found = found.counts > 0
     # English has no fragments, so the missing ones count only as far as the history has the others.
     has_fragments = is_found.sum(where=~is_word) / max(1, len(query.fragments))
     unknown = unique_word * np.where(is_word, given, has_fragments * given).sum(where=~is_found)

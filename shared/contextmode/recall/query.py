@@ -20,6 +20,7 @@ from contextmode.text.terms import (
     fragment_ids,
     has_unspaced_script,
     ids_of,
+    simplified,
     term_ids,
     terms,
     words,
@@ -109,10 +110,12 @@ def make_query(
 ) -> Query:
     """Read a question that is asked at `now`. `mentions` gives what an "it" in the question may mean."""
     text = searchable(question)
-    own, lowered, wants_advice = terms(text), text.lower(), asks_advice(text)
+    own, lowered, wants_advice = terms(text), simplified(text.lower()), asks_advice(text)
     spelt = dict(zip(ids_of(own), own, strict=True))
     weights, fragments = _weighed(spelt), weigh_fragments(text)
-    asks = bool(QUESTION_MARK.search(text) or _ASKS_FOR_A_NUMBER.search(text)) or is_worded_as_question(text)
+    asks = bool(QUESTION_MARK.search(text) or _ASKS_FOR_A_NUMBER.search(lowered)) or is_worded_as_question(
+        text
+    )
     only_tells = not asks and not wants_advice and _only_tells(lowered)
     traits, cites_the_chat = traits_of(text), bool(_CITES_THE_CHAT.search(lowered))
     looks_back = cites_the_chat or bool(_PAST_TENSE.search(lowered))
@@ -139,13 +142,13 @@ def make_query(
         about_the_reply=about_the_reply,
         about_the_past=about_the_past,
         reacts=bool(_REACTION.match(lowered)),
-        periods=() if only_tells else periods_in(text, now),
+        periods=() if only_tells else periods_in(lowered, now),
     )
 
 
 def is_worded_as_question(text: str) -> bool:
     """Whether its words show that a text is a question, whatever its punctuation."""
-    return _UNMARKED_QUESTION.search(text.lower()) is not None
+    return _UNMARKED_QUESTION.search(simplified(text.lower())) is not None
 
 
 def _only_tells(text: str) -> bool:
@@ -185,7 +188,9 @@ def weigh_terms(question: str) -> dict[int, float]:
 
 def _weighed(spelt: Mapping[int, str]) -> dict[int, float]:
     return {
-        term: _MINOR if term in _framing() or (len(text) == 1 and text.isalpha() and not text.isascii()) else 1.0
+        term: _MINOR
+        if term in _framing() or (len(text) == 1 and text.isalpha() and not text.isascii())
+        else 1.0
         for term, text in spelt.items()
     }
 

@@ -2,7 +2,7 @@
 
 import re
 
-from contextmode.text.terms import WORDS, words
+from contextmode.text.terms import WORDS, simplified, words
 
 ASKS = 1
 TELLS_A_TIME = 2
@@ -33,7 +33,7 @@ _CHINESE = {
 
 def traits_of(text: str) -> int:
     """The sum of the constants above that hold for a text."""
-    found = set(words(text))
+    text, found = simplified(text), set(words(text))
     traits = ASKS * bool(QUESTION_MARK.search(text[-_ENDING_CHARS:])) + HAS_A_NUMBER * bool(
         _DIGIT.search(text)
     )
