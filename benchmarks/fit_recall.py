@@ -132,7 +132,10 @@ def question_data(folder: Path, embedder: MiniLM | None) -> Data:
 def turn_data(folder: Path) -> Data:
     """The messages that go on with the work at hand."""
     sets = {name: ordinary_turns(folder, name) for name in TURN_SETS}
-    return collect(sets | {"follow_ups": short_messages(folder, "follow_ups")}, are_questions=False)
+    sets |= {
+        kind: short_messages(folder, kind) for kind in ("follow_ups", "further_questions", "new_subjects")
+    }
+    return collect(sets, are_questions=False)
 
 
 def fit(

@@ -104,7 +104,7 @@ def ordinary_turns(folder: Path, name: str) -> Iterator[Example]:
 
 
 def short_messages(folder: Path, kind: str) -> Iterator[Example]:
-    """Each of the `follow_ups` or `look_ups` of short_messages.toml, at a few points of real chats."""
+    """Each message of one kind in short_messages.toml, at a few points of real chats."""
     random, written = Random(0), tomllib.loads(_SHORT_MESSAGES.read_text("utf-8"))[kind]
     for name, language in (("prefeval_filler", "en"), ("beam", "en"), ("crosswoz", "zh")):
         histories = [_loaded(chat) for chat in _chats(folder, name)[:3]]

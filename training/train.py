@@ -15,11 +15,14 @@ from contextmode.distill import aim
 from contextmode.distill.classifier import WEIGHTS_FILE, Reading, features
 from contextmode.distill.statements import LEAST_WEIGHT
 from contextmode.distill.topics import COMMON_WORDS_FILE, topic_of
+from contextmode.text.aim import Aim
 from training.regression import Example, cross_validate, fit, read_examples, save
 
 LABELS = Reading._fields
 LASTING = [LABELS.index(label) for label in ("health", "rule", "about")]
 NONE = LABELS.index("none")
+AIMS = Aim._fields
+RECALLS, STANDS = AIMS.index("recalls"), AIMS.index("stands")
 STRAY_SHARE = 0.05
 """Of the sentences, this share also gives a word or two that mean nothing alone."""
 JOINED_SHARE = (0.1, 0.6)
@@ -28,6 +31,8 @@ JUMBLED_SHARE = 0.3
 """This share also gives a run of random words, so that unknown text is not taken for a statement."""
 UNMARKED_SHARE = 0.3
 """Of the messages that end in a question mark or the like, this share is also given without it."""
+KEYWORD_SHARE, BACKGROUND_SHARE = 0.2, 0.3
+"""Of the messages that name their subject, these shares also give a few words of it, and follow another."""
 LEAST_COMMON = 3
 """A word is common if it is in so many of a language's everyday sentences."""
 
@@ -57,13 +62,33 @@ def with_variations(examples: list[Example], random: np.random.RandomState) -> l
 
 
 def as_typed(examples: list[Example], random: np.random.RandomState) -> list[Example]:
-    """Add some of the messages without their marks, since many people type a question with none."""
-    bare = ((example, example.text.rstrip("?？؟;!！")) for example in examples)
-    return examples + [
-        example._replace(text=text, features=features(text))
-        for example, text in bare
-        if text and text != example.text and random.random_sample() < UNMARKED_SHARE
-    ]
+    """Add messages without their marks, with some background first, and as bare keywords.
+
+    Without those, any very long or very short text would pass for one about the reply.
+    """
+    varied, backgrounds = list(examples), defaultdict(list)
+    for example in examples:
+        backgrounds[example.language] += [example.text] * (example.label == STANDS)
+    for language, label, text, _ in examples:
+        bare, made = text.rstrip("?？؟;!！"), []
+        if bare and bare != text and random.random_sample() < UNMARKED_SHARE:
+            made.append((label, bare))
+        if label in (RECALLS, STANDS) and random.random_sample() < KEYWORD_SHARE:
+            made.append((STANDS, keywords(bare, random) + "?" * random.randint(2)))
+        if label in (RECALLS, STANDS) and random.random_sample() < BACKGROUND_SHARE:
+            background = backgrounds[language][random.randint(len(backgrounds[language]))]
+            made.append((label, f"{background.rstrip('.。?？')}, {text}"))
+        varied += [Example(language, own, words, features(words)) for own, words in made]
+    return varied
+
+
+def keywords(text: str, random: np.random.RandomState) -> str:
+    """One to three of a text's longest words, or a few characters from its middle if it has no spaces."""
+    words, count = text.split(), random.randint(1, 4)
+    if len(words) > 2:
+        return " ".join(sorted(words, key=len)[-count:])
+    start = random.randint(len(text) // 3, max(len(text) - 2, len(text) // 3 + 1))
+    return text[start : start + 1 + count]
 
 
 def common_words(examples: list[Example]) -> dict[str, int]:
@@ -107,7 +132,7 @@ def report_aims(examples: list[Example], found: NDArray[np.float64]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="cross-validate, and write nothing")
-    examples, messages = read_examples("statements", LABELS), read_examples("aims", aim.Aim._fields)
+    examples, messages = read_examples("statements", LABELS), read_examples("aims", AIMS)
     if parser.parse_args().check:
         report(examples, cross_validate(examples, with_variations), LEAST_WEIGHT)
         report_aims(messages, cross_validate(messages, as_typed))

@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contextmode import ContextMode, Policy
+from contextmode.distill.rules import load_rules
 from contextmode.messages import Message
+from contextmode.modes.request import read_question
 from contextmode.recall.corpus import Corpus, CorpusSnapshot, Indexed
 from contextmode.recall.passages import pack_passages
 from contextmode.recall.query import make_query
@@ -44,7 +46,7 @@ def corpus_of(*batches):
 
 def ranked(corpus, question, hidden=(), room=200, size=None, vector=None):
     size = corpus.size if size is None else size
-    query = make_query(question, lambda text: False, START + timedelta(10))
+    query = read_question(question, load_rules(()), START + timedelta(10))
     query.vector = vector
     return rank(CorpusSnapshot(corpus, size), query, hidden, room, range(max(0, size - 2), size))
 

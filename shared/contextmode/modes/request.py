@@ -123,13 +123,5 @@ def read_question(
     question: str, rules: Rules, now: datetime, mentions: Callable[[], Sequence[str]] = list
 ) -> Query:
     """Make the query for a user's message, with what the rules and the model of aims make of its wording."""
-    aim = aim_of(question)
-    return make_query(
-        question,
-        rules.asks_advice,
-        now,
-        mentions,
-        leans_back=rules.refers_back(searchable(question)),
-        about_the_reply=aim.reply,
-        about_the_past=aim.recalls,
-    )
+    leans_back = rules.refers_back(searchable(question))
+    return make_query(question, rules.asks_advice, now, mentions, leans_back=leans_back, aim=aim_of(question))

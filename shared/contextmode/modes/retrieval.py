@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, SupportsFloat
 
 from contextmode.assemble.pack import OUTRANKED
 from contextmode.blocks import Block, Offer, Outcome, PackOrder
+from contextmode.distill.aim import aim_of
 from contextmode.distill.rules import Rules
 from contextmode.errors import InputError
 from contextmode.modes.request import BuildRequest, Document
@@ -56,7 +57,7 @@ def as_documents(items: Iterable[Any]) -> list[Document]:
 def queries_for(question: str, history: SceneHistory, rules: Rules) -> list[str]:
     """What to retrieve with: the question, after the earlier ones that it leans on if it is a follow-up.
 
-    A few bare words, such as "Singapore?", may go on with a subject or open one. They give a query for each.
+    "Singapore?" or "Is parking included?" may go on with a subject or open one, and gives a query for each.
     """
 
     def surely_leans(text: str) -> bool:
@@ -65,7 +66,7 @@ def queries_for(question: str, history: SceneHistory, rules: Rules) -> list[str]
 
     def may_lean(text: str) -> bool:
         is_bare = english_length(searchable(text)) <= _BARE_CHARS and not is_worded_as_question(text)
-        return (is_bare and bool(weigh_terms(text))) or surely_leans(text)
+        return ((is_bare or aim_of(text).goes_on) and bool(weigh_terms(text))) or surely_leans(text)
 
     return list(dict.fromkeys(_with_subject(question, history, leans) for leans in (surely_leans, may_lean)))
 

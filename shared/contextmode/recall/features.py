@@ -37,6 +37,8 @@ _SHORT_QUERY, _LONG_QUERY = 25, 150
 _SAME_SUBJECT = 1.5
 # So many passages are the best matches, with a standard deviation of gist counting as this much of a match of words.
 _BEST_MATCHES, _GIST_BESIDE_WORDS = 5, 0.1
+# However sure the model of aims is, it reads this share of messages wrongly.
+_ALWAYS_SOME_DOUBT = 0.03
 # Below these odds, a literal match says next to nothing about a query.
 _FAINT_ODDS = 0.2
 # A comma or a stop with more to come. One that is inside a number or a name has no space after it, and one
@@ -170,8 +172,9 @@ def query_features(
         "clauses": 0 if is_one_question else math.log1p(len(_CLAUSE_END.findall(query.text))),
         "leans_back": query.leans_back and not query.looks_back,
         "reacts": query.reacts and not query.looks_back,
-        "worded_as_about_the_reply": query.about_the_reply,
-        "worded_as_about_the_past": query.about_the_past,
+        "worded_as_about_the_reply": _sureness(query.aim.reply),
+        "worded_as_leaning": _sureness(query.aim.leans),
+        "worded_as_about_the_past": _sureness(query.aim.recalls),
         # Words that were never said begin a new subject.
         "unknown_words": evidence.unknown,
         # One passage has most of its words.
@@ -185,6 +188,11 @@ def query_features(
         "matches_latest": evidence.own_words[latest.start :].max() ** 2,
         "matches_previous_turn": evidence.in_previous**2,
     }
+
+
+def _sureness(chance: float) -> float:
+    """It grows as the doubt shrinks, so that an unsure reading, as of bare keywords, counts for little."""
+    return -math.log(1 + _ALWAYS_SOME_DOUBT - chance)
 
 
 def _gist_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, chosen: Positions) -> Features:

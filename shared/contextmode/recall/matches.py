@@ -47,8 +47,11 @@ class Ranking(NamedTuple):
     names_a_speaker: bool = False
     has_subject: bool = False
     """The history speaks of what the query is about."""
-    literal: Table = np.empty(0, _MATCH)
-    """Rows for the few passages that hold a rare word of the query, best first, whether or not they were `found`."""
+    pointed_at: Table = np.empty(0, _MATCH)
+    """Rows for the few passages that hold a rare word of the query, best first, and for the nearest in meaning.
+
+    They need not be among those `found`.
+    """
 
     @property
     def matches(self) -> list[Match]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from contextmode.recall.periods import Period, periods_in
 from contextmode.recall.surprise import substance
 from contextmode.recall.traits import FIRST_PERSON, QUESTION_MARK, SECOND_PERSON, traits_of
+from contextmode.text.aim import STANDS_ALONE, Aim
 from contextmode.text.terms import (
     IN_A_WORD,
     SCRIPTS,
@@ -80,10 +81,7 @@ class Query:
     """It speaks of its writer, or of this chat. "Who was Cato?" looks back, but on neither."""
     leans_back: bool
     """It points at something just said, as "that one" does."""
-    about_the_reply: float
-    """The chance, by its wording, that it is about the latest reply and has no subject of its own."""
-    about_the_past: float
-    """The chance, by its wording, that it asks for something that was said earlier."""
+    aim: Aim
     reacts: bool
     """It opens as an answer to the latest reply does: "Thanks, but…"."""
     periods: Sequence[Period]
@@ -105,8 +103,7 @@ def make_query(
     mentions: Callable[[], Sequence[str]] = list,
     *,
     leans_back: bool = False,
-    about_the_reply: float = 0,
-    about_the_past: float = 0,
+    aim: Aim = STANDS_ALONE,
 ) -> Query:
     """Read a question that is asked at `now`. `mentions` gives what an "it" in the question may mean."""
     text = searchable(question)
@@ -116,9 +113,11 @@ def make_query(
     asks = bool(QUESTION_MARK.search(text) or _ASKS_FOR_A_NUMBER.search(lowered)) or is_worded_as_question(
         text
     )
-    only_tells = not asks and not wants_advice and _only_tells(lowered)
+    has_no_subject = aim.is_the_reply
+    only_tells = not (asks or wants_advice or has_no_subject) and _only_tells(lowered)
     traits, cites_the_chat = traits_of(text), bool(_CITES_THE_CHAT.search(lowered))
     looks_back = cites_the_chat or bool(_PAST_TENSE.search(lowered))
+    is_about_us = cites_the_chat or bool(traits & FIRST_PERSON or (looks_back and traits & SECOND_PERSON))
     meant = {} if only_tells else weigh_terms(" ".join(mentions()))
     may_be_english = not (fragments and fragment_ids(text))
     return Query(
@@ -137,10 +136,9 @@ def make_query(
         asks_when=bool(_ASKS_WHEN.search(lowered)),
         asks_how_many=bool(_ASKS_HOW_MANY.search(lowered)),
         looks_back=looks_back,
-        is_about_us=cites_the_chat or bool(traits & FIRST_PERSON or (looks_back and traits & SECOND_PERSON)),
+        is_about_us=is_about_us and not has_no_subject,
         leans_back=leans_back,
-        about_the_reply=about_the_reply,
-        about_the_past=about_the_past,
+        aim=aim,
         reacts=bool(_REACTION.match(lowered)),
         periods=() if only_tells else periods_in(lowered, now),
     )

@@ -49,6 +49,9 @@ _SHORT_PASSAGE, _SHORTEST_LINE = 20, 10
 _BEST, _BEST_OF_USERS, _WITH_NEIGHBOURS, _LATEST = 0.3, 0.2, 0.03, 0.1
 # The nearness of an embedding, in standard deviations, that is as good as a full match of words.
 _FULL_MEANING = 4
+# From this nearness, the nearest passage is worth a line as a literal match is. Need goes by words, and is low for
+# a question that shares none with its answer.
+_NEAREST_MEANING = 3
 # The part of a full match that it is worth to have been said at a time that the query names.
 _NAMED_TIME = 0.5
 
@@ -69,13 +72,15 @@ def rank(
     need = 1 / (1 + math.exp(-sum(weight * signs[name] for name, weight in WEIGHTS["need"].items())))
     if query.only_tells:
         need = _REMARK_NEED if evidence.similarities else min(need, _REMARK_NEED)
+    if query.aim.is_the_reply:
+        need = min(need, 1 - query.aim.reply)
     if need >= _WORTH_WIDENING:
         evidence = widen(corpus, evidence)
     chosen = candidates(corpus, query, evidence, room)
     features, passages = passage_features(corpus, query, evidence, chosen), corpus.passages.take(chosen)
     is_tied, has_subject = tied(corpus, query, evidence, chosen, features, need)
-    probabilities = need * for_a_question(features)
-    probabilities += (1 - need) * _FOLLOW_UP_NEED * _shares(WEIGHTS["follow_up"], features)
+    as_a_follow_up = (1 - need) * _FOLLOW_UP_NEED
+    probabilities = need * for_a_question(features) + as_a_follow_up * _shares(WEIGHTS["follow_up"], features)
     # What people said of themselves may answer a question about them in any words. Nothing else is guessed at.
     if not (evidence.names_a_speaker or (query.is_about_us and (query.looks_back or has_subject))):
         probabilities *= is_tied
@@ -88,11 +93,16 @@ def rank(
     best = best[: costs[best].cumsum().searchsorted(room) + 1]
     strength = np.maximum(features["words"], features.get("meaning", 0) / _FULL_MEANING)
     found = match_table(passages.take(best), probabilities[best], strength[best], is_tied[best])
-    odds = (need + (1 - need) * _FOLLOW_UP_NEED) * np.fromiter(literal.odds.values(), float)
-    holders = match_table(corpus.passages.take(list(literal.odds)), odds / (1 + odds))
-    holders = holders.compress((odds >= _LITERAL_ODDS) & ~is_hidden[holders["position"]])
-    weights = evidence.weights | literal.terms if len(holders) else evidence.weights
-    return Ranking(found, need, weights, evidence.names_a_speaker, has_subject, holders)
+    odds = {passage: (need + as_a_follow_up) * own for passage, own in literal.odds.items()}
+    odds = {passage: own for passage, own in odds.items() if own >= _LITERAL_ODDS}
+    weights = evidence.weights | literal.terms if odds else evidence.weights
+    if evidence.similarities and not query.aim.is_the_reply:
+        nearness = evidence.similarities.to_query * ~is_hidden[corpus.passages["message"]]
+        if nearness.max() >= _NEAREST_MEANING:
+            odds.setdefault(int(nearness.argmax()), _LITERAL_ODDS)
+    pointed_at = match_table(corpus.passages.take(list(odds)), np.array([o / (1 + o) for o in odds.values()]))
+    pointed_at = pointed_at.compress(~is_hidden[pointed_at["position"]])
+    return Ranking(found, need, weights, evidence.names_a_speaker, has_subject, pointed_at)
 
 
 def reranked(found: Table, scores: Sequence[float]) -> Table:

@@ -69,7 +69,7 @@ def tied(
     # The "I" of "How do I change a tyre?" is anyone. It is personal only if the chat has its subject.
     is_general = query.wants_advice and not (query.looks_back or evidence.names_a_speaker or matches.any())
     # The words of "try again" say what to do, and not what about.
-    has_no_subject = need <= EVEN_NEED and query.substance < 1
+    has_no_subject = need <= EVEN_NEED and (query.aim.is_the_reply or query.substance < 1)
     is_personal = is_about_us and not (is_general or has_no_subject)
     matches = scores >= enough if is_personal else matches & (not has_no_subject)
     if not query.looks_back:
@@ -79,6 +79,7 @@ def tied(
     has_only_parts = evidence.best and not evidence.weights
     for_the_best = 0 if has_only_parts else min(enough, _RARE_WORDS * unit) / 2
     best = highest(scores * (scores >= max(_FOR_THE_BEST * unit, for_the_best)), _BEST)
+    best = best[: 0 if query.aim.is_the_reply else None]
 
     positions = corpus.passages["message"][chosen]
     is_tied: Flags = _with_their_context(corpus, positions[matches], positions[best])[positions]

@@ -17,6 +17,8 @@ GAP = "[…] "
 
 # A sentence of more characters than this is cut into clauses.
 _LONG_SENTENCE = 400
+# A longer run of sentences that look like exceptions is a list of clauses that each have their own.
+_MOST_EXCEPTIONS = 2
 # A greeting or a heading is shorter than this, and does not yet say how a text begins.
 _OPENING_CHARS = 60
 # How many matching sentences come before the rest of a text's start and end.
@@ -62,10 +64,17 @@ class Excerpts:
         self._text, self._count = text, count
         self._costs: dict[int, int] = {}
         self.units: list[str] = []
+        joined = _MOST_EXCEPTIONS
         for sentence in split_sentences(text):
-            if self.units and EXCEPTION.match(sentence) and len(self.units[-1]) < 2 * _LONG_SENTENCE:
+            if (
+                joined < _MOST_EXCEPTIONS
+                and len(sentence) <= 2 * _LONG_SENTENCE
+                and EXCEPTION.match(sentence)
+            ):
                 self.units[-1] += sentence  # A clause without its exception says the opposite.
+                joined += 1
                 continue
+            joined = 0
             for part in split_json(sentence):
                 self.units += re.findall(_CLAUSE, part) if len(part) > _LONG_SENTENCE else [part]
 

@@ -1,7 +1,7 @@
 """Earlier passages that bear on the question, in the room that they deserve.
 
-A follow-up uses the room that the window leaves, and beyond that only a line for each literal match. A question
-about the past may push the window out.
+A follow-up uses the room that the window leaves, and beyond that only a line for each passage that it points at.
+A question about the past may push the window out.
 """
 
 from collections.abc import Collection, Iterator
@@ -99,20 +99,20 @@ def _limits(
     for_leading = min(plan.recall // 2, _FOR_A_LINE * leading)
     # A latest turn that has to be cut keeps the part of recall's room that its own passages deserve.
     most = int(plan.recall * (1 - (0 if plan.last_turns_fit else _share_in(ranking, last_turns))))
-    if len(ranking.literal):
+    if len(ranking.pointed_at):
         most = max(most, min(plan.recall, for_leading + 2 * FRAME_TOKENS))
     least = max(LEAST_LINES, int(ALLOWANCES.best_match * request.free) + FRAME_TOKENS)
     return _Limits(most, min(most, least), for_leading)
 
 
 def _leading(ranking: Ranking, strong: list[Match]) -> list[Match]:
-    """The likeliest match, if that is a hit, and then the literal matches. Short lines must not take their room."""
-    literal, best = as_matches(ranking.literal), max(strong, key=attrgetter("probability"), default=None)
+    """The likeliest match, if that is a hit, and then those pointed at. Short lines must not take their room."""
+    others, best = as_matches(ranking.pointed_at), max(strong, key=attrgetter("probability"), default=None)
     if not (best and best.is_hit):
-        return literal
+        return others
     return [
         best,
-        *(match for match in literal if (match.position, match.start) != (best.position, best.start)),
+        *(match for match in others if (match.position, match.start) != (best.position, best.start)),
     ]
 
 

@@ -36,6 +36,9 @@ _WINDOW_WORTH, _LEAST_GAIN = 0.015, 0.015
 _NO_REAL_DOUBT = 0.2
 # Whatever the user once said of themselves might bear on a remark, so only so many short lines are quoted for one.
 _LINES_FOR_A_REMARK = 28
+# Only a question about the past has evidence that is spread thin. Where its wording makes that less likely than the
+# first, a message has only its best matches: the second share of the free budget, or else so many tokens.
+_MAY_RECALL, _FOR_ITS_OWN_SUBJECT, _FEW_PASSAGES = 0.15, 0.2, 700
 # With no hit, the odds of a follow-up lengthen in proportion if no passage has this probability.
 _STANDS_OUT = 0.1
 # The search has found all that there is when the hits hold the first share of the evidence, and the question's
@@ -86,6 +89,8 @@ def weigh(
         earns &= (tokens >= _ONE_LINER) | (probability >= for_a_line)
     if query.only_tells:
         earns &= (tokens >= _ONE_LINER) | ((earns & (tokens < _ONE_LINER)).cumsum() <= _LINES_FOR_A_REMARK)
+    if not (ranking.names_a_speaker or query.is_about_us or query.aim.recalls >= _MAY_RECALL):
+        earns &= (tokens * earns).cumsum() - tokens < max(_FEW_PASSAGES, _FOR_ITS_OWN_SUBJECT * request.free)
     useful = as_matches(found.compress(earns))
     strong = list(compress(useful, (worth[earns] >= _WINDOW_WORTH * odds**4).tolist()))
     return Weighed(useful, strong, _LEAST_GAIN * odds**2, min(1, (1 - doubt) / (1 - _NO_REAL_DOUBT)))
@@ -100,7 +105,7 @@ def _is_not_padding(query: Query, ranking: Ranking, index: Index, tokens: int) -
     in_hits = probability.sum(where=(strength >= HIT) | (probability > decisive))
     is_about_the_world = ranking.need > EVEN_NEED and not (query.is_about_us or query.wants_advice)
     # So is a literal match that chance can hardly explain, however unlike the usual evidence it looks.
-    is_found = in_hits > decisive or ranking.literal["probability"].max(initial=0) > _SURELY_MEANT
+    is_found = in_hits > decisive or ranking.pointed_at["probability"].max(initial=0) > _SURELY_MEANT
     if is_found and _has_rare_words(query, index):
         is_likely &= found["is_tied"] | ranking.names_a_speaker
     elif ranking.names_a_speaker or (ranking.has_subject and not is_about_the_world):

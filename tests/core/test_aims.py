@@ -1,0 +1,93 @@
+"""A message's wording says whether it is about the latest reply, the subject at hand, the past or something new."""
+
+import pytest
+
+from tests.core.chats import new_session, section, sent, small_talk, turn
+
+DRAFT = turn(
+    "Write a note to the landlord about the dripping tap.", "Dear Mr Okonkwo, the kitchen tap drips."
+)
+
+# Earlier turns that have every word of the messages below, and nothing to do with them.
+FULL_OF_THEIR_WORDS = {
+    "en": (
+        "I made a mistake in my translation of example {n}, so what does the ending mean?",
+        "Give example {n} more detail. Put your name at the top, remove the last sentence and use bullet points. ",
+    ),
+    "zh": (
+        "我把第{n}个例子的结尾翻译错了，是什么意思？",
+        "第{n}个例子可以写详细一点，语气正式一些，删掉最后一句，再列成要点。",
+    ),
+}
+
+
+def chat(language):
+    said, answer = FULL_OF_THEIR_WORDS[language]
+    session = new_session(4000)
+    for n in range(30):
+        session.extend(turn(said.format(n=n), answer.format(n=n) * 3) + small_talk(6, language))
+    session.extend(small_talk(60, language) + DRAFT)
+    return session
+
+
+@pytest.mark.parametrize(
+    ("language", "message"),
+    [
+        ("en", "What do you mean?"),
+        ("en", "Could you give me an example of that?"),
+        ("en", "Can you go into more detail?"),
+        ("en", "I think you made a mistake"),
+        ("en", "Put that in bullet points."),
+        ("en", "Put my name at the top and remove the last sentence"),
+        ("zh", "你这是什么意思？"),
+        ("zh", "能再写详细一点吗？"),
+        ("zh", "删掉最后一句，语气正式一些。"),
+    ],
+)
+def test_a_message_about_the_latest_reply_leaves_the_window_alone(language, message):
+    session = chat(language)
+    prompt = session.build(message)
+    assert prompt.sections.get("recalled", 0) < 150
+    assert prompt.sections["recent"] == session.build("Thanks").sections["recent"]
+
+
+@pytest.mark.parametrize(
+    "message", ["What did I say the mistake in example 7 was?", "Which examples did I get wrong?"]
+)
+def test_the_same_words_in_a_question_about_the_past_are_searched_for(message):
+    assert "translation of example 7," in section(chat("en").build(message), "recalled")
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["Rewrite the thimble sentence so that it is more vivid.", "Make the part about the thimble shorter."],
+)
+def test_an_instruction_still_finds_the_rare_word_that_it_points_at(message):
+    session = new_session(2000)
+    session.extend(turn("Go on.", "She kept the thimble in a cocoa tin.") + small_talk(200) + DRAFT)
+    assert "cocoa tin" in sent(session.build(message))
+
+
+@pytest.mark.parametrize(
+    ("first", "message", "leans"),
+    [
+        ("What is the warranty on the Bosch dishwasher?", "Is registration required?", True),
+        (
+            "What is the warranty on the Bosch dishwasher?",
+            "And if I bought it used, would that still apply?",
+            True,
+        ),
+        ("Bosch洗碗机保修几年？", "进水损坏也保吗？", True),
+        ("Wie lange gilt die Garantie bei Bosch?", "Gilt sie auch bei einem Wasserschaden?", True),
+        ("¿Qué garantía tiene el lavavajillas Bosch?", "¿Y eso cubre también los daños por agua?", True),
+        ("Какая гарантия на посудомойку Bosch?", "А её можно продлить ещё на год?", True),
+        ("What is the warranty on the Bosch dishwasher?", "What is the refund policy for gift cards?", False),
+        ("Bosch洗碗机保修几年？", "礼品卡的退款政策是什么？", False),
+    ],
+)
+def test_documents_are_retrieved_with_the_subject_that_a_question_leaves_out(first, message, leans):
+    session, asked = new_session(2000), []
+    session.extend(turn(first, "Two years."))
+    session.build(message, documents=lambda query: asked.append(query) or ["Nothing."])
+    assert any("Bosch" in query for query in asked) == leans
+    assert all(query.endswith(message) for query in asked)
