@@ -56,7 +56,11 @@ _FOLLOW_UP = (
 _FULL_SET, _SET_WEIGHTS = 100, {"locomo": 3, "beam": 2, "locomo-plus": 0.5, "follow_ups": 2}
 # The questions of these are also asked as bare keywords, which together count as one more set.
 _AS_KEYWORDS = ("locomo", "longmemeval", "beam")
-_FOR_NEED = _SET_WEIGHTS | {f"{name} as keywords": 1 / len(_AS_KEYWORDS) for name in _AS_KEYWORDS}
+# These are labelled as needing nothing, though in some chats they would, and a miss costs more than padding.
+_MOSTLY_NEEDLESS = {"further_questions": 0.5, "new_subjects": 0.5}
+_FOR_NEED = (
+    _SET_WEIGHTS | _MOSTLY_NEEDLESS | {f"{name} as keywords": 1 / len(_AS_KEYWORDS) for name in _AS_KEYWORDS}
+)
 # Such sets show well enough how a question is worded, but teach even less of where its evidence lies.
 _FOR_EVIDENCE = _SET_WEIGHTS | {"prefeval": 0.5, "crosswoz": 0.2, "xquad": 0.1}
 # Of each history, the likeliest passages are all kept, and as many of the rest are drawn to stand for them.
@@ -132,9 +136,7 @@ def question_data(folder: Path, embedder: MiniLM | None) -> Data:
 def turn_data(folder: Path) -> Data:
     """The messages that go on with the work at hand."""
     sets = {name: ordinary_turns(folder, name) for name in TURN_SETS}
-    sets |= {
-        kind: short_messages(folder, kind) for kind in ("follow_ups", "further_questions", "new_subjects")
-    }
+    sets |= {kind: short_messages(folder, kind) for kind in ("follow_ups", *_MOSTLY_NEEDLESS)}
     return collect(sets, are_questions=False)
 
 

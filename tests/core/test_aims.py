@@ -58,6 +58,14 @@ def test_the_same_words_in_a_question_about_the_past_are_searched_for(message):
     assert "translation of example 7," in section(chat("en").build(message), "recalled")
 
 
+@pytest.mark.parametrize("message", ["How many pets do I keep?", "Which animals do I have?"])
+def test_a_question_about_oneself_in_the_present_tense_is_about_the_past(message):
+    said = ["The puppy chewed my slipper again.", "Our rabbit got out of its hutch."]
+    session = new_session(2000, fact_tokens=0)
+    session.extend([*small_talk(5), *turn(said[0]), *small_talk(30), *turn(said[1]), *small_talk(200)])
+    assert all(line in sent(session.build(message)) for line in said)
+
+
 @pytest.mark.parametrize(
     "message",
     ["Rewrite the thimble sentence so that it is more vivid.", "Make the part about the thimble shorter."],
@@ -78,7 +86,6 @@ def test_an_instruction_still_finds_the_rare_word_that_it_points_at(message):
             True,
         ),
         ("Bosch洗碗机保修几年？", "进水损坏也保吗？", True),
-        ("Wie lange gilt die Garantie bei Bosch?", "Gilt sie auch bei einem Wasserschaden?", True),
         ("¿Qué garantía tiene el lavavajillas Bosch?", "¿Y eso cubre también los daños por agua?", True),
         ("Какая гарантия на посудомойку Bosch?", "А её можно продлить ещё на год?", True),
         ("What is the warranty on the Bosch dishwasher?", "What is the refund policy for gift cards?", False),

@@ -136,6 +136,15 @@ def test_a_sentence_that_is_too_long_is_cut_around_its_match():
     assert "opens with 5582" in Excerpts(text, len).matching(dict.fromkeys(term_ids("safe"), 1.0), 90)
 
 
+@pytest.mark.parametrize("limit", range(30, 150, 10))
+def test_a_clause_is_never_cut_from_its_exception(limit):
+    text = (
+        "Welcome aboard. Kayaks may be rented by anyone who asks. However, children need an adult with them."
+    )
+    excerpt = Excerpts(text, len).matching(dict.fromkeys(term_ids("kayak"), 1.0), limit)
+    assert ("Kayaks" in excerpt) == ("need an adult" in excerpt)
+
+
 def test_a_match_at_the_end_of_a_passage_brings_the_next_one():
     for length in range(30, 60, 3):
         lines = [f"02:{n:02} INFO job {n} finished in the usual time" for n in range(120)]

@@ -11,10 +11,11 @@ from contextmode.messages import Message, ToolCall, map_strings, to_json
 from contextmode.parts import Part, is_media, kind_of
 from contextmode.recall.query import weigh_terms
 from contextmode.text import logs, outlines
-from contextmode.text.excerpts import GAP, Excerpts
+from contextmode.text.excerpts import Excerpts
 from contextmode.text.step_words import OUTPUT_OPENING
 from contextmode.text.structure import shorten_data
 from contextmode.text.tokens import Tokenizer
+from contextmode.text.units import GAP
 from contextmode.view.entry import Entry
 
 SHORTENED = "[shortened"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from contextmode.distill.topics import telling, topic_of
 from contextmode.distill.wording import wording
-from contextmode.text.excerpts import GAP
 from contextmode.text.sentences import split_sentences
 from contextmode.text.signposts import ANNOUNCES, CONCLUDES
 from contextmode.text.terms import WORDS, has_unspaced_script, terms
+from contextmode.text.units import GAP
 
 # A message says what it wants, and a reply what it found, near the start or at the very end.
 _START_CHARS = 1200

@@ -19,9 +19,9 @@ from contextmode.records import Record
 from contextmode.store.address import Address
 from contextmode.store.leases import lease
 from contextmode.store.payloads import Helped
-from contextmode.text.excerpts import Excerpts
 from contextmode.text.quoting import defuse, spoken_line
 from contextmode.text.tokens import Tokenizer
+from contextmode.text.units import Units
 from contextmode.view.entry import Entry
 from contextmode.view.history import SceneHistory
 from contextmode.view.session_view import SessionView
@@ -202,7 +202,7 @@ class Helper:
 
     def _chunks(self, text: str) -> Iterator[str]:
         chunk, room = "", 2 * INPUT_TOKENS
-        for sentence in Excerpts(text, self.tokenizer.count).units:
+        for sentence in Units(text, self.tokenizer.count).parts:
             cost = self.tokenizer.count(sentence)
             if cost > room and chunk:
                 yield chunk

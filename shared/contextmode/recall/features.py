@@ -103,7 +103,7 @@ def passage_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, c
     if evidence.related is not None:  # The query is worth the wider searches.
         features |= _gist_features(corpus, query, evidence, chosen)
     if evidence.similarities:
-        features |= _meaning_features(corpus, evidence.similarities, query, evidence, chosen)
+        features |= _meaning_features(evidence.similarities, query, evidence, chosen)
     return features
 
 
@@ -218,16 +218,12 @@ def _gist_features(corpus: CorpusSnapshot, query: Query, evidence: Evidence, cho
 
 
 def _meaning_features(
-    corpus: CorpusSnapshot, similarities: Similarities, query: Query, evidence: Evidence, chosen: Positions
+    similarities: Similarities, query: Query, evidence: Evidence, chosen: Positions
 ) -> Features:
-    starts, position = corpus.messages["first_passage"], corpus.passages["message"][chosen]
-    sizes = np.diff(starts, append=corpus.index.size)
     meaning = similarities.to_query[chosen]
     nearby = _around(np.maximum(similarities.to_query, 0) ** 2, chosen)
     features = {
         "meaning": meaning,
-        # All of its message is near the query, and not only this part.
-        "message_meaning": (np.add.reduceat(similarities.to_query, starts) / sizes)[position],
         "nearby_meaning": np.sqrt(nearby),
         # When many rare words agree, as in a full name, an embedding can only blur the answer.
         "meaning_beside_words": meaning * math.log1p(evidence.best_match),

@@ -15,12 +15,12 @@ from contextmode.messages import Message
 from contextmode.recall.index import pack_terms
 from contextmode.recall.traits import traits_of
 from contextmode.text.breaks import Span, breaks
-from contextmode.text.excerpts import GAP
 from contextmode.text.headings import headings_over
 from contextmode.text.literal import unescaped
 from contextmode.text.sentences import EXCEPTION
 from contextmode.text.speech import without_reasoning
 from contextmode.text.terms import indexed_ids
+from contextmode.text.units import GAP
 
 # Sizes in English characters, about four to a token. A passage is long enough to be understood alone, and
 # short enough for a small embedder to read whole. A block of code stays in one piece for longer.

@@ -33,7 +33,7 @@ _FOLLOW_UP_NEED = 0.3
 # The part that a reranker shares out. A passage's share of that is one over its rank.
 _RERANKER_PART = 0.5
 # Where a question about the past is less likely than this, the wider searches are not worth their time.
-_WORTH_WIDENING = 0.15
+_WORTH_WIDENING = 0.1
 # A remark asks for nothing, so its need is at most this. Its wording says little about what it depends on, but an
 # embedder can find that, and then it has this need in full.
 _REMARK_NEED = 0.5

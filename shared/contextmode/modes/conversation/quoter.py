@@ -14,6 +14,7 @@ from contextmode.recall.matches import Match
 from contextmode.recall.passages import quote_spans, readable, searchable_text, with_headings
 from contextmode.text.excerpts import Excerpts
 from contextmode.text.quoting import spoken_line
+from contextmode.text.units import Units
 from contextmode.view.history import CacheKey, SceneHistory
 
 NOTE_TOKENS = 14
@@ -76,7 +77,7 @@ class Quoter:
 
     def breaks_off(self, match: Match) -> bool:
         """Whether a passage ends just where it has the question's words, so that the answer may be in the next."""
-        return Excerpts(self._text(match), self.request.tokenizer.count).breaks_off(self.weights)
+        return Units(self._text(match), self.request.tokenizer.count).breaks_off(self.weights)
 
     def _text(self, match: Match) -> str:
         return searchable_text(self.history.entries[match.position].message)[match.start : match.end]

@@ -80,7 +80,8 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
         spare = min(most - selection.tokens, int(ALLOWANCES.set_aside * request.free))
     else:
         leading = [match for match in leading if _is_out_of_sight(plan, history, window, match.position)]
-        blocks = selection.take([], max(spare, for_leading), last_turns, leading)
+        room = for_leading if request.query.aim.is_the_reply else max(spare, for_leading)
+        blocks = selection.take([], room, last_turns, leading)
         spare -= selection.tokens
     # Where memory and the last turns fill the budget, the answer to a question about the past must still get in.
     positions = {match.position for match in leading if ranking.need > EVEN_NEED}

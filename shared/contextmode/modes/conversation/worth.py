@@ -36,8 +36,8 @@ _WINDOW_WORTH, _LEAST_GAIN = 0.015, 0.015
 _NO_REAL_DOUBT = 0.2
 # Whatever the user once said of themselves might bear on a remark, so only so many short lines are quoted for one.
 _LINES_FOR_A_REMARK = 28
-# Only a question about the past has evidence that is spread thin. Where its wording makes that less likely than the
-# first, a message has only its best matches: the second share of the free budget, or else so many tokens.
+# Evidence is spread thin only about people or the past. Where the wording makes the past less likely than the first,
+# any other message has just its best matches: the second share of the free budget, or else so many tokens.
 _MAY_RECALL, _FOR_ITS_OWN_SUBJECT, _FEW_PASSAGES = 0.15, 0.2, 700
 # With no hit, the odds of a follow-up lengthen in proportion if no passage has this probability.
 _STANDS_OUT = 0.1
@@ -89,7 +89,8 @@ def weigh(
         earns &= (tokens >= _ONE_LINER) | (probability >= for_a_line)
     if query.only_tells:
         earns &= (tokens >= _ONE_LINER) | ((earns & (tokens < _ONE_LINER)).cumsum() <= _LINES_FOR_A_REMARK)
-    if not (ranking.names_a_speaker or query.is_about_us or query.aim.recalls >= _MAY_RECALL):
+    is_about_people = ranking.names_a_speaker or query.is_about_us or query.wants_advice
+    if not is_about_people and query.aim.recalls < _MAY_RECALL:
         earns &= (tokens * earns).cumsum() - tokens < max(_FEW_PASSAGES, _FOR_ITS_OWN_SUBJECT * request.free)
     useful = as_matches(found.compress(earns))
     strong = list(compress(useful, (worth[earns] >= _WINDOW_WORTH * odds**4).tolist()))
