@@ -3,6 +3,7 @@
 import pytest
 
 from tests.core.chats import new_session, section, sent, small_talk, turn
+from tests.core.test_recall import BICYCLE, Embedder, open_memory, with_bicycle
 
 DRAFT = turn(
     "Write a note to the landlord about the dripping tap.", "Dear Mr Okonkwo, the kitchen tap drips."
@@ -98,3 +99,13 @@ def test_documents_are_retrieved_with_the_subject_that_a_question_leaves_out(fir
     session.build(message, documents=lambda query: asked.append(query) or ["Nothing."])
     assert any("Bosch" in query for query in asked) == leans
     assert all(query.endswith(message) for query in asked)
+
+
+@pytest.mark.parametrize(
+    "message", ["Is the two-seater included?", "Oil the two-seater and list what else to do."]
+)
+def test_the_passage_that_an_embedder_finds_is_recalled_whatever_the_aim(message):
+    with open_memory(embedder=Embedder()) as memory:
+        session = with_bicycle(memory)
+        memory.flush()
+        assert BICYCLE in sent(session.build(message))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from contextmode.recall.corpus import CorpusSnapshot, Table
+from contextmode.recall.corpus import CorpusSnapshot, Similarities, Table
 from contextmode.recall.evidence import REACH, Evidence, gather, widen
 from contextmode.recall.features import Features, passage_features, place_in_order, query_features
 from contextmode.recall.index import Positions, Scores, highest
@@ -20,7 +20,7 @@ from contextmode.recall.literal import literal_matches
 from contextmode.recall.matches import Ranking, match_table
 from contextmode.recall.periods import within
 from contextmode.recall.query import Query
-from contextmode.recall.ties import tied
+from contextmode.recall.ties import Flags, tied
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.toml")
 WEIGHTS: dict[str, dict[str, float]] = tomllib.loads(WEIGHTS_FILE.read_text("utf-8"))
@@ -93,16 +93,20 @@ def rank(
     best = best[: costs[best].cumsum().searchsorted(room) + 1]
     strength = np.maximum(features["words"], features.get("meaning", 0) / _FULL_MEANING)
     found = match_table(passages.take(best), probabilities[best], strength[best], is_tied[best])
-    odds = {passage: (need + as_a_follow_up) * own for passage, own in literal.odds.items()}
-    odds = {passage: own for passage, own in odds.items() if own >= _LITERAL_ODDS}
-    weights = evidence.weights | literal.terms if odds else evidence.weights
+    odds = (need + as_a_follow_up) * np.fromiter(literal.odds.values(), float)
+    holders = match_table(corpus.passages.take(list(literal.odds)), odds / (1 + odds))
+    holders = holders.compress((odds >= _LITERAL_ODDS) & ~is_hidden[holders["position"]])
+    weights = evidence.weights | literal.terms if len(holders) else evidence.weights
     if evidence.similarities and not query.aim.is_the_reply:
-        nearness = evidence.similarities.to_query * ~is_hidden[corpus.passages["message"]]
-        if nearness.max() >= _NEAREST_MEANING:
-            odds.setdefault(int(nearness.argmax()), _LITERAL_ODDS)
-    pointed_at = match_table(corpus.passages.take(list(odds)), np.array([o / (1 + o) for o in odds.values()]))
-    pointed_at = pointed_at.compress(~is_hidden[pointed_at["position"]])
-    return Ranking(found, need, weights, evidence.names_a_speaker, has_subject, pointed_at)
+        holders = np.append(holders, _nearest(corpus, evidence.similarities, is_hidden))
+    return Ranking(found, need, weights, evidence.names_a_speaker, has_subject, holders)
+
+
+def _nearest(corpus: CorpusSnapshot, similarities: Similarities, is_hidden: Flags) -> Table:
+    """A row for the passage that is nearest in meaning, if it stands out. It has no words to be cut to."""
+    nearness = similarities.to_query * ~is_hidden[corpus.passages["message"]]
+    nearest = highest(nearness * (nearness >= _NEAREST_MEANING), 1)
+    return match_table(corpus.passages.take(nearest), np.zeros(len(nearest)), strength=0)
 
 
 def reranked(found: Table, scores: Sequence[float]) -> Table:

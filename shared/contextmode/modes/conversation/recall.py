@@ -23,8 +23,8 @@ from contextmode.view.history import SceneHistory
 
 # Quoting is estimated on the high side, so this much is chosen for a given room. The packer drops the worst.
 _OVERSHOOT = 1.1
-# The tokens that a line takes, with its date and the note that its message was shortened.
-_FOR_A_LINE = 90
+# The tokens that a line takes, and those of them that are for its date and the note that its message was shortened.
+_FOR_A_LINE, _AROUND_A_LINE = 90, 40
 # This is on the low side, to allow for the words that introduce a note.
 _CHARS_IN_A_TOKEN = 2
 
@@ -68,7 +68,7 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
     useful, strong = named + weighed.useful, named + weighed.strong
 
     leading, selection = _leading(ranking, strong), Selection(request, history, ranking)
-    most, least, for_leading = _limits(request, plan, ranking, len(leading), last_turns)
+    most, least, for_leading = _limits(request, plan, ranking, leading, last_turns)
     spare = min(most, plan.spare) - FRAME_TOKENS
     if _gain(history, strong, window, spare) > (0 if named else weighed.least_gain):
         # The window's own matches are quoted too. Each gives way again if its turn keeps its place.
@@ -95,9 +95,11 @@ def offer_recall(request: BuildRequest, plan: Plan) -> Iterator[Offer]:
 
 
 def _limits(
-    request: BuildRequest, plan: Plan, ranking: Ranking, leading: int, last_turns: Collection[int]
+    request: BuildRequest, plan: Plan, ranking: Ranking, leading: list[Match], last_turns: Collection[int]
 ) -> _Limits:
-    for_leading = min(plan.recall // 2, _FOR_A_LINE * leading)
+    # Only a hit can be cut to a line.
+    lines = (_FOR_A_LINE if match.is_hit else match.tokens + _AROUND_A_LINE for match in leading)
+    for_leading = min(plan.recall // 2, sum(lines))
     # A latest turn that has to be cut keeps the part of recall's room that its own passages deserve.
     most = int(plan.recall * (1 - (0 if plan.last_turns_fit else _share_in(ranking, last_turns))))
     if len(ranking.pointed_at):
