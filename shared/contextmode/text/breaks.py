@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 from contextmode.text.sentences import split_sentences
 
@@ -19,6 +19,8 @@ _FIELD_END = re.compile(r""", ?(?=["'][^"']{1,60}["']:)""")
 _WORD_END = re.compile(r"[\s,，、]+")
 # In characters. A shorter line is more likely code that has a list in it, and is short enough to stay whole.
 _LONG_LINE = 120
+# Deeper places count as one kind, or a text of unclosed brackets would have as many kinds as places.
+_MOST_DEPTHS = 10
 
 
 def breaks(text: str) -> Iterator[list[int]]:
@@ -67,4 +69,5 @@ def _by_depth(places: Iterable[tuple[int, int]]) -> list[list[int]]:
     found = defaultdict(list)
     for depth, place in places:
         found[depth].append(place)
-    return [found[depth] for depth in sorted(found)]
+    levels = [found[depth] for depth in sorted(found)]
+    return [*levels[:_MOST_DEPTHS], sorted(chain.from_iterable(levels[_MOST_DEPTHS:]))]

@@ -152,9 +152,10 @@ class Excerpts:
                 )
                 first, last = choice.sentences[0], choice.sentences[-1]
                 gaps = 0 if first == 0 or first - 1 in chosen or last + 1 in chosen else gap
-                if choice.has_headings and new:
+                # What goes on from a chosen sentence has its headings already.
+                if choice.has_headings and first - 1 not in chosen and not self._units.exceeds(new, room):
                     headings = set(self._units.headings(first)).difference(chosen, new)
-                    new, gaps = [*headings, *new], gaps + gap * len(headings)
+                    new, gaps = new and [*headings, *new], gaps + gap * len(headings)
                 if new and not self._units.exceeds(new, room - gaps - choice.leave):
                     chosen.update(new)
                     taken.append(new)

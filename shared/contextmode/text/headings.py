@@ -8,6 +8,7 @@ from contextmode.text.breaks import Span
 
 # In characters: the longest heading, and how far one is looked for above a place and on its own line.
 _LONGEST_HEADING, _FARTHEST, _LONGEST_RECORD = 300, 100_000, 3000
+_MOST_LINES = 3000
 # One "#" is left out, since it more often opens a comment in code, or is the title of the whole text.
 _MARKED = re.compile(r"(#{2,6}) .*\s*")
 _BOLD = re.compile(r"\*\*[^*]*\*\*[:：]?\s*")
@@ -32,7 +33,7 @@ def headings_over(text: str, place: int) -> list[Span]:
     *above, line = (text[max(0, place - _FARTHEST) : place] + ".").splitlines(keepends=True)
     line_start = place - len(line) + 1
     line = _LINE_END.split(text[line_start : line_start + _LONGEST_RECORD], maxsplit=1)[0]
-    lines, spans = [line, *reversed(above)], list(_first_fields(text, line_start, place))
+    lines, spans = [line, *reversed(above[-_MOST_LINES:])], list(_first_fields(text, line_start, place))
     for number in {*_sections(lines), *_lead_in(lines), *_parents(lines), *_columns(lines)}:
         start = line_start - sum(map(len, lines[1 : number + 1]))
         spans.append((start, start + len(lines[number])))
@@ -57,6 +58,8 @@ def _sections(lines: Sequence[str]) -> Iterator[int]:
     depth, paragraphs = _NO_HEADING, 0
     for number, (line, above) in enumerate(zip(lines, [*lines[1:], "\n"], strict=True)):
         opens = above.isspace()
+        if not (opens or line.startswith(("#", "*"))):
+            continue
         if marked := _MARKED.fullmatch(line):
             own = len(marked[1])
         else:
