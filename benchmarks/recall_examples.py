@@ -5,6 +5,7 @@ import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from benchmarks.suites import SUITES, XQUAD_LANGUAGES, Messages, beam_chat, fill
 from contextmode import ContextMode
 from contextmode.distill.rules import load_rules
 from contextmode.evaluate.measures import word_runs
-from contextmode.modes.request import read_question
+from contextmode.modes.request import latest_terms, read_question
 from contextmode.recall.corpus import CorpusSnapshot
 from contextmode.recall.passages import searchable_text, texts_for_models, unpack_passages
 from contextmode.recall.query import Query, weigh_terms, without_names
@@ -157,7 +158,8 @@ def _embed(history: SceneHistory, embedder: MiniLM) -> None:
 def _asked(history: SceneHistory, size: int, question: str) -> tuple[CorpusSnapshot, Query, range]:
     now = (history.entries[size - 1].message.at or datetime.now(UTC)) + timedelta(minutes=1)
     previous = range(history.turn_starts[history.turn_of(size - 1) - 1], size)
-    return history.snapshot(size), read_question(question, load_rules(()), now), previous
+    query = read_question(question, load_rules(()), now, latest=partial(latest_terms, history, size))
+    return history.snapshot(size), query, previous
 
 
 def _holding(history: SceneHistory, corpus: CorpusSnapshot, evidence: Sequence[str]) -> list[int]:

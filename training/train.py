@@ -1,4 +1,4 @@
-"""Train the classifiers on `training/statements` and `training/aims`, and write them and the common words.
+"""Train the classifiers on `training/statements` and `training/aims`, and write them and their lists of words.
 
 Run `python -m training.train`. The same sentences always give the same weights. With `--check` it writes
 nothing, and prints how it does on sentences that were left out of training, a fifth at a time.
@@ -15,7 +15,8 @@ from contextmode.distill import aim
 from contextmode.distill.classifier import WEIGHTS_FILE, Reading, features
 from contextmode.distill.statements import LEAST_WEIGHT
 from contextmode.distill.topics import COMMON_WORDS_FILE, topic_of
-from contextmode.text.aim import Aim
+from contextmode.text.aim import REPLY_TERMS_FILE, Aim
+from contextmode.text.terms import terms
 from training.regression import Example, cross_validate, fit, read_examples, save
 
 LABELS = Reading._fields
@@ -33,6 +34,8 @@ UNMARKED_SHARE = 0.3
 """Of the messages that end in a question mark or the like, this share is also given without it."""
 KEYWORD_SHARE, BACKGROUND_SHARE = 0.2, 0.3
 """Of the messages that name their subject, these shares also give a few words of it, and follow another."""
+IN_REPLIES = 0.35
+"""A term speaks of a reply if more than this share of the messages that have it are about one."""
 LEAST_COMMON = 3
 """A word is common if it is in so many of a language's everyday sentences."""
 
@@ -91,6 +94,14 @@ def keywords(text: str, random: np.random.RandomState) -> str:
     return text[start : start + 1 + count]
 
 
+def reply_terms(messages: list[Example]) -> list[str]:
+    labels = defaultdict(list)
+    for message in messages:
+        for term in set(terms(message.text)):
+            labels[term].append(AIMS[message.label])
+    return sorted(term for term, own in labels.items() if own.count("reply") > IN_REPLIES * len(own))
+
+
 def common_words(examples: list[Example]) -> dict[str, int]:
     """Count the common words in every 10,000 sentences, in the language where each is commonest.
 
@@ -139,9 +150,11 @@ def main() -> None:
         return
     save(fit(examples, with_variations), WEIGHTS_FILE)
     save(fit(messages, as_typed), aim.WEIGHTS_FILE)
-    COMMON_WORDS_FILE.write_text(
-        json.dumps(common_words(examples), ensure_ascii=False, indent=0) + "\n", "utf-8"
-    )
+    for path, words in (
+        (COMMON_WORDS_FILE, common_words(examples)),
+        (REPLY_TERMS_FILE, reply_terms(messages)),
+    ):
+        path.write_text(json.dumps(words, ensure_ascii=False, indent=0) + "\n", "utf-8")
     print(f"{len(examples):,} sentences and {len(messages):,} messages")
 
 

@@ -39,7 +39,7 @@ def chat(language):
         ("en", "Can you go into more detail?"),
         ("en", "I think you made a mistake"),
         ("en", "Put that in bullet points."),
-        ("en", "Put my name at the top and remove the last sentence"),
+        ("en", "Remove the last sentence and keep the rest"),
         ("zh", "你这是什么意思？"),
         ("zh", "能再写详细一点吗？"),
         ("zh", "删掉最后一句，语气正式一些。"),
@@ -57,6 +57,22 @@ def test_a_message_about_the_latest_reply_leaves_the_window_alone(language, mess
 )
 def test_the_same_words_in_a_question_about_the_past_are_searched_for(message):
     assert "translation of example 7," in section(chat("en").build(message), "recalled")
+
+
+@pytest.mark.parametrize(
+    ("language", "said", "message"),
+    [
+        ("en", "The address is 14 Harbour Lane.", "Can you repeat the address please?"),
+        ("en", "Budget: venue 8150, catering 5000.", "Put the budget in a table"),
+        ("en", "Here is the query: SELECT id FROM invoices", "Add comments to the query"),
+        ("zh", "地址是建国路88号三层。", "地址再说一遍"),
+        ("zh", "预算：场地八千，餐饮五千。", "把预算做成表格"),
+    ],
+)
+def test_an_instruction_about_something_that_the_latest_reply_lacks_finds_it(language, said, message):
+    session = new_session(2000)
+    session.extend(small_talk(5, language) + turn("Go on.", said) + small_talk(200, language))
+    assert said in sent(session.build(message))
 
 
 @pytest.mark.parametrize("message", ["How many pets do I keep?", "Which animals do I have?"])

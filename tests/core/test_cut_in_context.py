@@ -88,6 +88,37 @@ def test_no_heading_is_given_to_a_line_that_has_none(text):
     assert headings_over(text, text.rfind("\n") + 1) == []
 
 
+@pytest.mark.parametrize(
+    ("earlier", "own"),
+    [
+        ("## Turned down", "# Agreed"),
+        ("## Turned down", "# Agreed\nBy all."),
+        ("Turned down", "Agreed:"),
+        ("Turned down", "Part 2: Agreed"),
+        ("Turned down", "agreed by all,"),
+        ("Turned down", "What was agreed?"),
+        ("ALICE:", "BOB: Here is mine."),
+        ("Alice Wong", "From: Bob Stone"),
+        ("一、禁止事项", "（二）允许事项"),
+        ("一、禁止事项", "二、允许事项："),
+    ],
+)
+def test_a_line_is_never_put_under_the_heading_of_an_earlier_part(earlier, own):
+    text = f"{earlier}\n\nOne thing.\n\n{own}\n\nAnother thing.\n\nBuild a sauna."
+    assert 0 not in [start for start, _ in headings_over(text, text.index("Build"))]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "一、以下禁止：\n（1）吸烟\n二、以下允许\n（2）养鹦鹉",
+        "Never:\n- smoke\n\n**You may**\n- keep a parrot",
+    ],
+)
+def test_an_item_is_never_put_under_the_lead_in_of_an_earlier_list(text):
+    assert 0 not in [start for start, _ in headings_over(text, text.rfind("\n") + 1)]
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("budget", [200, 500])
 def test_a_field_of_a_document_keeps_its_records_name(shape, budget):

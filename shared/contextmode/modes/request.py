@@ -1,9 +1,10 @@
 """Everything that one build may read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from contextmode.distill.aim import aim_of
 from contextmode.distill.rules import Rules
 from contextmode.policy import Policy
+from contextmode.recall.index import unpack_terms
+from contextmode.recall.passages import unpack_passages
 from contextmode.recall.query import Query, make_query, searchable
 from contextmode.text.logs import ends_of
 from contextmode.text.quoting import Labels
@@ -24,6 +27,8 @@ from contextmode.view.timeline import Timeline
 # "It" seldom means something from before the last two turns, or from deep in a long message.
 _MESSAGES_WITH_MENTIONS = 4
 _MENTION_CHARS = 1000
+# Of each of the latest messages, so many passages are read for what a message may be about. That is several pages.
+_PASSAGES_READ = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,12 +121,30 @@ class BuildRequest:
 
     @cached_property
     def query(self) -> Query:
-        return read_question(self.question, self.rules, self.policy.local(self.now), lambda: self.mentions)
+        now, before = self.policy.local(self.now), self.turn_start
+        return read_question(
+            self.question, self.rules, now, lambda: self.mentions, partial(latest_terms, self.history, before)
+        )
 
 
 def read_question(
-    question: str, rules: Rules, now: datetime, mentions: Callable[[], Sequence[str]] = list
+    question: str,
+    rules: Rules,
+    now: datetime,
+    mentions: Callable[[], Sequence[str]] = list,
+    latest: Callable[[], Set[int]] = frozenset,
 ) -> Query:
     """Make the query for a user's message, with what the rules and the model of aims make of its wording."""
-    leans_back = rules.refers_back(searchable(question))
-    return make_query(question, rules.asks_advice, now, mentions, leans_back=leans_back, aim=aim_of(question))
+    leans_back, aim = rules.refers_back(searchable(question)), aim_of(question)
+    return make_query(
+        question, rules.asks_advice, now, mentions, leans_back=leans_back, aim=aim, latest=latest
+    )
+
+
+def latest_terms(history: SceneHistory, stop: int) -> set[int]:
+    """The terms of the two messages before a position: as a rule, a request and its reply."""
+    passages = (
+        islice(unpack_passages(entry.passages), _PASSAGES_READ)
+        for entry in history.entries[max(0, stop - 2) : stop]
+    )
+    return {term for passage in chain.from_iterable(passages) for term in unpack_terms(passage.terms)}

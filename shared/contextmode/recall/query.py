@@ -1,7 +1,7 @@
 """What a question is searching for."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -10,10 +10,11 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from contextmode.recall.gist import rarities
 from contextmode.recall.periods import Period, periods_in
 from contextmode.recall.surprise import substance
 from contextmode.recall.traits import FIRST_PERSON, QUESTION_MARK, SECOND_PERSON, traits_of
-from contextmode.text.aim import STANDS_ALONE, Aim
+from contextmode.text.aim import STANDS_ALONE, Aim, reply_terms
 from contextmode.text.terms import (
     IN_A_WORD,
     SCRIPTS,
@@ -104,8 +105,12 @@ def make_query(
     *,
     leans_back: bool = False,
     aim: Aim = STANDS_ALONE,
+    latest: Callable[[], Set[int]] = frozenset,
 ) -> Query:
-    """Read a question that is asked at `now`. `mentions` gives what an "it" in the question may mean."""
+    """Read a question that is asked at `now`. `mentions` gives what an "it" in the question may mean.
+
+    `latest` gives the terms of the turn that it follows.
+    """
     text = searchable(question)
     own, lowered, wants_advice = terms(text), simplified(text.lower()), asks_advice(text)
     spelt = dict(zip(ids_of(own), own, strict=True))
@@ -113,8 +118,12 @@ def make_query(
     asks = bool(QUESTION_MARK.search(text) or _ASKS_FOR_A_NUMBER.search(lowered)) or is_worded_as_question(
         text
     )
-    has_no_subject = aim.is_the_reply
-    only_tells = not (asks or wants_advice or has_no_subject) and _only_tells(lowered)
+    # The "I" of "I think that is wrong" is no sign of a remark or a question about oneself.
+    is_worded_for_the_reply = aim.is_the_reply
+    # "Repeat the address" is worded as if about the latest reply, and is not if that has no address.
+    if aim.may_be_the_reply and (subjects := _subjects(spelt, weights)) and not subjects <= latest():
+        aim = aim.in_doubt()
+    only_tells = not (asks or wants_advice or is_worded_for_the_reply) and _only_tells(lowered)
     traits, cites_the_chat = traits_of(text), bool(_CITES_THE_CHAT.search(lowered))
     looks_back = cites_the_chat or bool(_PAST_TENSE.search(lowered))
     is_about_us = cites_the_chat or bool(traits & FIRST_PERSON or (looks_back and traits & SECOND_PERSON))
@@ -136,12 +145,23 @@ def make_query(
         asks_when=bool(_ASKS_WHEN.search(lowered)),
         asks_how_many=bool(_ASKS_HOW_MANY.search(lowered)),
         looks_back=looks_back,
-        is_about_us=is_about_us and not has_no_subject,
+        is_about_us=is_about_us and not is_worded_for_the_reply,
         leans_back=leans_back,
         aim=aim,
         reacts=bool(_REACTION.match(lowered)),
         periods=() if only_tells else periods_in(lowered, now),
     )
+
+
+def _subjects(spelt: Mapping[int, str], weights: Mapping[int, float]) -> set[int]:
+    """The terms that may name a thing. A pair of characters with no vector may well straddle two words."""
+    return {
+        term
+        for term, text in spelt.items()
+        if weights[term] == 1
+        and text not in reply_terms()
+        and (term in rarities() or (text.isascii() and text.isalpha()))
+    }
 
 
 def is_worded_as_question(text: str) -> bool:

@@ -1,9 +1,16 @@
 """What a user's message is aimed at. `distill/aim.py` judges that, and recall and retrieval go by it."""
 
-from typing import NamedTuple
+import json
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple, Self
+
+REPLY_TERMS_FILE = Path(__file__).parent / "languages" / "reply_terms.json"
 
 # A wrong yes to either keeps something that is needed out of the prompt, so each takes more than even odds.
 _SURELY_THE_REPLY, _SURELY_GOES_ON = 0.7, 0.6
+# The most that it can be about the latest reply, if it names something that is not there.
+_IN_DOUBT = 0.3
 
 
 class Aim(NamedTuple):
@@ -28,5 +35,20 @@ class Aim(NamedTuple):
         """Whether it likely cannot be understood without the turns before it."""
         return self.reply + self.leans > _SURELY_GOES_ON
 
+    @property
+    def may_be_the_reply(self) -> bool:
+        return self.reply > _IN_DOUBT
+
+    def in_doubt(self) -> Self:
+        """The same, less most of its chance of being about the latest reply."""
+        reply = min(self.reply, _IN_DOUBT)
+        return self._replace(reply=reply, stands=self.stands + self.reply - reply)
+
 
 STANDS_ALONE = Aim(0, 0, 0, 1)
+
+
+@cache
+def reply_terms() -> frozenset[str]:
+    """The terms that people use to speak of a reply, such as those of "example" and "shorter"."""
+    return frozenset(json.loads(REPLY_TERMS_FILE.read_text("utf-8")))

@@ -9,21 +9,26 @@ from contextmode.text.breaks import Span
 # In characters: the longest heading, and how far one is looked for above a place and on its own line.
 _LONGEST_HEADING, _FARTHEST, _LONGEST_RECORD = 300, 100_000, 3000
 _MOST_LINES = 3000
-# One "#" is left out, since it more often opens a comment in code, or is the title of the whole text.
-_MARKED = re.compile(r"(#{2,6}) .*\s*")
-_BOLD = re.compile(r"\*\*[^*]*\*\*[:：]?\s*")
-# What opens a paragraph and is no sentence or code: a few words, a speaker's name in capitals, or a `[section]`.
-_TITLE = re.compile(
-    r"(?:(?![a-z])\w[^=;{}|:：，。\t]{0,58}[\w)）]|[A-Z]{2}[^:a-z]{0,30}(?:\(.{1,40}\))?:|\[\[?[\w. \"-]+\]\]?)\s*"
+_MARKED = re.compile(r"(#{1,6}) .*\s*")
+# Lines that are titles wherever they stand: in bold, or with a Chinese ordinal.
+_SET_OFF = re.compile(
+    r"(?:\*\*[^*]*\*\*[:：]?|[(（第]?[一二三四五六七八九十]{1,3}[、)）章条节][^，。；]{0,30})\s*"
 )
+# Lines that are titles if they open a paragraph. The first kind holds until the next of its kind: a speaker's name in
+# capitals, or a `[section]`. The second is a few words that are no sentence or code.
+_LABEL = re.compile(r"(?:[A-Z]{2}[^:a-z]{0,30}(?:\(.{1,40}\))?:|\[\[?[\w. \"-]+\]\]?(?=\s*\Z))")
+_FEW_WORDS = re.compile(r"(?![a-z])\w[^=;{}|，。\t]{0,58}[\w)）]\s*")
+# What may start another part without being sure to be a title: a line with a colon, or a short one with no full stop.
+_MAY_START_A_PART = re.compile(r".*[:：]\s*|.{0,80}[^.!。！；\s]\s*|\w[\w ]{0,30}[:：].*\s*")
 # How deep a line is that has no "#" to say so: a title, and any other line.
 _A_TITLE, _NO_HEADING = 7, 8
-# Nothing shows where the text under such a title ends, so it counts for only so many paragraphs.
+# Nothing shows where the text under a title ends, so it counts for only so many paragraphs.
 _UNDER_A_TITLE = 12
-_ITEM = re.compile(r"\s|[-*•+|]|[(（]?(?:\d{1,3}|[a-z]{1,4}|[一二三四五六七八九十]{1,3})[.)）、]")
+_ITEM = re.compile(r"\s|[-*+] |[•|]|[(（]?(?:\d{1,3}|[a-z]{1,4}|[一二三四五六七八九十]{1,3})[.)）、]")
 # What parts the columns of a table, and how many times a row has it at least.
 _COLUMN_SIGNS, _LEAST_SIGNS = "|\t,;，", 2
 _NUMBER, _WORD, _LINE_END = re.compile(r"(?<!\w)\d"), re.compile(r"\w"), re.compile(r"[\r\n]")
+_LETTERS, _DIGITS = re.compile(r"[^\W\d]+"), re.compile(r"\d+")
 _BRACE, _FIRST_FIELD = re.compile("[{}]"), re.compile(r"""\{ ?["'][^{}\[\]]*?, ?(?=["'])""")
 
 
@@ -55,40 +60,51 @@ def _first_fields(text: str, line_start: int, place: int) -> Iterator[Span]:
 
 
 def _sections(lines: Sequence[str]) -> Iterator[int]:
-    depth, paragraphs = _NO_HEADING, 0
+    """The nearest heading, and those that it is under. A wrong one would say something false, so doubt gives none."""
+    depth, paragraphs, is_in_doubt = _NO_HEADING, 0, False
     for number, (line, above) in enumerate(zip(lines, [*lines[1:], "\n"], strict=True)):
-        opens = above.isspace()
-        if not (opens or line.startswith(("#", "*"))):
-            continue
+        own, opens = _NO_HEADING, above.isspace()
         if marked := _MARKED.fullmatch(line):
             own = len(marked[1])
-        else:
-            is_title = paragraphs <= _UNDER_A_TITLE and (
-                _BOLD.fullmatch(line) or (opens and _TITLE.fullmatch(line))
-            )
-            own = _A_TITLE if is_title else _NO_HEADING
+            if own == 1 and not (opens and number and lines[number - 1].isspace()):
+                return  # It may as well be a comment in code.
+        elif depth == _NO_HEADING and paragraphs <= _UNDER_A_TITLE:
+            if label := _LABEL.match(line):
+                if not (opens and line[label.end() :].isspace()):
+                    depth = _A_TITLE  # Another speaker has begun.
+                own = _A_TITLE
+            elif _SET_OFF.fullmatch(line) or (opens and _FEW_WORDS.fullmatch(line) and not _is_row(line)):
+                own, depth = _A_TITLE, _A_TITLE if is_in_doubt else depth
+            elif opens and not (_ITEM.match(line) or _is_row(line)):
+                is_in_doubt |= bool(number and _MAY_START_A_PART.fullmatch(line))
         if own < depth and number:
             yield number
         depth, paragraphs = min(depth, own), paragraphs + opens
 
 
+def _is_row(line: str) -> bool:
+    return max(map(line.count, _COLUMN_SIGNS)) >= _LEAST_SIGNS
+
+
 def _lead_in(lines: Sequence[str]) -> Iterator[int]:
     """The line with a colon that introduces the list or the paragraph."""
-    is_listed = bool(_ITEM.match(lines[0]))
+    is_listed, passed = bool(_ITEM.match(lines[0])), {_marker(lines[0])}
     for number, line in enumerate(lines[1:], 1):
+        marker = _marker(line)
         if line.rstrip("* \t\r\n").endswith((":", "：")) and not _indent(line):
-            # An item that ends in a colon introduces what is indented under it, and not the next item.
-            if _marker(line) != _marker(lines[0]) or not _marker(line):
+            # An item that ends in a colon introduces what is under it, and not the next item.
+            if not marker or marker not in passed:
                 yield number
                 return
-        elif not _ITEM.match(line) if is_listed else line.isspace():
+        elif not marker if is_listed else line.isspace():
             return
+        passed.add(marker)
 
 
 def _marker(line: str) -> str:
     """The kind of bullet or number that opens a line."""
     found = _ITEM.match(line)
-    return re.sub("[^\\W\\d]+", "a", re.sub(r"\d+", "1", found[0])) if found else ""
+    return _LETTERS.sub("a", _DIGITS.sub("1", found[0])) if found else ""
 
 
 def _parents(lines: Sequence[str]) -> Iterator[int]:
