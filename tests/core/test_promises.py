@@ -135,7 +135,8 @@ def test_nothing_is_lost(before, after, budget):
         ]
         assert [block.section for block in first].count("recent") == 1
         assert sum(block.tokens for block in first) + FRAMES_AND_A_LINE > budget
-    assert planted["content"] in [found["content"] for found in session.search("spare kayak paddle")]
+    # A note of later words may follow it.
+    assert any(hit["content"].startswith(planted["content"]) for hit in session.search("spare kayak paddle"))
     stored = [as_message(row).to_openai() for row in session.transcript()]
     assert stored == [as_message(message).to_openai() for message in history]
 
