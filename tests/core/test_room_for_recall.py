@@ -1,8 +1,10 @@
 """Which earlier lines earn room: all the evidence for a question about the past, and no padding."""
 
+from datetime import datetime, timedelta
+
 import pytest
 
-from tests.core.chats import new_session, section, sent, small_talk, tool_step, turn
+from tests.core.chats import START, new_session, section, sent, small_talk, tool_step, turn
 
 _THINGS = {
     "en": [
@@ -255,3 +257,14 @@ def test_a_word_such_as_originally_does_not_limit_recall_to_the_first_turns(lang
     session.extend(small_talk(60, language, first=200))
     prompt = sent(session.build(question))
     assert [bed for bed in beds if bed not in prompt] == []
+
+
+def test_recall_names_todays_time_zone_once_and_any_other_beside_its_date():
+    session = new_session(1000)
+    session.extend(small_talk(3) + turn("Hm.", "The paddle is in the shed."))
+    session.extend(turn("Hm.", "The paddle needs varnish.", datetime.fromisoformat("2026-03-04T23:00+08:00")))
+    session.extend(small_talk(100))
+    prompt = sent(session.build("What did you say about the paddle?", now=START + timedelta(7)))
+    recalled = prompt.partition("<context>")[2]
+    assert "today is 2026-03-09 Mon UTC" in recalled and "[2026-03-02 Mon]" in recalled
+    assert "[2026-03-04 Wed UTC+08:00]" in recalled

@@ -21,8 +21,21 @@ def day_name(request: BuildRequest, at: datetime) -> str:
     return day if request.policy.timezone else f"{day} {local.tzname()}"
 
 
+def today(request: BuildRequest) -> str:
+    """The day that recall's heading gives as today's, or "" if all that it could quote is from that day."""
+    entries, day = request.history.entries, day_name(request, request.now)
+    began = entries[0].message.at if entries else None
+    return day if request.policy.recall_scope == "user" or (began and day_name(request, began) != day) else ""
+
+
 def date_heading(request: BuildRequest, at: datetime | None) -> str:
     return f"[{day_name(request, at) if at else request.labels['undated']}]"
+
+
+def without_zone(heading: str, today: str) -> str:
+    """A date heading under one that gives today's date, which has named the time zone once for all."""
+    zone = today.split()[2:]
+    return heading.replace(f" {' '.join(zone)}]", "]") if zone else heading
 
 
 def text_block(

@@ -115,9 +115,8 @@ def make_query(
     own, lowered, wants_advice = terms(text), simplified(text.lower()), asks_advice(text)
     spelt = dict(zip(ids_of(own), own, strict=True))
     weights, fragments = _weighed(spelt), weigh_fragments(text)
-    asks = bool(QUESTION_MARK.search(text) or _ASKS_FOR_A_NUMBER.search(lowered)) or is_worded_as_question(
-        text
-    )
+    asks = bool(QUESTION_MARK.search(text) or _ASKS_FOR_A_NUMBER.search(lowered))
+    asks = asks or is_worded_as_question(text)
     # The "I" of "I think that is wrong" is no sign of a remark or a question about oneself.
     is_worded_for_the_reply = aim.is_the_reply
     # "Repeat the address" is worded as if about the latest reply, and is not if that has no address.
@@ -205,12 +204,9 @@ def weigh_terms(question: str) -> dict[int, float]:
 
 
 def _weighed(spelt: Mapping[int, str]) -> dict[int, float]:
-    return {
-        term: _MINOR
-        if term in _framing() or (len(text) == 1 and text.isalpha() and not text.isascii())
-        else 1.0
-        for term, text in spelt.items()
-    }
+    characters = {term for term, text in spelt.items() if len(text) == 1 and not text.isascii()}
+    minor = characters | _framing().intersection(spelt)
+    return {term: _MINOR if term in minor else 1.0 for term in spelt}
 
 
 def weigh_fragments(question: str) -> dict[int, float]:

@@ -16,7 +16,7 @@ from contextmode.distill.rules import load_rules
 from contextmode.errors import InputError
 from contextmode.messages import Message, as_time
 from contextmode.modes.compose import compose
-from contextmode.modes.quotations import day_name
+from contextmode.modes.quotations import today
 from contextmode.modes.request import BuildRequest, Document
 from contextmode.modes.task import count_system
 from contextmode.providers.models import Model
@@ -228,13 +228,9 @@ def _labels(history: SceneHistory, question: str) -> Labels:
 
 
 def _layout(request: BuildRequest, host: Host) -> Layout:
-    labels, entries = request.labels, request.history.entries
-    headings = labels["sections"]
-    began = entries[0].message.at if entries else None
-    if (
-        began and day_name(request, began) != day_name(request, request.now)
-    ) or request.policy.recall_scope == "user":
-        headings = {**headings, "recalled": labels["today"].format(day=day_name(request, request.now))}
+    labels, headings = request.labels, request.labels["sections"]
+    if day := today(request):
+        headings = {**headings, "recalled": labels["today"].format(day=day)}
     return Layout(
         request.tokenizer,
         labels,

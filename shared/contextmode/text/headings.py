@@ -12,7 +12,7 @@ _MOST_LINES = 3000
 _MARKED = re.compile(r"(#{1,6}) .*\s*")
 # Lines that are titles wherever they stand: in bold, or with a Chinese ordinal.
 _SET_OFF = re.compile(
-    r"(?:\*\*[^*]*\*\*[:：]?|[(（第]?[一二三四五六七八九十]{1,3}[、)）章条节][^，。；]{0,30})\s*"
+    r"(?:\*\*[^*]*\*\*[:：]?|(?:第.{1,3}[章条节]|[(（]?[一二三四五六七八九十]{1,3}[、)）])[^，。；]{0,30})\s*"
 )
 # Lines that are titles if they open a paragraph. The first kind holds until the next of its kind: a speaker's name in
 # capitals, or a `[section]`. The second is a few words that are no sentence or code.

@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from contextmode.assemble.shrink import shortened_note
 from contextmode.blocks import Block
 from contextmode.modes import annotations
 from contextmode.modes.fact_blocks import Style
-from contextmode.modes.quotations import call_of, date_heading, message_block
+from contextmode.modes.quotations import call_of, date_heading, message_block, today, without_zone
 from contextmode.modes.request import BuildRequest
 from contextmode.recall.matches import Match
 from contextmode.recall.passages import quote_spans, readable, searchable_text, with_headings
@@ -35,9 +36,10 @@ class _WholeBlocks(CacheKey[dict[int, Block]]):
     reader: str
     style: Style
     revision: int
+    today: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Quoter:
     """Makes the blocks of one prompt's recall."""
 
@@ -49,7 +51,7 @@ class Quoter:
     def blocks(self, messages: Iterable[Sequence[Match]]) -> Iterator[Block]:
         """A block for each message, given its chosen passages, best first."""
         request, history = self.request, self.history
-        key = _WholeBlocks(request.session_id, Style.of(request), history.revision)
+        key = _WholeBlocks(request.session_id, Style.of(request), history.revision, self._today)
         whole = history.cached(key, dict)
         if len(whole) > _CACHED_BLOCKS:
             whole.clear()
@@ -60,7 +62,9 @@ class Quoter:
                 yield self._part(matches)
                 continue
             if position not in whole:
-                whole[position] = message_block(request, history, position, "recalled", sys.maxsize)
+                whole[position] = self._dated(
+                    message_block(request, history, position, "recalled", sys.maxsize)
+                )
             can_shrink = len(matches) > 1 or matches[0].is_hit
             yield self._shrinkable(whole[position], matches) if can_shrink else whole[position]
 
@@ -91,7 +95,7 @@ class Quoter:
         if not is_mine and searchable_text(message, request.mask) != text:
             # Masking moves the passages, so the masked text is searched afresh.
             limit = sum(match.tokens for match in matches) + NOTE_TOKENS
-            return message_block(request, history, position, "recalled", limit, self.weights)
+            return self._dated(message_block(request, history, position, "recalled", limit, self.weights))
         spans = [(match.start, match.end) for match in matches]
         quoted = quote_spans(text, with_headings(text, spans) if has_headings else spans)
         is_whole = quoted == text.strip()
@@ -106,7 +110,15 @@ class Quoter:
         block.source = f"m{entry.seq}" if is_mine else f"session {entry.key[0]}"
         block.heading, block.quotes = date_heading(request, message.at), entry.key
         block.outcome = "kept" if is_whole else "shortened"
-        return self._shrinkable(block, matches)
+        return self._shrinkable(self._dated(block), matches)
+
+    def _dated(self, block: Block) -> Block:
+        block.heading = without_zone(block.heading, self._today)
+        return block
+
+    @cached_property
+    def _today(self) -> str:
+        return today(self.request)
 
     def _shrinkable(self, block: Block, matches: Sequence[Match]) -> Block:
         """The block, able to give up its worst passages and then parts of its best, should the packer lack room."""
