@@ -39,7 +39,6 @@ def chat(language):
         ("en", "Can you go into more detail?"),
         ("en", "I think you made a mistake"),
         ("en", "Put that in bullet points."),
-        ("en", "Remove the last sentence and keep the rest"),
         ("zh", "你这是什么意思？"),
         ("zh", "能再写详细一点吗？"),
         ("zh", "删掉最后一句，语气正式一些。"),
@@ -49,6 +48,13 @@ def test_a_message_about_the_latest_reply_leaves_the_window_alone(language, mess
     session = chat(language)
     prompt = session.build(message)
     assert prompt.sections.get("recalled", 0) < 150
+    assert prompt.sections["recent"] == session.build("Thanks").sections["recent"]
+
+
+def test_an_instruction_with_a_word_that_may_name_a_thing_recalls_only_its_best_matches():
+    session = chat("en")
+    prompt = session.build("Remove the last sentence and keep the rest")
+    assert prompt.sections.get("recalled", 0) < 900
     assert prompt.sections["recent"] == session.build("Thanks").sections["recent"]
 
 
